@@ -1,0 +1,1 @@
+"""What does the work behind `pipeline`. Nothing here is public."""

@@ -1,0 +1,1 @@
+"""File formats, one a file, over one block reader."""

@@ -1,0 +1,1 @@
+"""Plain synchronous numpy. No asyncio."""

@@ -1,0 +1,68 @@
+"""Where `executor="auto"` runs a function: in a thread until it has proved cheap."""
+
+from contextvars import ContextVar
+
+from ops.runtime.slices import SLICE
+
+STALL = 5 * SLICE
+"""A stretch of calls that holds the loop for this many seconds is a stall."""
+
+_UNMISTAKABLE = 0.02
+_FIRST_TRIAL = 8
+_RETRIAL = 256
+_STRIKES = 4
+_FORGIVEN_AFTER = 100_000
+
+
+class Profile:
+    """What has been learnt of the cost of one function, or of several that run fused.
+
+    A stall on the loop may be the machine's doing: another process, or a thread that held
+    the GIL. So a short one only earns a strike and a second, longer trial in a thread.
+    """
+
+    __slots__ = ("_needed", "_streak", "_strikes", "cheap")
+
+    def __init__(self) -> None:
+        self.cheap = False
+        self._needed = _FIRST_TRIAL
+        self._streak = 0
+        self._strikes = 0
+
+    def tried(self, seconds: float, *, complete: bool) -> None:
+        """Record one call in a thread. It is `complete` if it reached every fused function."""
+        if seconds > SLICE:
+            self._streak = 0
+            self.cheap = False
+            if self._strikes and seconds > STALL:
+                self._strikes += 1
+        elif complete:
+            self._streak += 1
+            self.cheap = self._streak >= self._needed and self._strikes < _STRIKES
+
+    def ran(self, calls: int) -> None:
+        """Record calls on the loop that did not stall it."""
+        self._streak += calls
+        if self.cheap and self._streak > _FORGIVEN_AFTER:
+            self._strikes = 0
+
+    def stalled(self, seconds: float) -> None:
+        """Record a stall of the loop, and leave it."""
+        self._strikes += _STRIKES if seconds > _UNMISTAKABLE else 1
+        self._needed = _RETRIAL
+        self._streak = 0
+        self.cheap = False
+
+    def banish(self) -> None:
+        """Keep off the loop for good."""
+        self._strikes = _STRIKES
+        self.cheap = False
+
+
+current_profile: ContextVar[Profile | None] = ContextVar("current_profile", default=None)
+
+
+def about_to_block() -> None:
+    """Say that the caller may block. If it is an "auto" function, it stays off the loop."""
+    if (profile := current_profile.get()) is not None:
+        profile.banish()

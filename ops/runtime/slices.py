@@ -1,0 +1,86 @@
+"""Time slices: how work that never has to wait still shares the event loop."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from time import perf_counter
+from weakref import WeakKeyDictionary
+
+SLICE = 0.0002
+"""Seconds that all our work together may take of one turn of the loop."""
+
+_SLICES_PER_NAP = 10
+_NAP = 0.00005
+
+
+class Slicer:
+    """The time budget of one event loop, shared by every pipeline and actor on it.
+
+    Use it as `if slicer.spent(): await slicer.next_slice()`. A hot loop may compare
+    `perf_counter()` with `deadline` first, and ask only once that has passed.
+    """
+
+    __slots__ = ("_line", "_open", "_used_up", "deadline")
+
+    def __init__(self) -> None:
+        self.deadline = 0.0
+        self._open = False
+        self._used_up = 0
+        self._line: deque[asyncio.Future[None]] = deque()
+
+    def spent(self) -> bool:
+        """Whether this turn's slice is over. The first to ask in a turn starts it."""
+        if self._open:
+            return perf_counter() > self.deadline
+        self._begin()
+        return False
+
+    async def next_slice(self) -> None:
+        """Let the loop poll, and return with a fresh slice.
+
+        Tasks get their slices in order of arrival, one a turn. If each took a slice in
+        every turn, the host's latency would grow with their number.
+        """
+        turn = asyncio.get_running_loop().create_future()
+        self._line.append(turn)
+        await turn
+        self._begin()
+
+    def _begin(self) -> None:
+        self.deadline = perf_counter() + SLICE
+        if not self._open:
+            self._open = True
+            asyncio.get_running_loop().call_soon(self._end)
+
+    def _end(self) -> None:
+        self._open = False
+        if perf_counter() > self.deadline:
+            self._let_threads_run()
+        self.deadline = 0.0
+        while self._line:
+            turn = self._line.popleft()
+            if not turn.done():
+                turn.set_result(None)
+                break
+        if self._line:  # The task just woken may be cancelled before it begins a slice.
+            self._begin()
+
+    def _let_threads_run(self) -> None:
+        # A loop that never idles takes the GIL back at every poll, before a waiting thread
+        # wakes, and so starves every thread in the process. Only a real sleep hands it over.
+        self._used_up += 1
+        if self._used_up % _SLICES_PER_NAP == 0 and threading.active_count() > 1:
+            time.sleep(_NAP)
+
+
+_slicers: WeakKeyDictionary[asyncio.AbstractEventLoop, Slicer] = WeakKeyDictionary()
+
+
+def current_slicer() -> Slicer:
+    """The running loop's slicer."""
+    loop = asyncio.get_running_loop()
+    try:
+        return _slicers[loop]
+    except KeyError:
+        return _slicers.setdefault(loop, Slicer())

@@ -1,0 +1,1 @@
+"""The actors: state that tasks, threads and loops share."""

@@ -1,0 +1,50 @@
+"""Virtual time, and a check for leaked tasks after every async test."""
+
+import asyncio
+import functools
+import inspect
+import threading
+
+import pytest
+
+
+class VirtualClock:
+    """Makes a loop skip ahead to its next timer whenever nothing else can happen."""
+
+    def __init__(self, loop):
+        self.now = 0.0
+        self._select = loop._selector.select
+        loop._selector.select = self._select_or_skip
+        loop.time = lambda: self.now
+
+    def _select_or_skip(self, timeout):
+        if not timeout:
+            return self._select(timeout)
+        # Work in the library's threads takes no virtual time.
+        while any(getattr(thread, "busy", False) for thread in threading.enumerate()):
+            if events := self._select(0.0005):
+                return events
+        if not (events := self._select(0)):
+            self.now += timeout
+        return events
+
+
+@pytest.fixture
+async def virtual_clock():
+    return VirtualClock(asyncio.get_running_loop())
+
+
+def _checked_for_leaks(test):
+    @functools.wraps(test)
+    async def checked(*args, **kwargs):
+        before = asyncio.all_tasks()
+        await test(*args, **kwargs)
+        assert asyncio.all_tasks() <= before, "the test left tasks behind"
+
+    return checked
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if inspect.iscoroutinefunction(getattr(item, "obj", None)):
+            item.obj = _checked_for_leaks(item.obj)

@@ -21,10 +21,12 @@ class Slicer:
     `perf_counter()` with `deadline` first, and ask only once that has passed.
     """
 
-    __slots__ = ("_line", "_open", "_used_up", "deadline")
+    __slots__ = ("_line", "_open", "_used_up", "deadline", "turn")
 
     def __init__(self) -> None:
         self.deadline = 0.0
+        self.turn = 0
+        """Counts the slices. A task that sees it change has let the loop poll meanwhile."""
         self._open = False
         self._used_up = 0
         self._line: deque[asyncio.Future[None]] = deque()
@@ -55,6 +57,7 @@ class Slicer:
 
     def _end(self) -> None:
         self._open = False
+        self.turn += 1
         if perf_counter() > self.deadline:
             self._let_threads_run()
         self.deadline = 0.0
@@ -72,6 +75,32 @@ class Slicer:
         self._used_up += 1
         if self._used_up % _SLICES_PER_NAP == 0 and threading.active_count() > 1:
             time.sleep(_NAP)
+
+
+class Pace:
+    """Sizes chunks so that dealing with one takes about `target` seconds.
+
+    The size starts at one, and grows only while the work is quick.
+    """
+
+    __slots__ = ("_loop_time", "_started", "_target", "size")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, target: float = 5 * SLICE) -> None:
+        self.size = 1
+        self._target = target
+        self._loop_time = loop.time
+        self._started = 0.0, 0.0
+
+    def start(self) -> None:
+        """Start timing a chunk."""
+        self._started = perf_counter(), self._loop_time()
+
+    def stop(self, count: int) -> None:
+        """Take note that `count` elements have been dealt with since `start`."""
+        # A loop's clock may stand still within a turn, or be virtual and skip ahead.
+        real, looped = self._started
+        seconds = max(perf_counter() - real, self._loop_time() - looped, 1e-9)
+        self.size = max(1, min(4 * self.size, int(count * self._target / seconds)))
 
 
 _slicers: WeakKeyDictionary[asyncio.AbstractEventLoop, Slicer] = WeakKeyDictionary()

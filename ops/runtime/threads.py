@@ -21,6 +21,14 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args
         loop.call_soon_threadsafe(callback, *args)
 
 
+def on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """Call back at once if `loop` is running this code, and otherwise as `post` does."""
+    if asyncio._get_running_loop() is loop:
+        callback()
+    else:
+        post(loop, callback)
+
+
 def resolve(future: asyncio.Future[Any], result: object = None) -> None:
     """Give `future` its result, unless its waiter has gone."""
     if not future.done():
@@ -88,7 +96,7 @@ class Threads:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._idle: defaultdict[Hashable, list[Worker]] = defaultdict(list)
-        self.all: list[Worker] = []
+        self._all: list[Worker] = []
 
     def borrow(self, home: Hashable) -> Worker:
         """Lend a worker that has nothing to do."""
@@ -96,9 +104,21 @@ class Threads:
             return idle.pop()
         worker = Worker(self._loop)
         worker.start()
-        self.all.append(worker)
+        self._all.append(worker)
         return worker
 
     def give_back(self, home: Hashable, worker: Worker) -> None:
         """Take back a worker whose jobs have all finished."""
         self._idle[home].append(worker)
+
+    def retire(self) -> None:
+        """Let every worker exit after its jobs."""
+        while self._all:
+            self._all.pop().retire()
+
+    async def join(self) -> None:
+        """Wait for the retired workers to exit, but for those that were never given back."""
+        for workers in list(self._idle.values()):
+            while workers:
+                await asyncio.shield(workers[-1].exited)
+                workers.pop().join()  # It has nothing left to do but return.

@@ -1,0 +1,44 @@
+"""Quick estimates of how much memory an element holds."""
+
+import sys
+from itertools import islice
+from typing import Any
+
+_SAMPLES = 8
+_FIELDS = 64
+_FLAT = frozenset({int, float, bool, str, bytes, bytearray, type(None)})
+
+
+def estimate_bytes(value: Any, depth: int = 5) -> int:
+    """Estimate in constant time, from a sample of the parts of a large container."""
+    if type(value) in _FLAT:
+        return sys.getsizeof(value)
+    if not depth:
+        return 64
+    if isinstance(value, list | tuple):
+        step = 1 if len(value) <= 2 * _SAMPLES else len(value) // _SAMPLES
+        return _extrapolate(value[::step], len(value), depth)
+    if isinstance(value, dict):
+        return _extrapolate(list(islice(value.values(), _FIELDS)), len(value), depth)
+    if isinstance(value, set | frozenset):
+        return _extrapolate(list(islice(value, _SAMPLES)), len(value), depth)
+    try:
+        return _estimate_object(value, depth)
+    except Exception:  # An object's odd attributes are no reason to fail its element.
+        return 64
+
+
+def _estimate_object(value: Any, depth: int) -> int:
+    if hasattr(type(value), "nbytes"):
+        if getattr(value, "dtype", None) == "O":
+            return _extrapolate(list(value.flat[:_SAMPLES]), value.size, depth)
+        return 100 + int(value.nbytes)
+    fields = getattr(value, "__dict__", None) or {
+        name: getattr(value, name, None) for name in getattr(value, "__slots__", ())
+    }
+    return sys.getsizeof(value) + estimate_bytes(fields, depth - 1)
+
+
+def _extrapolate(sample: Any, count: int, depth: int) -> int:
+    total = sum([estimate_bytes(part, depth - 1) for part in sample])
+    return 64 + 8 * count + total * count // max(1, len(sample))

@@ -1,0 +1,87 @@
+"""Nested elements. Tuples, dicts and dataclasses are structure; anything else is a leaf."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any
+
+
+def is_structure(kind: type) -> bool:
+    """Whether values of this type have parts. A class can opt out with `_is_leaf`."""
+    return issubclass(kind, tuple | dict) or (
+        hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "_is_leaf")
+    )
+
+
+def keys(value: Any) -> Sequence[Any]:
+    """The positions, keys or field names of a structure."""
+    if isinstance(value, tuple):
+        return range(len(value))
+    if isinstance(value, dict):
+        return list(value)
+    return [field.name for field in dataclasses.fields(value)]
+
+
+def getter(value: Any, key: Any) -> Callable[[Any], Any]:
+    """A function that takes that part from structures like `value`."""
+    return itemgetter(key) if isinstance(value, tuple | dict) else attrgetter(key)
+
+
+def parts(value: Any) -> list[Any]:
+    """The parts of a structure, in the order of `keys`."""
+    return [getter(value, key)(value) for key in keys(value)]
+
+
+def step_into(path: str, value: Any, key: Any) -> str:
+    """How a message spells a part of the structure at `path`."""
+    if hasattr(value, "_fields"):
+        return f"{path}.{value._fields[key]}"
+    return f"{path}[{key!r}]" if isinstance(value, tuple | dict) else f"{path}.{key}"
+
+
+def rebuild(like: Any, new_parts: Iterable[Any]) -> Any:
+    """A structure like `like`, with other parts."""
+    if isinstance(like, tuple):
+        return like._make(new_parts) if hasattr(like, "_make") else tuple(new_parts)
+    if type(like) is dict:
+        return dict(zip(like, new_parts, strict=True))
+    # A dataclass's __init__ may check or convert what it takes for a single element.
+    result = copy.copy(like)
+    assign = type(like).__setitem__ if isinstance(like, dict) else object.__setattr__
+    for key, part in zip(keys(like), new_parts, strict=True):
+        assign(result, key, part)
+    return result
+
+
+def outline(value: Any) -> str:
+    """Describe the top level of a value, for a message."""
+    name = type(value).__name__
+    if isinstance(value, tuple):
+        return f"a {name} of {len(value)}"
+    return f"a {name} with {list(keys(value))}" if is_structure(type(value)) else f"a {name}"
+
+
+def alike(value: Any, other: Any) -> bool:
+    """Whether the structure `value` has the same keys as `other`, in any order."""
+    if isinstance(value, tuple):
+        return isinstance(other, tuple) and len(value) == len(other)
+    if isinstance(value, dict):
+        return isinstance(other, dict) and value.keys() == other.keys()
+    return type(value) is type(other)
+
+
+def leaves(value: Any, path: str = "element") -> Iterator[tuple[str, Any]]:
+    """Every leaf, with its path."""
+    if not is_structure(type(value)):
+        yield path, value
+        return
+    for key, part in zip(keys(value), parts(value), strict=True):
+        yield from leaves(part, step_into(path, value, key))
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same structure, with `function` applied to each leaf."""
+    if not is_structure(type(value)):
+        return function(value)
+    return rebuild(value, [map_leaves(function, part) for part in parts(value)])

@@ -1,0 +1,81 @@
+"""The buffer between a producer, in a task or a thread, and the stage that pulls from it."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from ops.kernels.sizes import estimate_bytes
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Stage
+
+T = TypeVar("T")
+
+MAX_BYTES = 256 * 2**20
+"""The default limit on the estimated bytes in one buffer."""
+
+
+class Buffered(Stage[T]):
+    """A stage whose elements are made in the background.
+
+    The producer appends each element to `items` the moment that it exists, so chunks form
+    only from what piles up, and nothing is held back to fill one. After the items come a
+    `failure`, if there is one, and then the end. A producer stops at a failure until that
+    has been taken, which keeps it in its place in the order.
+    """
+
+    def __init__(self, scope: Scope, *inputs: Stage[Any], max_bytes: int = MAX_BYTES) -> None:
+        super().__init__(scope, *inputs)
+        self.items: list[T] = []
+        self.failure: Failure | None = None
+        self.ended = False
+        self.changed = Signal(self.run)
+        """Notified when there is something to take."""
+        self.wanted = 0
+        """How many items the consumer has asked for and not yet taken."""
+        self.fits = 1
+        """How many items stay within `max_bytes`, going by those that were weighed."""
+        self._max_bytes = max_bytes
+        self._item_bytes = 0
+        self._weighed_in = -1
+
+    @property
+    def buffered(self) -> int:
+        return len(self.items)
+
+    def ready(self) -> bool:
+        """Whether `take` has an answer."""
+        return self.ended or self.failure is not None or bool(self.items)
+
+    def has_room(self) -> bool:
+        """Whether the producer may make another element."""
+        held = len(self.items)
+        return held < self.wanted and held < self.fits and self.failure is None
+
+    def weigh(self, samples: Iterable[object]) -> None:
+        """Update `fits` from some recent elements. A large one is forgotten only slowly."""
+        heaviest = max(map(estimate_bytes, samples), default=0)
+        self._item_bytes = max(heaviest, self._item_bytes * 7 // 8, 1)
+        self.fits = max(1, self._max_bytes // self._item_bytes)
+
+    def weigh_once_a_slice(self) -> None:
+        """Weigh the newest item, unless one has been weighed in this slice."""
+        if self._weighed_in != self.run.slicer.turn and self.items:
+            self._weighed_in = self.run.slicer.turn
+            self.weigh(self.items[-1:])
+
+    def take(self, n: int) -> list[T]:
+        """Remove up to `n` items. If there are none, raise the failure or return `[]`."""
+        # In this order, a thread that appends and then fails cannot be overtaken by its failure.
+        failure = self.failure
+        if chunk := self.items[:n]:
+            self.wanted -= len(chunk)
+            del self.items[: len(chunk)]
+        elif failure is not None:
+            self.failure = None
+            raise failure
+        return chunk
+
+    def on_stop(self) -> None:
+        self.wanted = 0
+        self.ended = True
+        self.items.clear()

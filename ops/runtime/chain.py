@@ -1,0 +1,205 @@
+"""A chain of fused steps: calls their functions, times them, and knows where they belong."""
+
+import gc
+import re
+from collections.abc import Coroutine, Hashable, Sequence
+from functools import lru_cache
+from operator import length_hint
+from time import perf_counter
+from typing import Any
+
+from ops.runtime.failure import Failure, annotate, blame
+from ops.runtime.fusion import fuse
+from ops.runtime.placement import STALL, Profile, current_profile
+from ops.runtime.run import Scope
+from ops.runtime.slices import SLICE
+from ops.runtime.steps import DROP, END, Step
+
+_MAX_STRIDE = 16
+"""Calls between two readings of the clock: so many slow calls can reach the loop, at most."""
+
+_ABOUT_THREADS = re.compile(r"\bthread|event loop", re.IGNORECASE)
+
+
+class Suspended:
+    """The outcome of an element for which a step's function has returned a coroutine."""
+
+    __slots__ = ("coroutine", "element", "index")
+
+    def __init__(self, index: int, element: Any, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self.index = index
+        self.element = element
+        self.coroutine = coroutine
+
+    def __del__(self) -> None:
+        # A thread may return one after its stage has stopped. That is not the user's
+        # mistake, so Python should not warn that it was never awaited.
+        self.coroutine.close()
+
+
+@lru_cache(maxsize=4096)
+def _profile(identities: tuple[Hashable, ...]) -> Profile:
+    return Profile()
+
+
+def profile_of(steps: Sequence[Step]) -> Profile:
+    """What this and earlier runs have learnt of the cost of these steps together."""
+    return _profile(tuple([step.function.identity for step in steps]))
+
+
+@lru_cache(maxsize=256)
+def _is_coroutine(kind: type) -> bool:
+    return issubclass(kind, Coroutine)
+
+
+class Chain:
+    """The steps of one stage, which all have the same executor.
+
+    An element's *outcome* is its value, `DROP`, `END`, a `Failure` or `Suspended`.
+    """
+
+    def __init__(self, scope: Scope, steps: Sequence[Step]) -> None:
+        self.steps = [step.start() for step in steps]
+        self.meters = [scope.meter.child(i, step.label) for i, step in enumerate(steps[:-1])]
+        self.meters.append(scope.meter)
+        self.executor = steps[0].executor
+        self.awaits = steps[0].function.is_async
+        """Whether a function has been seen to return a coroutine."""
+        self.context = scope.run.context.copy()
+        self.profile = Profile()
+        if self.executor == "auto":
+            # Each inner dataset of a run brings new closures, which cost what the last ones did.
+            code = tuple([step.function.code for step in steps])
+            if code not in scope.meter.profiles:
+                scope.meter.profiles[code] = profile_of(steps)
+            self.profile = scope.meter.profiles[code]
+            self.context.run(current_profile.set, self.profile)
+        self._slicer = scope.run.slicer
+        self._sampled = [1e-9] * len(steps)
+        self._stride = _MAX_STRIDE
+
+    @property
+    def inline(self) -> bool:
+        """Whether the functions should be called on the loop now."""
+        return self.profile.cheap if self.executor == "auto" else bool(self.executor == "inline")
+
+    def call_in_thread(self, element: Any, first: int = 0) -> Any:
+        """The outcome of `element`, from the step `first` on. For a worker thread."""
+        outcome, seconds, index = self._call(element, first, "thread")
+        self.profile.tried(seconds, complete=index == len(self.steps) - 1)
+        return outcome
+
+    def call_on_loop(self, element: Any, first: int = 0) -> Any:
+        """The outcome of `element`, from the step `first` on. For the loop's thread."""
+        collections = gc.get_count()[2]
+        outcome, seconds, _ = self.context.run(self._call, element, first, "inline")
+        self._judge(1, seconds, collections)
+        return outcome
+
+    def sweep(self, pending: list[Any], out: list[Any]) -> Any:
+        """On the loop, move elements from `pending` to `out` until the slice ends.
+
+        Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
+        """
+        # The first goes the general way, which tells how the steps share the time.
+        outcome = self.call_on_loop(pending.pop(0))
+        if outcome is END or type(outcome) in (Failure, Suspended):
+            return outcome
+        if outcome is not DROP:
+            out.append(outcome)
+        start = perf_counter()
+        if not pending or not self.inline or start > self._slicer.deadline:
+            return DROP
+
+        collections = gc.get_count()[2]
+        inputs = iter(pending)
+        dropped: list[int] = []
+        stop = self.context.run(
+            fuse(tuple([step.kind for step in self.steps])),
+            inputs,
+            -(-len(pending) // self._stride),
+            self._stride,
+            self._slicer.deadline,
+            out.append,
+            dropped,
+            self.steps,
+        )
+        seconds = perf_counter() - start
+        calls = len(pending) - length_hint(inputs)
+        del pending[:calls]
+        self._judge(calls, seconds, collections)
+        self._count(calls, seconds, dropped, stop[0] if stop else None)
+
+        if stop is None:
+            return DROP
+        index, element, result = stop
+        if isinstance(result, BaseException):
+            return self.fail(index, element, result)
+        return END if result is END else self._suspend(index, element, result)
+
+    def finish(self, index: int, element: Any, result: Any) -> Any:
+        """The outcome of one step, given its function's result."""
+        try:
+            outcome = self.steps[index].finish(element, result)
+        except Exception as error:
+            return self.fail(index, element, error)
+        # The stage counts what the last step gives.
+        if index < len(self.steps) - 1 and outcome is not DROP and outcome is not END:
+            self.meters[index].elements += 1
+        return outcome
+
+    def fail(self, index: int, element: Any, error: BaseException) -> Failure:
+        """The outcome of a step that raised."""
+        failure = blame(self.meters[index], error, self.steps[index].blamed(element))
+        if self.executor == "auto" and _ABOUT_THREADS.search(" ".join(map(repr, error.args))):
+            annotate(
+                failure.error,
+                'Under executor="auto" a function moves between a worker thread and the event '
+                'loop. If it needs the loop, make it async or pass executor="inline"; if it needs '
+                'one thread of its own, pass executor="thread".',
+            )
+        return failure
+
+    def _call(self, element: Any, first: int, where: str) -> tuple[Any, float, int]:
+        """The outcome, the seconds that it took, and the last step that was called."""
+        start = now = perf_counter()
+        for index in range(first, len(self.steps)):
+            try:
+                result = self.steps[index].call(element)
+            except BaseException as error:
+                if where == "inline" and isinstance(error, KeyboardInterrupt):
+                    raise
+                element = self.fail(index, element, error)
+            else:
+                if _is_coroutine(type(result)):  # type: ignore[arg-type]
+                    element = self._suspend(index, element, result)
+                else:
+                    element = self.finish(index, element, result)
+            before, now = now, perf_counter()
+            meter = self.meters[index]
+            meter.busy += now - before
+            meter.executor = where
+            self._sampled[index] += now - before
+            if element is DROP or element is END or type(element) in (Failure, Suspended):
+                break
+        return element, now - start, index
+
+    def _suspend(self, index: int, element: Any, coroutine: Any) -> Suspended:
+        self.awaits = True
+        return Suspended(index, element, coroutine)
+
+    def _judge(self, calls: int, seconds: float, collections: int) -> None:
+        self._stride = max(1, min(_MAX_STRIDE, int(calls * SLICE / 4 / (seconds + 1e-9))))
+        # A full garbage collection resets its count, and is not the function's doing.
+        if seconds > STALL and gc.get_count()[2] >= collections:
+            self.profile.stalled(seconds)
+        else:
+            self.profile.ran(calls)
+
+    def _count(self, calls: int, seconds: float, dropped: list[int], stopped: int | None) -> None:
+        scale = seconds / sum(self._sampled)
+        for index, meter in enumerate(self.meters):
+            meter.busy += self._sampled[index] * scale
+            calls -= dropped[index] + (index == stopped)
+            if meter is not self.meters[-1]:
+                meter.elements += calls

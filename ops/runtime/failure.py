@@ -1,0 +1,37 @@
+"""How an element's error travels between stages."""
+
+from asyncio import CancelledError
+from typing import Any
+
+from ops.runtime.meter import Meter
+
+
+class Failure(Exception):
+    """Takes the place of an element that could not be made.
+
+    The user's exception travels inside, untouched, and only the stream unwraps it. So no
+    stage can take it for an error of its own, nor a fault of the engine for the user's.
+    """
+
+    def __init__(self, error: BaseException, element: Any = None) -> None:
+        self.error = error
+        self.element = element
+
+
+def blame(meter: Meter, error: BaseException, element: Any = None) -> Failure:
+    """Count `error` against a stage, and give it a note that names that stage."""
+    if isinstance(error, StopIteration | StopAsyncIteration | CancelledError):
+        # Raised as they are, these would end the consumer's loop, or its task, in silence.
+        cause, error = error, RuntimeError(f"{meter.label.name} raised {type(error).__name__}")
+        error.__cause__ = cause
+    meter.errors += 1
+    annotate(error, f"In the pipeline stage {meter.label}")
+    return Failure(error, element)
+
+
+def annotate(error: BaseException, note: str) -> None:
+    """Add `note` once, however often the same exception object is raised."""
+    notes = getattr(error, "__notes__", [])
+    if note not in notes:
+        # Not add_note, which an exception that is a frozen dataclass refuses.
+        vars(error)["__notes__"] = [*notes, note]

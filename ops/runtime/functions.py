@@ -1,0 +1,81 @@
+"""What the engine needs to know of a user's function."""
+
+import copy
+import inspect
+import weakref
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from typing import Any, Self
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class Function:
+    """A user's function, examined once, as the pipeline is built."""
+
+    __slots__ = ("call", "code", "identity", "is_async", "is_generator", "name", "original")
+
+    def __init__(self, function: Callable[..., Any], *, unpack: bool = True) -> None:
+        self.original = function
+        """Keeps `identity`, which may be a weak reference, alive."""
+        self.call = _unpacking(function) if unpack and _required(function) > 1 else function
+        self.identity = _identity(function)
+        """Equal for functions that can be expected to cost the same."""
+
+        target: Any = function
+        while isinstance(target, partial):
+            target = target.func
+        self.name: str = getattr(target, "__name__", type(target).__name__)
+        if not (inspect.isroutine(target) or inspect.iscoroutinefunction(target)):
+            target = type(target).__call__
+        self.code: Hashable = getattr(target, "__code__", self.name)
+        self.is_async = inspect.iscoroutinefunction(target)
+        self.is_generator = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(
+            target
+        )
+
+    def adapted(self, adapt: Callable[[Callable[..., Any]], Callable[[Any], Any]]) -> Self:
+        """The same function, called through `adapt(call)`."""
+        other = copy.copy(self)
+        other.call = adapt(self.call)
+        return other
+
+
+def _unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    def call(element: Any) -> Any:
+        return function(*element) if isinstance(element, tuple) else function(element)
+
+    return call
+
+
+def _required(function: Callable[..., Any]) -> int:
+    """The number of positional parameters without defaults."""
+    if type(function) is FunctionType and not vars(function):  # The usual case, 20 times faster.
+        return function.__code__.co_argcount - len(function.__defaults__ or ())
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Many builtins have no signature.
+        return 1
+    return sum(p.kind in _POSITIONAL and p.default is p.empty for p in parameters)
+
+
+def _identity(function: Any) -> Hashable:
+    if isinstance(function, FunctionType):
+        # Functions made from one piece of code are alike only if they capture nothing: the
+        # wrappers from one decorator are not.
+        if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
+            return function.__code__, function.__code__.co_filename
+    elif isinstance(function, MethodDescriptorType) or (
+        isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, ModuleType)
+    ):
+        return function
+    try:
+        if isinstance(function, MethodType):
+            identity: Hashable = weakref.ref(function.__self__), weakref.ref(function.__func__)
+        else:
+            identity = weakref.ref(function)
+        hash(identity)
+    except TypeError:
+        return object()
+    return identity

@@ -1,0 +1,57 @@
+"""What a stage is called, and what it has done so far."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ops.runtime.placement import Profile
+
+
+class Label(NamedTuple):
+    """How messages refer to an operator: its name, and the line that declared it."""
+
+    operator: str
+    name: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        named = "" if self.name.partition("(")[0] == self.operator else f" ({self.operator})"
+        return f"{self.name}{named}, declared at {self.file}:{self.line}"
+
+
+class Meter:
+    """The counters of one place in a plan.
+
+    Meters form a tree of the plan's shape. Every pass of a `repeat`, and every inner
+    dataset of an interleave, counts on the same ones, so their number stays flat.
+    """
+
+    __slots__ = (
+        "busy",
+        "children",
+        "elements",
+        "errors",
+        "executor",
+        "label",
+        "parallelism",
+        "profiles",
+    )
+
+    def __init__(self, label: Label) -> None:
+        self.label = label
+        self.elements = 0
+        self.errors = 0
+        self.busy = 0.0
+        self.parallelism = 1
+        self.executor = "inline"
+        self.profiles: dict[Hashable, Profile] = {}
+        self.children: dict[tuple[Hashable, ...], Meter] = {}
+
+    def child(self, place: Hashable, label: Label) -> Meter:
+        """The meter of the operator at `place` among those that feed this one."""
+        key = place, label.operator, label.file, label.line
+        if (meter := self.children.get(key)) is None:
+            meter = self.children[key] = Meter(label)
+        return meter

@@ -1,0 +1,150 @@
+"""What all the stages of one run share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ops.runtime.meter import Label, Meter
+from ops.runtime.slices import current_slicer
+from ops.runtime.threads import Threads, post, resolve
+
+if TYPE_CHECKING:
+    from ops.runtime.stage import Stage
+
+MAX_CHUNK = 2048
+"""The most elements that one pull returns."""
+
+
+class Run:
+    """One run of a graph of stages, on the running loop."""
+
+    def __init__(
+        self, context: contextvars.Context, *, read_ahead: bool, close_timeout: float
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.context = context
+        self.slicer = current_slicer()
+        self.threads = Threads(self.loop)
+        self.max_chunk = MAX_CHUNK if read_ahead else 1
+        self.close_timeout = close_timeout
+
+        self.finishing = False
+        """Sources give nothing more. An input that ends may therefore only have paused."""
+        self.paused = False
+        """No user's function may be called, as a checkpoint is being taken."""
+        self.calling: set[asyncio.Future[Any]] = set()
+        """The tasks and thread jobs that are calling a user's function."""
+        self.error: BaseException | None = None
+        """Why the run cannot go on. Every wait and every pull raises it."""
+        self.cleanup_errors: list[BaseException] = []
+        """What users' code raised while it was being closed."""
+        self.left_behind: list[Label] = []
+        self.branches: list[Stage[Any]] = []
+        """The graphs that a `tap` feeds, or fed, and that still have to be drained."""
+        self.waiters: set[asyncio.Future[None]] = set()
+
+    def wake_all(self) -> None:
+        """Make every waiting stage look at the run's flags again."""
+        for waiter in list(self.waiters):
+            resolve(waiter)
+
+    def abort(self, error: BaseException) -> None:
+        """End the run with `error`, unless it has ended already."""
+        if self.error is None:
+            self.error = error
+            self.wake_all()
+
+    def stopped_calling(self, work: asyncio.Future[Any]) -> None:
+        """Take `work` off `calling`, for which a checkpoint may be waiting."""
+        self.calling.discard(work)
+        if self.paused and not self.calling:
+            self.wake_all()
+
+    def leave_behind(self, work: asyncio.Future[Any], label: Label) -> None:
+        """Give up on a task or thread job that would not stop."""
+        self.stopped_calling(work)
+        self.left_behind.append(label)
+        if isinstance(work, asyncio.Task):
+            # Otherwise asyncio.run would wait for it at exit, and then complain of it.
+            asyncio._unregister_task(work)
+            work._log_destroy_pending = False  # type: ignore[attr-defined]
+
+    def warn_of_left_behind(self) -> None:
+        """Warn once for each stage that had work left behind."""
+        labels, self.left_behind = self.left_behind, []
+        for label in dict.fromkeys(labels):
+            warnings.warn_explicit(
+                f"A call in the pipeline stage {label} did not stop within "
+                f"close_timeout={self.close_timeout:g} seconds, and was left behind.",
+                RuntimeWarning,
+                label.file,
+                label.line,
+            )
+
+
+class Signal:
+    """Lets tasks wait until a condition on a stage's state holds."""
+
+    __slots__ = ("_run", "waiters")
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.waiters: list[asyncio.Future[None]] = []
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait until `condition()` is true. Whoever makes it true must notify."""
+        run = self._run
+        while True:
+            if run.error is not None:
+                raise run.error
+            # Enlist before looking, or a thread's notice could fall between the two.
+            waiter = run.loop.create_future()
+            self.waiters.append(waiter)
+            run.waiters.add(waiter)
+            try:
+                if condition():
+                    return
+                await waiter
+            finally:
+                run.waiters.discard(waiter)
+                self.waiters[:] = [other for other in self.waiters if other is not waiter]
+
+    def notify(self) -> None:
+        """Wake the waiters, from the loop."""
+        for waiter in self._take_waiters():
+            resolve(waiter)
+
+    def notify_from_thread(self) -> None:
+        """Wake the waiters, from any thread."""
+        for waiter in self._take_waiters():
+            post(self._run.loop, resolve, waiter)
+
+    def _take_waiters(self) -> Iterable[asyncio.Future[None]]:
+        taken = []
+        try:
+            while self.waiters:
+                taken.append(self.waiters.pop())
+        except IndexError:  # Another thread took the last one.
+            pass
+        return taken
+
+
+class Scope(NamedTuple):
+    """Where in a run a stage stands."""
+
+    run: Run
+    meter: Meter
+    path: tuple[int, ...]
+    """The epoch, then the number of each enclosing pass and outer element. It seeds randomness."""
+    frugal: bool
+    """Whether to ask only for elements that are certain to be needed, as above a `take`."""
+    bindings: Mapping[Hashable, Any]
+    """What stands in for a part of the plan: a `tap`'s feed, or a seed from a checkpoint."""
+
+    def inside(self, *numbers: int) -> Scope:
+        """The scope of one pass or one inner dataset."""
+        return self._replace(path=self.path + numbers)

@@ -1,0 +1,59 @@
+"""The base of the stages that turn chunks into chunks with plain code of our own."""
+
+from abc import abstractmethod
+from time import perf_counter
+from typing import Any
+
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage
+
+
+class Transform(Stage[Any]):
+    """Absorbs its input a chunk at a time, and is flushed at the end.
+
+    A failure upstream passes through, and leaves what has been gathered in place.
+    """
+
+    def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
+        super().__init__(scope, upstream)
+        self.upstream = upstream
+        self.out: list[Any] = []
+
+    @abstractmethod
+    def absorb(self, chunk: list[Any]) -> list[Any]:
+        """The output that `chunk` completes."""
+
+    def flush(self, n: int) -> list[Any]:
+        """More output, after the input has ended. It is asked until it has none."""
+        return []
+
+    def needs(self, n: int) -> int:
+        """How many more inputs are certain to be needed for `n` outputs."""
+        return n
+
+    def failed(self) -> None:
+        """Take note of a failure in the input."""
+
+    @property
+    def buffered(self) -> int:
+        return len(self.out)
+
+    async def _pull(self, n: int) -> list[Any]:
+        while not self.out:
+            try:
+                chunk = await self.upstream.pull(max(1, self.needs(n)))
+            except Failure:
+                self.failed()
+                raise
+            start, ended = perf_counter(), not chunk
+            self.out = self.flush(n) if ended else self.absorb(chunk)
+            self.meter.busy += perf_counter() - start
+            if ended:
+                break
+        if len(self.out) <= n:
+            chunk, self.out = self.out, []
+        else:
+            chunk = self.out[:n]
+            del self.out[:n]
+        return chunk

@@ -1,0 +1,171 @@
+"""Groups consecutive elements into lists, and takes batches apart again."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from ops.kernels import rows
+from ops.kernels.sizes import estimate_bytes
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage
+from ops.runtime.transform import Transform
+
+LIGHT_BYTES = 2**20
+"""About as much as numpy copies within a time slice."""
+
+_BYTES_PER_ELEMENT = 200
+"""What handling an element costs beside copying it, as the bytes copied in that time."""
+
+
+def is_heavy(group: Sequence[Any]) -> bool:
+    """Whether collating `group` would hold the loop for too long."""
+    size = max(estimate_bytes(group[0]), estimate_bytes(group[-1]))
+    return len(group) * (size + _BYTES_PER_ELEMENT) > LIGHT_BYTES
+
+
+class Batch(Transform):
+    """Gives lists of `size` elements."""
+
+    def __init__(self, scope: Scope, upstream: Stage[Any], size: int, drop_remainder: bool) -> None:
+        super().__init__(scope, upstream)
+        self._size = size
+        self._drop_remainder = drop_remainder
+        self._held: list[Any] = []
+
+    @property
+    def buffered(self) -> int:
+        return len(self._held)
+
+    def needs(self, n: int) -> int:
+        return n * self._size - len(self._held)
+
+    def absorb(self, chunk: list[Any]) -> list[Any]:
+        held, size = self._held, self._size
+        held += chunk
+        whole = len(held) - len(held) % size
+        groups = [held[start : start + size] for start in range(0, whole, size)]
+        del held[:whole]
+        return groups
+
+    def flush(self, n: int) -> list[Any]:
+        return [] if self._drop_remainder else self._cut_short()
+
+    def _cut_short(self) -> list[Any]:
+        held, self._held = self._held, []
+        return [held] if held else []
+
+
+class TimedBatch(Batch):
+    """Also closes a batch `timeout` seconds after its first element."""
+
+    def __init__(self, scope: Scope, upstream: Stage[Any], size: int, timeout: float) -> None:
+        super().__init__(scope, upstream, size, drop_remainder=False)
+        self._timeout = timeout
+        self._deadline = 0.0
+
+    async def _pull(self, n: int) -> list[Any]:
+        while not self.out:
+            if self._held:
+                chunk = await pull_until(self.upstream, self.needs(1), self._deadline)
+            else:
+                chunk = await self.upstream.pull(self._size)
+                self._deadline = self.run.loop.time() + self._timeout
+            if not chunk:
+                return self._cut_short()
+            self.out = self.absorb(chunk)
+        return [self.out.pop()]
+
+
+async def pull_until(stage: Stage[Any], n: int, deadline: float) -> list[Any] | None:
+    """Pull, or return `None` once the loop's clock has reached `deadline`."""
+    if stage.run.loop.time() > deadline:
+        return None
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await stage.pull(n)
+    except TimeoutError:  # Never a user's, which would be inside a Failure.
+        return None
+
+
+class _Unpacking(Stage[Any]):
+    """Goes through the rows of batches, given as `(length, batch)`."""
+
+    def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
+        super().__init__(scope, upstream)
+        self._upstream = upstream
+        self._batches: list[tuple[int, Any]] = []
+        self._offset = 0
+        self._typical = 0
+
+    async def _refill(self, rows_wanted: int) -> bool:
+        guess = self._typical and not self.scope.frugal
+        self._batches = await self._upstream.pull(1 + rows_wanted // self._typical if guess else 1)
+        if self._batches:
+            self._typical = max(1, self._batches[-1][0])
+        return bool(self._batches)
+
+    def _pieces(self, count: int) -> list[tuple[Any, slice]]:
+        """Take up to `count` rows from the batches at hand."""
+        pieces = []
+        start, used = self._offset, 0
+        for length, batch in self._batches:
+            stop = min(length, start + count)
+            if stop > start:
+                pieces.append((batch, slice(start, stop)))
+            count -= stop - start
+            if stop < length:
+                start = stop
+                break
+            start, used = 0, used + 1
+        self._offset = start
+        del self._batches[:used]
+        return pieces
+
+
+class Unbatch(_Unpacking):
+    """Gives the rows."""
+
+    async def _pull(self, n: int) -> list[Any]:
+        chunk: list[Any] = []
+        while not chunk and (self._batches or await self._refill(n)):
+            for batch, part in self._pieces(n):
+                chunk += rows.cut(batch, part)
+        return chunk
+
+
+class Rebatch(_Unpacking):
+    """Gives lists of `(batch, slice)`, whose numbers of rows cycle through `sizes`."""
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], sizes: Sequence[int], drop_remainder: bool
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._sizes = sizes
+        self._drop_remainder = drop_remainder
+        self._index = 0
+        self._held: list[tuple[Any, slice]] = []
+        self._missing = sizes[0]
+
+    async def _pull(self, n: int) -> list[Any]:
+        groups: list[Any] = []
+        while not groups:
+            if not (self._batches or await self._refill(n * self._missing)):
+                return [self._close_group()] if self._held and not self._drop_remainder else []
+            while self._batches and len(groups) < n:
+                for piece in self._pieces(self._missing):
+                    self._held.append(piece)
+                    self._missing -= piece[1].stop - piece[1].start
+                if not self._missing:
+                    groups.append(self._close_group())
+        return groups
+
+    def _close_group(self) -> list[tuple[Any, slice]]:
+        self._index = (self._index + 1) % len(self._sizes)
+        self._missing = self._sizes[self._index]
+        held, self._held = self._held, []
+        return held
+
+
+def are_heavy(pieces: Sequence[tuple[Any, slice]]) -> bool:
+    """Whether joining `pieces` could hold the loop for too long."""
+    return len(pieces) * estimate_bytes(pieces[0][0]) > LIGHT_BYTES

@@ -1,0 +1,172 @@
+"""`zip`, `choose_from_datasets` and `sample_from_datasets`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ops.kernels.draws import SPAN, draws
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Stage
+from ops.stages.prefetch import Prefetch
+
+
+class Zip(Stage[Any]):
+    """Asks all its inputs at once. A failure drops its partners, so the rest stay aligned."""
+
+    def __init__(self, scope: Scope, inputs: Sequence[Stage[Any]]) -> None:
+        self._columns = [Prefetch[Any](scope, each, capacity=0) for each in inputs]
+        super().__init__(scope, *self._columns)
+        self._changed = Signal(self.run)
+        self._failures: list[Failure] = []
+        for column in self._columns:
+            column.changed = self._changed
+
+    async def _pull(self, n: int) -> list[Any]:
+        if not self._failures:
+            for column in self._columns:
+                column.ask(n)
+            await self._changed.until(self._decided)
+            if count := min(n, *[len(column.items) for column in self._columns]):
+                return list(zip(*[column.take(count) for column in self._columns], strict=True))
+            await self._drop_row()
+        if self._failures:
+            raise self._failures.pop(0)
+        return []
+
+    def _decided(self) -> bool:
+        for column in self._columns:
+            if not column.ready():
+                return False
+            if not column.items and column.failure is None:
+                break
+        return True
+
+    async def _drop_row(self) -> None:
+        row = []
+        for column in self._columns:
+            if not column.items and column.failure is None:
+                if self.run.finishing:
+                    return
+                break
+            row.append(column)
+        for column in row:
+            try:
+                column.take(1)
+            except Failure as failure:
+                self._failures.append(failure)
+        if len(row) < len(self._columns):
+            for column in self._columns:
+                column.stop()
+            for column in self._columns:
+                await column.close()
+
+
+class _Directed(Stage[Any]):
+    """Takes each element from the input that a list of choices names."""
+
+    def __init__(
+        self, scope: Scope, options: Sequence[Stage[Any]], stop_on_empty: bool, *others: Stage[Any]
+    ) -> None:
+        super().__init__(scope, *options, *others)
+        self._stop_on_empty = stop_on_empty
+        self._choices: list[int] = []
+        self._held: list[list[Any]] = [[] for _ in options]
+        """What each input has given ahead of its turn, last first."""
+        self._spent: set[int] = set()
+
+    @property
+    def buffered(self) -> int:
+        return sum(map(len, self._held))
+
+    @abstractmethod
+    async def _choose(self, n: int) -> list[int]:
+        """The next choices, or `[]` at their end."""
+
+    @abstractmethod
+    def _pass_over_spent(self) -> None:
+        """Go on without the inputs that have ended."""
+
+    async def _pull(self, n: int) -> list[Any]:
+        held = self._held
+        while len(self._spent) < (1 if self._stop_on_empty else len(held)):
+            if not self._choices:
+                self._choices = await self._choose(n)
+                if not self._choices:
+                    break
+                continue
+            chunk: list[Any] = []
+            upcoming = self._choices[:n]
+            for choice in upcoming:
+                if not held[choice]:
+                    break
+                chunk.append(held[choice].pop())
+            if chunk:
+                del self._choices[: len(chunk)]
+                return chunk
+            if choice not in self._spent:
+                try:
+                    held[choice] = (await self.inputs[choice].pull(upcoming.count(choice)))[::-1]
+                except Failure:
+                    del self._choices[0]
+                    raise
+                if held[choice]:
+                    continue
+                if self.run.finishing:
+                    break
+                self._spent.add(choice)
+            self._pass_over_spent()
+        if self.run.finishing:
+            return await self._leftovers(n)
+        await self.close()
+        return []
+
+    async def _leftovers(self, n: int) -> list[Any]:
+        """What the inputs had taken from their sources when those paused."""
+        for index, held in enumerate(self._held):
+            if chunk := [held.pop() for _ in held[:n]] or await self.inputs[index].pull(n):
+                return chunk
+        return []
+
+
+class Choose(_Directed):
+    """Follows a dataset of choices."""
+
+    async def _choose(self, n: int) -> list[int]:
+        return await self.inputs[-1].pull(n)
+
+    def _pass_over_spent(self) -> None:
+        self._choices = [choice for choice in self._choices if choice not in self._spent]
+
+
+class Sample(_Directed):
+    """Chooses at random, by weight."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        options: Sequence[Stage[Any]],
+        stop_on_empty: bool,
+        weights: Sequence[float],
+        key: int,
+    ) -> None:
+        super().__init__(scope, options, stop_on_empty)
+        self._weights = weights
+        self._key = key
+        self._position = 0
+
+    async def _choose(self, n: int) -> list[int]:
+        live = [i for i in range(len(self._weights)) if i not in self._spent]
+        bounds = np.cumsum([self._weights[i] for i in live])
+        count = max(n, 64)
+        points = draws(self._key, self._position, count) * (bounds[-1] / SPAN)
+        self._position += count
+        choices: list[int] = np.take(live, np.searchsorted(bounds[:-1], points, "right")).tolist()
+        return choices
+
+    def _pass_over_spent(self) -> None:
+        # Draw the unused positions again, so that how many were drawn ahead does not matter.
+        self._position -= len(self._choices) - 1
+        self._choices = []

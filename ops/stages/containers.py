@@ -1,0 +1,78 @@
+"""Sources that read by position from what is already in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ops.kernels import rows
+from ops.runtime.failure import blame
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage
+
+
+class Items(Stage[Any]):
+    """The items of a list, a tuple, a range or an array.
+
+    One that a user's function returned is `given`: it is data that the pipeline already
+    holds, so it does not pause when the stream finishes.
+    """
+
+    passive = True
+
+    def __init__(
+        self, scope: Scope, items: Sequence[Any], *, given: bool = False, repeatable: bool = True
+    ) -> None:
+        super().__init__(scope)
+        self.items = items
+        self.position = 0
+        self.given = given
+        self._repeatable = repeatable and not given
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self.run.finishing and not self.given:
+            return []
+        chunk = self._read(slice(self.position, self.position + n))
+        self.position += len(chunk)
+        return chunk
+
+    def _read(self, part: slice) -> list[Any]:
+        return list(self.items[part])
+
+
+class Slices(Items):
+    """A structure whose leaves are sliced along their first axis."""
+
+    def __init__(self, scope: Scope, value: Any) -> None:
+        super().__init__(scope, ())
+        self._value = value
+
+    def _read(self, part: slice) -> list[Any]:
+        return rows.cut(self._value, part)
+
+
+class Counter(Items):
+    """The integers from `start`, without end."""
+
+    def __init__(self, scope: Scope, start: int, step: int) -> None:
+        super().__init__(scope, ())
+        self._start = start
+        self._step = step
+
+    def _read(self, part: slice) -> list[Any]:
+        start, step = self._start, self._step
+        if step == 0:
+            return [start] * (part.stop - part.start)
+        return list(range(start + part.start * step, start + part.stop * step, step))
+
+
+class Broken(Stage[Any]):
+    """A source that fails once, and ends."""
+
+    def __init__(self, scope: Scope, error: Exception) -> None:
+        super().__init__(scope)
+        self._error: Exception | None = error
+
+    async def _pull(self, n: int) -> list[Any]:
+        error, self._error = self._error, None
+        if error is not None:
+            raise blame(self.meter, error)
+        return []

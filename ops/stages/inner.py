@@ -1,0 +1,148 @@
+"""Opens what users give us to iterate over: an iterable, or what a function returns."""
+
+from collections import deque
+from collections.abc import AsyncIterable, Iterable, Iterator
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from ops.runtime.run import Scope
+from ops.runtime.stage import Recipe, Source, Stage, Thread
+from ops.runtime.steps import PairStep
+from ops.stages.containers import Items
+from ops.stages.iterators import AsyncIteratorSource, InlineIteratorSource, ThreadIteratorSource
+from ops.stages.map import Map
+
+SLICEABLE = frozenset({list, tuple, range, str, bytes, np.ndarray})
+CONTAINERS = SLICEABLE | {
+    set,
+    frozenset,
+    deque,
+    dict,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+}
+"""The types that are read on the loop, since iterating over them runs no user's code."""
+
+
+def is_iterable(value: object) -> bool:
+    """Whether `read` can take `value`."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Iterable | AsyncIterable | Recipe) or hasattr(
+        type(value), "__getitem__"
+    )
+
+
+def read(
+    scope: Scope,
+    value: Any,
+    executor: str,
+    resume: str | None,
+    *,
+    given: bool = False,
+    home: Thread | None = None,
+) -> Stage[Any]:
+    """The stage that reads `value`. See `Items` for `given`."""
+    if type(value) in SLICEABLE:
+        return Items(scope, value, given=given)
+    if isinstance(value, Recipe):
+        return value._build(scope)
+    if type(value) in (set, frozenset) or (given and type(value) in CONTAINERS):
+        return Items(scope, list(value), given=given, repeatable=False)
+    if type(value) in CONTAINERS:
+        return InlineIteratorSource(scope, value, "replay")
+    if isinstance(value, AsyncIterable):
+        return AsyncIteratorSource(scope, value, resume)
+    if executor == "inline":
+        return InlineIteratorSource(scope, value, resume)
+    return ThreadIteratorSource(scope, value, resume, home)
+
+
+class Built(Recipe):
+    """One of an operator's own inputs, as an inner dataset."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def _build(self, scope: Scope) -> Stage[Any]:
+        return self._source(scope._replace(path=scope.path[:-1]))
+
+
+class OpenStep(PairStep):
+    """Gives `(inner dataset, element)`. Its `reading` options apply to the inner dataset."""
+
+    def __init__(self, *args: Any, resume: str | None) -> None:
+        super().__init__(*args)
+        self.reading: tuple[str, str | None] = args[1], resume
+
+    def finish(self, element: Any, result: Any) -> Any:
+        if type(result) is not list and (
+            isinstance(result, str | bytes | bytearray | dict) or not is_iterable(result)
+        ):
+            raise TypeError(
+                f"the function returned a {type(result).__name__}, but must return a Dataset, an "
+                "iterable or an async iterable, other than str, bytes and dict. "
+                "To give one element, return a list of one."
+            )
+        return result, element
+
+
+class Opening(Map):
+    """Calls the function of an `OpenStep`, and closes the results that nobody takes."""
+
+    def __init__(self, scope: Scope, upstream: Stage[Any], step: OpenStep) -> None:
+        super().__init__(scope, upstream, [step])
+        self._step = step
+
+    def read(self, scope: Scope, inner: Any, *, given: bool) -> Stage[Any]:
+        """The stage that reads a result: if it needs a thread, the one that made it."""
+        if type(inner) in CONTAINERS or isinstance(inner, Recipe | AsyncIterable):
+            return read(scope, inner, *self._step.reading, given=given)
+        if not isinstance(inner, GeneratorType):
+            self.chain.profile.banish()  # A cursor, say, may belong to the thread that made it.
+        return read(scope, inner, *self._step.reading, home=self.home)
+
+    def on_stop(self) -> None:
+        unread = self.items[:]
+        super().on_stop()
+        if self._working or any(_holds_resources(inner) for inner, _ in unread):
+            if self.chain.executor == "inline":
+                self._close(unread)
+            else:
+                self.home.submit(self._close, unread)
+
+    def _close(self, unread: list[Any]) -> None:
+        for inner, _ in unread + self.items:
+            if _holds_resources(inner):
+                inner.close()
+
+
+def _holds_resources(inner: object) -> bool:
+    return (
+        isinstance(inner, Iterator) and hasattr(inner, "close") and type(inner) is not GeneratorType
+    )
+
+
+class Inner(Stage[Any]):
+    """One inner dataset: calls the function on `element`, then reads what that returned.
+
+    A call that fails makes a dataset of just that failure.
+    """
+
+    def __init__(self, scope: Scope, step: OpenStep, element: Any, *, given: bool = True) -> None:
+        self._opening = Opening(scope, Items(scope, [element], given=given), step)
+        super().__init__(scope, self._opening)
+        self.element = element
+        self.reader: Stage[Any] | None = None
+        self._given = given
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self.reader is None:
+            if not (opened := await self._opening.pull(1)):
+                return []
+            self.reader = self._opening.read(self.scope, opened[0][0], given=self._given)
+            self.inputs.append(self.reader)
+        return await self.reader.pull(n)

@@ -1,0 +1,270 @@
+"""The fan-in scheduler behind `interleave`, `parallel_interleave` and `merge`."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from ops.runtime.buffer import MAX_BYTES
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.slices import Pace
+from ops.runtime.stage import Stage
+from ops.runtime.tuner import AUTOTUNE
+from ops.stages.containers import Items
+from ops.stages.inner import Inner, OpenStep
+from ops.stages.prefetch import Prefetch
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """How inputs take turns, and how far they are read ahead."""
+
+    cycle: int
+    block: int
+    readers: int
+    """How many inputs may be read at once, by tasks of their own. With 0, the pull reads them."""
+    sloppy: bool = False
+    capacity: int = AUTOTUNE
+    least_capacity: int = 128
+    opened_ahead: int = 0
+
+
+class _Input(Prefetch[Any]):
+    """One open inner dataset, with its buffer."""
+
+    def __init__(
+        self, inner: Stage[Any], schedule: Schedule, room: Signal, permits: asyncio.Semaphore | None
+    ) -> None:
+        super().__init__(
+            inner.scope,
+            inner,
+            capacity=schedule.capacity,
+            max_bytes=MAX_BYTES // (schedule.cycle + schedule.opened_ahead),
+            least=max(schedule.least_capacity, 2 * schedule.block),
+        )
+        self._room_for_inputs = room
+        self._permits = permits
+        self._pace = Pace(self.run.loop)
+
+    async def fetch(self, n: int) -> int:
+        if self._permits is None:
+            count = await super().fetch(n)
+        else:
+            # The permit is kept until all that was asked for has come, since the input
+            # goes on working for the rest after it has delivered a part.
+            async with self._permits:
+                count, n = 0, min(n, self._pace.size)
+                self._pace.start()
+                while count < n and (more := await super().fetch(n - count)):
+                    count += more
+                    self.changed.notify()
+                self._pace.stop(count)
+        if self.ended:
+            self._room_for_inputs.notify()
+        return count
+
+
+class Interleave(Stage[Any]):
+    """`cycle` slots take turns, and a turn gives up to `block` elements.
+
+    A slot that finds its input finished gives up the turn, and takes the next input on its
+    following turn. In the deterministic order a slot that has nothing ready is waited for;
+    in the sloppy order it loses its turn.
+
+    Reading is apart from that: an input that has been read to its end is closed at once, so
+    that the next can start, and wait in line for a slot.
+    """
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: OpenStep, schedule: Schedule
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._upstream = upstream
+        self._step = step
+        self._schedule = schedule
+        self.meter.parallelism = max(1, schedule.readers)
+        limited = 0 < schedule.readers < schedule.cycle
+        self._permits = asyncio.Semaphore(schedule.readers) if limited else None
+        self._changed = Signal(self.run)
+        self._room = Signal(self.run)
+
+        self._slots: list[_Input | None] = [None] * schedule.cycle
+        self._line: deque[_Input] = deque()
+        self._turn = 0
+        self._given = 0
+        """How many elements this turn has given."""
+        self._count = 0
+        self._started = self._drained = False
+
+    def _held(self) -> list[_Input]:
+        return [*filter(None, self._slots), *self._line]
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self._schedule.readers and not self._started:
+            self._started = True
+            self.spawn(self._open_ahead())
+        while not self.run.finishing:
+            if chunk := self._whole_rounds(n) or self._take_turns(n):
+                return chunk
+            if self._drained and len(self.inputs) == 1:
+                return []
+            if self._schedule.readers:
+                await self._changed.until(self._can_go_on)
+            elif (slot := self._slots[self._turn]) is None:
+                await self._open(1)
+            else:
+                await slot.fetch(self._needs(slot, n))
+        return await self._empty_buffers(n)
+
+    def _needs(self, slot: _Input, n: int) -> int:
+        """How much to ask of an input that may only be read during its turn."""
+        reader = getattr(slot.upstream, "reader", None)
+        if reader is not None and all(stage.passive for stage in reader.walk()):
+            return min(n, slot.fits)
+        return min(n, self._schedule.block - self._given)
+
+    def _can_go_on(self) -> bool:
+        if self.run.finishing:
+            return True
+        if self._schedule.sloppy:
+            stirring = any(slot.ready() if slot else self._line for slot in self._slots)
+            return stirring or (self._drained and len(self.inputs) == 1)
+        slot = self._slots[self._turn]
+        return slot.ready() if slot else self._drained or bool(self._line)
+
+    def _take_turns(self, n: int) -> list[Any]:
+        cycle, block, sloppy = self._schedule.cycle, self._schedule.block, self._schedule.sloppy
+        chunk: list[Any] = []
+        passed = 0
+        while len(chunk) < n and passed < cycle:
+            slot = self._slots[self._turn]
+            if slot is None and self._line:
+                slot = self._slots[self._turn] = self._line.popleft()
+            if slot is None or not slot.ready():
+                if not (sloppy or (slot is None and self._drained)):
+                    break
+                passed += 1
+                self._next_turn()
+                continue
+            passed = 0
+            if slot.items:
+                taken = slot.take(min(block - self._given, n - len(chunk)))
+                chunk += taken
+                self._use(len(taken))
+                if not (self._turn or self._given) and n - len(chunk) >= 2 * cycle * block:
+                    break  # The next pull may be able to take whole rounds.
+            elif slot.failure is None:
+                self._vacate(slot)
+                self._next_turn()
+            elif chunk:
+                break
+            else:
+                # As in TensorFlow, a failure uses up a place in the block only if read ahead.
+                if self._schedule.readers:
+                    self._use(1)
+                elif getattr(slot.upstream, "reader", None) is None:
+                    slot.stop()
+                    self._vacate(slot)
+                slot.take(1)
+        return chunk
+
+    def _whole_rounds(self, n: int) -> list[Any]:
+        """What `_take_turns` would give, in bulk, if every input has whole blocks ready."""
+        block, sloppy = self._schedule.block, self._schedule.sloppy
+        if self._given or n < 2 * block * min(len(self.inputs) - 1, self._schedule.cycle):
+            return []
+        slots = []
+        for slot in self._slots[self._turn :] + self._slots[: self._turn]:
+            if slot is None:
+                if self._line or not (sloppy or self._drained):
+                    return []
+            elif len(slot.items) >= block:
+                slots.append(slot)
+            elif slot.ready() or not sloppy:
+                return []
+        if not slots:
+            return []
+        width = block * len(slots)
+        rounds = min(n // width, *[len(slot.items) // block for slot in slots])
+        chunk: list[Any] = [None] * (rounds * width)
+        for start, slot in zip(range(0, width, block), slots, strict=True):
+            taken = slot.take(rounds * block)
+            if block <= rounds:
+                for i in range(block):
+                    chunk[start + i :: width] = taken[i::block]
+            else:
+                for i in range(rounds):
+                    chunk[start + i * width : start + i * width + block] = taken[
+                        i * block : (i + 1) * block
+                    ]
+        return chunk
+
+    def _use(self, count: int) -> None:
+        self._given += count
+        if self._given == self._schedule.block:
+            self._next_turn()
+
+    def _next_turn(self) -> None:
+        self._given = 0
+        self._turn = (self._turn + 1) % self._schedule.cycle
+
+    def _vacate(self, slot: _Input) -> None:
+        self._slots[self._turn] = None
+        self.inputs.remove(slot)
+        self._room.notify()
+
+    def _openings(self) -> int:
+        """How many more inputs may be opened now."""
+        held = self._held()
+        most = self._schedule.cycle + self._schedule.opened_ahead
+        unread = most - sum(not each.ended for each in held)
+        if self.run.finishing:
+            return unread
+        # Inputs that are read to their end wait too, but only `cycle` of them.
+        return min(unread, most + self._schedule.cycle - len(held))
+
+    async def _open_ahead(self) -> None:
+        for each in self._held():
+            each.start()
+        while not self._drained:
+            await self._room.until(lambda: self._openings() > 0)
+            for each in await self._open(self._openings()):
+                each.start()
+            self._changed.notify()
+
+    async def _open(self, count: int) -> list[_Input]:
+        try:
+            elements = await self._upstream.pull(count)
+        except Failure as failure:
+            opened = [self._add(Items(self.scope, ()))]
+            opened[0].failure = failure
+            self._count += 1
+        else:
+            self._drained = not elements
+            opened = []
+            for element in elements:
+                opened.append(self._add(Inner(self.scope.inside(self._count), self._step, element)))
+                self._count += 1
+        self._line += opened
+        return opened
+
+    def _add(self, inner: Stage[Any]) -> _Input:
+        added = _Input(inner, self._schedule, self._room, self._permits)
+        added.changed = self._changed
+        self.inputs.append(added)
+        return added
+
+    async def _empty_buffers(self, n: int) -> list[Any]:
+        """Give out what the inputs still hold. They keep their places, as they have only paused."""
+        while True:
+            drained, count = self._drained, self._count
+            for each in self._held():
+                if chunk := await each.pull(n):
+                    return chunk
+            if drained:
+                return []
+            if self._schedule.readers:
+                await self._changed.until(lambda: self._drained or self._count > count)  # noqa: B023
+            else:
+                await self._open(1)

@@ -1,0 +1,248 @@
+"""Sources that read a user's iterator, each in one home: a task, a thread or the loop."""
+
+import asyncio
+import inspect
+from abc import abstractmethod
+from collections.abc import AsyncIterable, Iterable, Iterator
+from threading import current_thread
+from time import perf_counter
+from typing import Any
+
+from ops.runtime.buffer import Buffered
+from ops.runtime.caller import is_interruption
+from ops.runtime.failure import blame
+from ops.runtime.run import Scope, Signal
+from ops.runtime.slices import SLICE
+from ops.runtime.stage import Thread
+from ops.runtime.threads import Worker
+
+
+class IteratorSource(Buffered[Any]):
+    """Advances an iterator only as far as the consumer has asked.
+
+    An iterator that raises has ended. However it ends, it is closed in its home.
+    """
+
+    def __init__(self, scope: Scope, iterable: Any, resume: str | None) -> None:
+        super().__init__(scope)
+        self._iterable = iterable
+        self._resume = resume
+        self._halt_by: float | None = None
+
+    def has_room(self) -> bool:
+        return super().has_room() and not (self.run.paused or self.run.finishing)
+
+    async def _pull(self, n: int) -> list[Any]:
+        self.wanted = n
+        while not self.ready():
+            if self.run.finishing:
+                # An element that is on its way has left the source, and must not be lost.
+                await self.settle(self._halt_by or 0.0)
+                break
+            await self._advance()
+        return self.take(n)
+
+    @abstractmethod
+    async def _advance(self) -> None:
+        """Get the iterator going, and return when something may have changed."""
+
+    def on_finish(self) -> None:
+        self.wanted = 0
+        self._halt_by = self.run.loop.time() + self.run.close_timeout
+
+    def _fail(self, error: BaseException) -> None:
+        self.failure = blame(self.meter, error)
+
+    def _fail_to_close(self, error: BaseException) -> None:
+        self.run.cleanup_errors.append(blame(self.meter, error).error)
+
+
+class _Advancing:
+    """Lets a loop go on with an iterator that `iter` or `aiter` might start afresh."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def __iter__(self) -> Any:
+        return self._iterator
+
+    __aiter__ = __iter__
+
+
+class AsyncIteratorSource(IteratorSource):
+    """Reads an async iterable in a task of its own."""
+
+    def __init__(self, scope: Scope, iterable: AsyncIterable[Any], resume: str | None) -> None:
+        super().__init__(scope, iterable, resume)
+        self._room = Signal(self.run)
+        self._task: asyncio.Task[None] | None = None
+        self._begun = self._advancing = False
+
+    async def _advance(self) -> None:
+        if self._task is None:
+            self._task = self.spawn(self._live())
+        self._room.notify()
+        await self.changed.until(lambda: self.ready() or self.run.finishing)
+
+    def on_finish(self) -> None:
+        super().on_finish()
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        """Cancel the task, but only while its iterator is really waiting."""
+        if self._task is None or not self._advancing or self.stopped:
+            return
+        # If what it waits for has arrived, that may be an element, which cancelling would lose.
+        waiter = getattr(self._task, "_fut_waiter", None)
+        if waiter is None or waiter.done():
+            self.run.loop.call_soon(self._interrupt)
+        else:
+            self.cancel(self._task)
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        if not self._begun and hasattr(self._iterable, "__anext__"):
+            self.spare(self.spawn(self._close(self._iterable)))
+
+    async def _live(self) -> None:
+        self._begun = True
+        iterator = None
+        try:
+            iterator = aiter(self._iterable)
+            await self._read(_Advancing(iterator))
+        except BaseException as error:
+            if is_interruption(error) or error is self.run.error:
+                raise
+            (self._fail_to_close if self.stopped else self._fail)(error)
+        finally:
+            if self._task is not None:
+                self.spare(self._task)
+            await self._close(iterator)
+        self.ended = True
+        self.changed.notify()
+
+    async def _close(self, iterator: object) -> None:
+        if close := getattr(iterator, "aclose", None) or getattr(iterator, "close", None):
+            try:
+                if inspect.isawaitable(closing := close()):
+                    await closing
+            except Exception as error:
+                self._fail_to_close(error)
+
+    async def _read(self, iterator: _Advancing) -> None:
+        run, slicer, items, waiters = self.run, self.run.slicer, self.items, self.changed.waiters
+        turn = -1
+        while not (self.stopped or run.finishing):
+            if not self.has_room():
+                await self._room.until(lambda: self.has_room() or run.finishing)
+                continue
+            start = run.loop.time()
+            self._advancing = True
+            try:
+                async for item in iterator:
+                    items.append(item)
+                    if waiters:
+                        self.changed.notify()
+                    held = len(items)
+                    if held >= self.wanted or held >= self.fits or perf_counter() > slicer.deadline:
+                        break
+                else:
+                    return
+            finally:
+                self._advancing = False
+                self.meter.busy += run.loop.time() - start
+            del item
+            self.weigh_once_a_slice()
+            if slicer.spent() and turn == slicer.turn:
+                await slicer.next_slice()
+            turn = slicer.turn
+
+
+class SyncIteratorSource(IteratorSource):
+    """What reading a plain iterable takes, wherever that is done."""
+
+    _iterator: Iterator[Any] | None = None
+
+    def _read(self, deadline: float) -> None:
+        """Buffer elements until there is no room or `deadline` has passed."""
+        items, waiters = self.items, self.changed.waiters
+        start = perf_counter()
+        try:
+            if self._iterator is None:
+                self._iterator = self._iterable = iter(self._iterable)
+            for item in _Advancing(self._iterator):
+                items.append(item)
+                if waiters:
+                    self.changed.notify_from_thread()
+                held = len(items)
+                if held >= self.wanted or held >= self.fits or perf_counter() > deadline:
+                    self.weigh([item])
+                    return
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and not isinstance(current_thread(), Worker):
+                raise
+            self._fail(error)
+        finally:
+            self.meter.busy += perf_counter() - start
+        self._close()
+        self.ended = True
+
+    def _close(self) -> None:
+        iterator, self._iterable = self._iterable, None
+        if isinstance(iterator, Iterator) and (close := getattr(iterator, "close", None)):
+            try:
+                close()
+            except Exception as error:
+                self._fail_to_close(error)
+
+
+class InlineIteratorSource(SyncIteratorSource):
+    """Reads an iterable on the loop."""
+
+    def __init__(self, scope: Scope, iterable: Iterable[Any], resume: str | None) -> None:
+        super().__init__(scope, iterable, resume)
+        self._context = self.run.context.copy()
+
+    async def _advance(self) -> None:
+        if self.run.paused:
+            await self.changed.until(lambda: not self.run.paused)
+        else:
+            self._context.run(self._read, self.run.slicer.deadline)
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._context.run(self._close)
+
+
+class ThreadIteratorSource(SyncIteratorSource):
+    """Reads an iterable on one thread: its own, or the one on which it was made."""
+
+    def __init__(
+        self, scope: Scope, iterable: Iterable[Any], resume: str | None, home: Thread | None
+    ) -> None:
+        super().__init__(scope, iterable, resume)
+        self.meter.executor = "thread"
+        self._home = home or self.thread()
+        self._reading = False
+
+    async def _advance(self) -> None:
+        run = self.run
+        if not (self._reading or run.paused):
+            self._reading = True
+            self._home.submit(self._fill, owner=self).add_done_callback(self._filled)
+        await self.changed.until(
+            lambda: self.ready() or run.finishing or not (self._reading or run.paused)
+        )
+
+    def _fill(self) -> None:
+        while self.has_room() and not self.ended:
+            self._read(perf_counter() + SLICE)
+
+    def _filled(self, _: object) -> None:
+        self._reading = False
+        self.changed.notify()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        if self._reading or hasattr(self._iterable, "close"):
+            self._home.submit(self._close, owner=self)

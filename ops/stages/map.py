@@ -1,0 +1,162 @@
+"""`map`, `filter` and the other steps, one call at a time."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from ops.runtime.buffer import Buffered
+from ops.runtime.caller import Caller, Policy
+from ops.runtime.chain import Chain, Suspended
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope
+from ops.runtime.slices import SLICE, Pace
+from ops.runtime.stage import Stage, Thread
+from ops.runtime.steps import DROP, END, Step
+
+
+class Map(Buffered[Any]):
+    """Takes chunks through a chain of steps: on the loop, in a thread, or in a task.
+
+    On the loop, the pull itself does the work. Otherwise one background job at a time works
+    through the chunk, for as long as its results are wanted.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        steps: Sequence[Step],
+        policy: Policy | None = None,
+    ) -> None:
+        super().__init__(scope, upstream)
+        self.chain = Chain(scope, steps)
+        self.pending: list[Any] = []
+        self._upstream = upstream
+        self._policy = policy
+        self._pace = Pace(self.run.loop)
+        self._working = False
+        self._caller: Caller | None = None
+
+    @property
+    def buffered(self) -> int:
+        return len(self.items) + len(self.pending)
+
+    @property
+    def home(self) -> Thread:
+        """The one thread on which this stage makes its calls."""
+        return self._get_caller().thread
+
+    async def _pull(self, n: int) -> list[Any]:
+        run = self.run
+        self.wanted = ask = n
+        while not self.ready():
+            if self._working or run.paused:
+                await self.changed.until(self._can_go_on)
+            elif not self.pending:
+                self.pending = await self._upstream.pull(min(ask, self._pace.size))
+                if not self.pending:
+                    return []
+                if not self.scope.frugal:  # If this chunk gives nothing, a filter needs more.
+                    ask = run.max_chunk
+            elif self.chain.awaits or self._policy or not self._on_loop():
+                self._start(None)
+            elif run.slicer.spent():
+                await run.slicer.next_slice()
+            else:
+                self._sweep()
+        if not (chunk := self.take(n)):
+            await self._upstream.close()
+        return chunk
+
+    def _on_loop(self) -> bool:
+        """Whether the pending elements should be dealt with on the loop."""
+        return self.chain.inline
+
+    def _can_go_on(self) -> bool:
+        return self.ready() or not (self._working or self.run.paused)
+
+    def _sweep(self) -> None:
+        count = len(self.pending)
+        self._pace.start()
+        outcome = self.chain.sweep(self.pending, self.items)
+        self._pace.stop(count - len(self.pending))
+        if type(outcome) is Suspended:
+            self._start(outcome)
+        else:
+            self._accept(outcome)
+
+    def _accept(self, outcome: Any) -> None:
+        if type(outcome) is Failure:
+            self.failure = outcome
+        elif outcome is END:
+            self.pending.clear()
+            self.ended = True
+        elif outcome is not DROP:
+            self.items.append(outcome)
+
+    def _get_caller(self) -> Caller:
+        if self._caller is None:
+            thread = self.thread(self.chain.context, calls=True)
+            self._caller = Caller(self.run, self.chain, thread, self._policy)
+        return self._caller
+
+    def _start(self, suspended: Suspended | None) -> None:
+        self._working = True
+        self.spawn(self._work(suspended), calls=True)
+
+    def _may_call(self) -> bool:
+        return bool(self.pending) and self.has_room() and not self.run.paused
+
+    async def _work(self, suspended: Suspended | None) -> None:
+        caller, slicer = self._get_caller(), self.run.slicer
+        count = len(self.pending)
+        self._pace.start()
+        if not (self.chain.awaits or self._policy):
+            suspended = await caller.thread.call(self._work_in_thread)
+        if suspended is not None:
+            self._accept(await caller.resume(suspended))
+            self.changed.notify()
+        turn = -1
+        while (self.chain.awaits or self._policy) and self._may_call():
+            self._accept(await caller.call(self.pending.pop(0)))
+            self.changed.notify()
+            self.weigh_once_a_slice()
+            if slicer.spent() and turn == slicer.turn:
+                await slicer.next_slice()
+            turn = slicer.turn
+        self._pace.stop(count - len(self.pending))
+        self._working = False
+        self.changed.notify()
+
+    def _work_in_thread(self) -> Suspended | None:
+        weigh_at = 0.0
+        while self._may_call() and not self._on_loop():
+            outcome = self.chain.call_in_thread(self.pending.pop(0))
+            if type(outcome) is Suspended:
+                return outcome
+            self._accept(outcome)
+            if (now := perf_counter()) > weigh_at and outcome is not DROP:
+                self.weigh([outcome])
+                weigh_at = now + SLICE
+            # After the last one, the end of the job wakes the consumer.
+            if self.changed.waiters and self.items and self._may_call():
+                self.changed.notify_from_thread()
+        return None
+
+
+class SizedMap(Map):
+    """Runs a function of ours whose cost follows from the bytes that it moves."""
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: Step, heavy: Callable[[Any], bool]
+    ) -> None:
+        super().__init__(scope, upstream, [step])
+        self._heavy = heavy
+        self._judged: list[Any] | None = None
+        self._light = True
+
+    def _on_loop(self) -> bool:
+        if self._judged is not self.pending:
+            self._judged = self.pending
+            self._light = not any(map(self._heavy, self.pending))
+        return self._light

@@ -1,0 +1,239 @@
+"""`map` and `filter` with several calls at a time."""
+
+import asyncio
+from collections import deque
+from collections.abc import Hashable
+from typing import Any, Final
+
+from ops.runtime.buffer import Buffered
+from ops.runtime.caller import Caller, Policy
+from ops.runtime.chain import Chain, Suspended
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Stage
+from ops.runtime.steps import DROP, Step
+from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
+
+_WAITING: Final = object()
+_NO_KEY: Final = object()
+
+_WINDOW_PER_CALL = 4
+_KEYED_WINDOW = 1024
+_MOST_TUNED_TASKS = 1024
+_MOST_TUNED_THREADS = 64
+
+
+class _Call:
+    __slots__ = ("element", "key", "outcome")
+
+    def __init__(self, element: Any, key: Hashable = _NO_KEY, outcome: Any = _WAITING) -> None:
+        self.element = element
+        self.key = key
+        self.outcome = outcome
+
+
+class ParallelMap(Buffered[Any]):
+    """A feeder task admits elements, and up to `limit` worker tasks make the calls.
+
+    Invariant: admitted calls + undelivered results <= the window. A place comes back on
+    delivery, not on completion: otherwise one slow element would let the results behind it
+    pile up without bound.
+
+    If `keyed`, the input is `(key, element)`, and a call waits for earlier ones with its key.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        step: Step,
+        policy: Policy | None,
+        *,
+        parallelism: int,
+        ordered: bool,
+        keyed: bool,
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._upstream = upstream
+        self._chain = Chain(scope, [step])
+        self._policy = policy
+        self._ordered = ordered
+        self._keyed = keyed
+        self._tuner = None
+        if parallelism == AUTOTUNE:
+            most = _MOST_TUNED_TASKS if step.function.is_async else _MOST_TUNED_THREADS
+            self._tuner = ParallelismTuner(most)
+            parallelism = self._tuner.limit
+        self._limit = self.meter.parallelism = parallelism
+
+        self._pending: list[Any] = []
+        self._admitted = 0
+        self._line: deque[_Call] = deque()
+        """Calls in the order of delivery. If that is the order of completion, finished ones."""
+        self._runnable: deque[_Call] = deque()
+        self._blocked: dict[Hashable, deque[_Call]] = {}
+        """For each key that has a runnable or running call, the calls that come after it."""
+        self._workers = 0
+        self._spare_callers: list[Caller] = []
+        self._room = Signal(self.run)
+        self._started = self._drained = False
+
+    @property
+    def buffered(self) -> int:
+        return len(self.items) + self._admitted + len(self._pending)
+
+    async def _pull(self, n: int) -> list[Any]:
+        if not self._started:
+            self._started = True
+            self.spawn(self._feed())
+        self.wanted = n
+        if not self.ready():
+            await self.changed.until(self.ready)
+        try:
+            return self.take(n)
+        finally:
+            self.wanted = n
+            self._release()
+
+    def _can_sweep(self) -> bool:
+        """Whether the function is so cheap that nothing beats calling it in a plain loop."""
+        chain = self._chain
+        return chain.inline and not (chain.awaits or self._policy or self._keyed)
+
+    def _free(self) -> int:
+        window = _WINDOW_PER_CALL * self._limit
+        if self._keyed:  # Calls that wait for their key must leave room for other keys.
+            window = max(window, _KEYED_WINDOW)
+        elif self._can_sweep():
+            window = 0 if self._admitted else max(window, self.wanted)
+        return min(window, max(self._limit, self.fits)) - self._admitted - len(self.items)
+
+    def _may_admit(self) -> bool:
+        return self._free() > 0 and self.failure is None and not self.run.paused
+
+    async def _feed(self) -> None:
+        while True:
+            if not self._may_admit():
+                await self._room.until(self._may_admit)
+            count = max(1, self._free())  # A thread may have changed the profile meanwhile.
+            if not self._pending:
+                try:
+                    self._pending = await self._upstream.pull(count)
+                except Failure as failure:
+                    self._admit(_Call(None, outcome=failure))
+                else:
+                    if not self._pending:
+                        break
+            elif self._can_sweep() and not self._admitted:
+                await self._sweep()
+            else:
+                self.weigh([self._pending[0], *self.items[-1:]])
+                for item in self._pending[:count]:
+                    self._admit(_Call(item[1], item[0]) if self._keyed else _Call(item))
+                del self._pending[:count]
+            self._hire()
+            self._release()
+        self._drained = True
+        self._release()
+
+    async def _sweep(self) -> None:
+        if self.run.slicer.spent():
+            await self.run.slicer.next_slice()
+        elif type(outcome := self._chain.sweep(self._pending, self.items)) is Suspended:
+            self._admit(_Call(outcome))
+        elif outcome is not DROP:
+            self.failure = outcome
+
+    def _admit(self, call: _Call) -> None:
+        self._admitted += 1
+        if self._ordered or call.outcome is not _WAITING:
+            self._line.append(call)
+        if call.outcome is not _WAITING:
+            return
+        if call.key is _NO_KEY:
+            self._runnable.append(call)
+        elif call.key in self._blocked:
+            self._blocked[call.key].append(call)
+        else:
+            self._blocked[call.key] = deque()
+            self._runnable.append(call)
+
+    def _hire(self) -> None:
+        for _ in range(min(len(self._runnable), self._limit - self._workers)):
+            self._workers += 1
+            self.spawn(self._work(), calls=True)
+
+    def _release(self) -> None:
+        """Move finished calls from the head of the line to the buffer."""
+        line = self._line
+        while line and self.failure is None and (outcome := line[0].outcome) is not _WAITING:
+            line.popleft()
+            self._admitted -= 1
+            if type(outcome) is Failure:
+                self.failure = outcome
+            elif outcome is not DROP:
+                self.items.append(outcome)
+        self.weigh_once_a_slice()
+        if self._drained and not self._admitted:
+            self.ended = True
+        if self.changed.waiters and self.ready():
+            self.changed.notify()
+        if self._room.waiters and self._may_admit():
+            self._room.notify()
+
+    async def _work(self) -> None:
+        run, slicer, runnable, tuner = self.run, self.run.slicer, self._runnable, self._tuner
+        if self._spare_callers:
+            caller = self._spare_callers.pop()
+        else:
+            thread = self.thread(self._chain.context, calls=True)
+            caller = Caller(run, self._chain, thread, self._policy)
+        turn = -1
+        while runnable and self._workers <= self._limit and not self.stopped:
+            if run.paused and type(runnable[0].element) is not Suspended:
+                await self._stand_by()
+                continue
+            call = runnable.popleft()
+            if type(call.element) is Suspended:
+                call.outcome = await caller.resume(call.element)
+            elif tuner is None:
+                call.outcome = await caller.call(call.element)
+            else:
+                call.outcome = await self._call_tuned(caller, call.element, tuner)
+            call.element = None
+            if not self._ordered:
+                self._line.append(call)
+            if self._line and self._line[0] is call:
+                self._release()
+            if self._policy is not None:
+                await caller.thread.idle()  # A call that timed out keeps its slot and its key.
+            if call.key is not _NO_KEY:
+                self._unblock(call.key)
+            if slicer.spent() and turn == slicer.turn:
+                await slicer.next_slice()
+            turn = slicer.turn
+        self._workers -= 1
+        self._spare_callers.append(caller)
+
+    async def _call_tuned(self, caller: Caller, element: Any, tuner: ParallelismTuner) -> Any:
+        round_, start = tuner.round, self.run.loop.time()
+        outcome = await caller.call(element)
+        seconds = self.run.loop.time() - start
+        tuner.record(round_, seconds, self._workers, succeeded=type(outcome) is not Failure)
+        if tuner.limit != self._limit:
+            self._limit = self.meter.parallelism = tuner.limit
+            self._hire()
+        return outcome
+
+    def _unblock(self, key: Hashable) -> None:
+        if behind := self._blocked[key]:
+            self._runnable.appendleft(behind.popleft())
+        else:
+            del self._blocked[key]
+
+    async def _stand_by(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self.run.stopped_calling(task)
+        await self._room.until(lambda: not self.run.paused)
+        self.run.calling.add(task)

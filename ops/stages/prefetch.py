@@ -1,0 +1,85 @@
+"""`prefetch`: a task that pulls ahead of the consumer."""
+
+from typing import Any, TypeVar
+
+from ops.runtime.buffer import MAX_BYTES, Buffered
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Stage
+from ops.runtime.tuner import AUTOTUNE, BufferTuner
+
+T = TypeVar("T")
+
+_MOST_TUNED = 4096
+
+
+class Prefetch(Buffered[T]):
+    """Keeps up to `capacity` elements ready. Operators with several inputs put one on each."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        *,
+        capacity: int,
+        max_bytes: int = MAX_BYTES,
+        least: int = 2,
+    ) -> None:
+        super().__init__(scope, upstream, max_bytes=max_bytes)
+        self.upstream = upstream
+        self._tuner = BufferTuner(least, _MOST_TUNED) if capacity == AUTOTUNE else None
+        self._capacity = self.wanted = least if self._tuner else capacity
+        self._room = Signal(self.run)
+        self._started = False
+
+    def start(self) -> None:
+        """Begin to read ahead, if that has not begun."""
+        if not self._started:
+            self._started = True
+            self.spawn(self._produce())
+
+    def ask(self, n: int) -> None:
+        """Have `n` elements made ready, this once, whatever the capacity."""
+        self.start()
+        self.wanted = n
+        self._room.notify()
+
+    async def _pull(self, n: int) -> list[T]:
+        if not self.ready():
+            self.ask(self._capacity or n)
+            await self.changed.until(self.ready)
+        return self.take(n)
+
+    def take(self, n: int) -> list[T]:
+        if self._tuner is not None:
+            self._tuner.taking(len(self.items), n)
+            self._capacity = self._tuner.capacity
+        try:
+            return super().take(n)
+        finally:
+            self.wanted = self._capacity
+            if self._room.waiters:
+                self._room.notify()
+
+    async def _produce(self) -> None:
+        while not self.ended:
+            if not self.has_room():
+                await self._room.until(self.has_room)
+            await self.fetch(min(self.wanted, self.fits) - len(self.items))
+            self.changed.notify()
+
+    async def fetch(self, n: int) -> int:
+        """Pull once, into the buffer, and return the number of elements."""
+        try:
+            chunk = await self.upstream.pull(n)
+        except Failure as failure:
+            self.failure = failure
+            return 0
+        if chunk:
+            self.items += chunk
+            self.weigh(chunk[:: max(1, len(chunk) - 1)])
+        else:
+            if not self.run.finishing:
+                await self.upstream.close()
+            self.ended = True
+        return len(chunk)

@@ -1,0 +1,79 @@
+"""`tap`: a second graph that is fed every element, and drained."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from ops.runtime.buffer import Buffered
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Source, Stage
+from ops.stages.prefetch import Prefetch
+
+
+class _Feed(Buffered[Any]):
+    """The source of a branch."""
+
+    def __init__(self, scope: Scope, taken: Signal) -> None:
+        super().__init__(scope)
+        self._taken = taken
+
+    async def _pull(self, n: int) -> list[Any]:
+        await self.changed.until(self.ready)
+        self._taken.notify()
+        return self.take(n)
+
+    def end(self) -> None:
+        self.ended = True
+        self.changed.notify()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._taken.notify()
+
+
+class _Drain(Prefetch[Any]):
+    """Reads a branch to its end. Pulling it gives only the failures."""
+
+    async def fetch(self, n: int) -> int:
+        count = await super().fetch(n)
+        self.items.clear()
+        if self.upstream.stopped and self.ended:
+            self.run.branches.remove(self)
+        return count
+
+
+class Tap(Stage[Any]):
+    """Pulls a chunk only once the branch has taken the last, so the slower side sets the pace.
+
+    The branch is not among the `inputs`: if a `take` downstream stops this stage, the branch
+    still has to deal with what it was given.
+    """
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], branch: Source, placeholder: Hashable
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._upstream = upstream
+        self._changed = Signal(self.run)
+        self._feed = _Feed(scope, self._changed)
+        inside = scope._replace(frugal=False, bindings={**scope.bindings, placeholder: self._feed})
+        self._drain = _Drain(scope, branch(inside), capacity=self.run.max_chunk)
+        self._drain.changed = self._changed
+        self.run.branches.append(self._drain)
+
+    async def _pull(self, n: int) -> list[Any]:
+        feed, drain = self._feed, self._drain
+        if not feed.ended:
+            drain.start()
+            await self._changed.until(lambda: not feed.items or drain.ready())
+            drain.take(1)
+            if chunk := await self._upstream.pull(n):
+                if not (feed.stopped or drain.ended):
+                    feed.items += chunk
+                    feed.changed.notify()
+                return chunk
+            feed.end()
+        await drain.pull(1)
+        return []
+
+    def on_stop(self) -> None:
+        self._feed.end()

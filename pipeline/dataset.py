@@ -1,0 +1,187 @@
+"""`Dataset`: the operators of `pipeline.dsl`, and the ways to run them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Literal, TypeVar, overload
+
+from ops.stages.stateful import ReduceStep
+from pipeline import explain
+from pipeline.blocking import PATIENCE, BlockingStream
+from pipeline.dsl import checks
+from pipeline.dsl.batching import Batching
+from pipeline.dsl.combining import Combining
+from pipeline.dsl.elementwise import Elementwise
+from pipeline.dsl.flow import Flow
+from pipeline.dsl.nesting import Nesting
+from pipeline.dsl.randomness import Randomness
+from pipeline.dsl.slicing import Slicing
+from pipeline.dsl.sources import Sources
+from pipeline.dsl.windowing import Windowing
+from pipeline.plan import declare
+from pipeline.stream import BareIterator, Options, Stream
+
+T = TypeVar("T", covariant=True)
+R = TypeVar("R")
+
+
+class Dataset(
+    Sources[T],
+    Elementwise[T],
+    Nesting[T],
+    Slicing[T],
+    Batching[T],
+    Windowing[T],
+    Combining[T],
+    Randomness[T],
+    Flow[T],
+):
+    """A recipe for a stream of elements.
+
+    A dataset is immutable, and each operator returns a new one. Nothing runs until it is
+    opened or iterated over, and it can be run any number of times, even at once.
+
+    >>> asyncio.run(Dataset.range(6).map(lambda x: x * x).skip(3).collect())
+    [9, 16, 25]
+    """
+
+    def open(
+        self, *, epoch: int | None = None, read_ahead: bool = True, close_timeout: float = 5.0
+    ) -> Stream[T]:
+        """Prepare a run, for `async with`. Leaving the block, in any way, stops all its work.
+
+        `epoch` seeds shuffling, and by default counts the runs of this object. Without
+        `read_ahead`, a stage that is not concurrent works on one element at a time, and only
+        when asked for it. A call that has not stopped `close_timeout` seconds after the end
+        is left behind with a warning.
+
+        >>> async def first(dataset):
+        ...     async with dataset.open() as stream:
+        ...         return await anext(stream)
+        >>> asyncio.run(first(Dataset.counter(7)))
+        7
+        """
+        return Stream(self._compiled, self._options(epoch, read_ahead, close_timeout))
+
+    def open_sync(
+        self, *, epoch: int | None = None, read_ahead: bool = True, close_timeout: float = 5.0
+    ) -> BlockingStream[T]:
+        """As `open`, for a plain `with`. The pipeline runs on a private loop in a thread.
+
+        >>> with Dataset.range(3).open_sync() as stream:
+        ...     list(stream)
+        [0, 1, 2]
+        """
+        options = self._options(epoch, read_ahead, close_timeout)
+        return BlockingStream(Stream(self._compiled, options, patience=PATIENCE))
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        return BareIterator(self.open())
+
+    def __iter__(self) -> Iterator[T]:
+        return self.open_sync()._elements()
+
+    async def collect(self) -> list[T]:
+        """Run to the end, and return the elements.
+
+        >>> asyncio.run(Dataset.range(3).collect())
+        [0, 1, 2]
+        """
+        elements: list[T] = []
+        await self._consume(self.open(), elements.extend)
+        return elements
+
+    async def drain(self) -> int:
+        """Run to the end, keep nothing, and return the number of elements.
+
+        >>> asyncio.run(Dataset.range(3).drain())
+        3
+        """
+        return await self._consume(self.open(), len)
+
+    @overload
+    async def reduce(
+        self,
+        initial_state: R,
+        reduce_func: Callable[[R, T], Coroutine[Any, Any, R]],
+        name: str | None = None,
+    ) -> R: ...
+    @overload
+    async def reduce(
+        self, initial_state: R, reduce_func: Callable[[R, T], R], name: str | None = None
+    ) -> R: ...
+    async def reduce(
+        self, initial_state: Any, reduce_func: Callable[[Any, T], Any], name: str | None = None
+    ) -> Any:
+        """Run to the end, and return the last of `state = reduce_func(state, element)`.
+
+        >>> asyncio.run(Dataset.range(5).reduce(0, lambda total, x: total + x))
+        10
+        """
+        function = checks.function("reduce_func", reduce_func, unpack=False)
+        step = ReduceStep(function, "auto", declare("reduce", name, function), state=initial_state)
+        state = initial_state
+
+        def keep_last(states: list[Any]) -> None:
+            nonlocal state
+            state = states[-1]
+
+        await self._consume(self._step(step).open(epoch=self._next_epoch()), keep_last)
+        return state
+
+    def cardinality(self) -> int:
+        """The number of elements if none fails, or else `INFINITE` or `UNKNOWN`.
+
+        >>> Dataset.range(10).batch(4).cardinality()
+        3
+        """
+        return self._node.cardinality
+
+    @property
+    def element_spec(self) -> Any:
+        """An element's structure, with a `Spec` for each leaf, or `None` if only a run tells.
+
+        >>> Dataset.range(10).batch(4).element_spec
+        Spec(shape=(None,), dtype=int64)
+        """
+        return self._node.spec
+
+    def apply(self, transformation_func: Callable[[Dataset[T]], R]) -> R:
+        """Return `transformation_func(self)`, so that operators of your own read as a chain.
+
+        >>> list(Dataset.range(5).apply(lambda dataset: dataset.skip(1).take(2)))
+        [1, 2]
+        """
+        return transformation_func(self)
+
+    def explain(self, format: Literal["text", "mermaid"] = "text") -> str:
+        """The compiled graph: which steps are fused, and where they would run now.
+
+        >>> dataset = Dataset.range(9).map(abs, executor="thread").filter(bool, executor="thread")
+        >>> print(dataset.explain())
+        range [start=0, stop=9, step=1]
+        map(abs) + filter(bool) [fused, thread]
+        """
+        checks.one_of("format", format, ("text", "mermaid"))
+        return (explain.as_text if format == "text" else explain.as_mermaid)(self._compiled)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self._node.label.name} element_spec={self.element_spec}>"
+
+    def _options(self, epoch: int | None, read_ahead: bool, close_timeout: float) -> Options:
+        close_timeout = checks.seconds("close_timeout", close_timeout)
+        epoch = self._next_epoch() if epoch is None else checks.integer("epoch", epoch, least=0)
+        return Options(epoch, bool(read_ahead), close_timeout)
+
+    def _next_epoch(self) -> int:
+        self._runs += 1
+        return self._runs - 1
+
+    @staticmethod
+    async def _consume(stream: Stream[Any], take: Callable[[list[Any]], object]) -> int:
+        count = 0
+        async with stream:
+            while chunk := await stream._pull(stream._run.max_chunk):
+                take(chunk)
+                count += len(chunk)
+        return count

@@ -1,0 +1,85 @@
+"""What every family of operators builds on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+
+from ops.kernels import structure
+from ops.kernels.spec import Spec
+from ops.runtime.functions import Function
+from ops.runtime.meter import Label
+from ops.runtime.run import Scope
+from ops.runtime.stage import Recipe, Stage
+from ops.runtime.steps import Step
+from pipeline import compiler
+from pipeline.plan import Build, Node
+
+if TYPE_CHECKING:
+    from pipeline.dataset import Dataset
+
+T = TypeVar("T", covariant=True)
+
+Executor = Literal["auto", "inline", "thread"]
+Resume = Literal["replay", "live"] | None
+
+
+class Base(Recipe, Generic[T]):
+    """Holds a dataset's plan."""
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("make a Dataset with a source, such as Dataset.from_iterable(items)")
+        self._node = node
+        self._runs = 0
+
+    @classmethod
+    def _of(cls, node: Node) -> Dataset[Any]:
+        return cast("Dataset[Any]", cls(node))
+
+    @cached_property
+    def _compiled(self) -> Node:
+        return compiler.optimize(self._node)
+
+    def _build(self, scope: Scope) -> Stage[Any]:
+        return compiler.build(self._compiled, "inner", scope)
+
+    def _then(self, label: Label, build: Build | None, **fields: Any) -> Dataset[Any]:
+        """Add an operator. What `fields` does not say of its output is as for its input."""
+        node = self._node
+        inherited = {
+            "inputs": (node,),
+            "cardinality": node.cardinality,
+            "spec": node.spec,
+            "order": node.order,
+            "shards": node.shards,
+        }
+        return self._of(Node(label, build, **inherited | fields))
+
+    def _step(self, step: Step, **fields: Any) -> Dataset[Any]:
+        """Add an operator that is one step, and so can be fused with its neighbours."""
+        return self._then(step.label, None, steps=(step,), **fields)
+
+
+def own(
+    function: Callable[[Any], Any], label: Label, kind: type[Step] = Step, *, paired: bool = False
+) -> Step:
+    """The step for a cheap function of ours."""
+    return kind(Function(function, unpack=False), "inline", label, paired=paired)
+
+
+def finite(cardinality: int, count: Callable[[int], int]) -> int:
+    """`count(cardinality)`, unless that is infinite or unknown, which it then stays."""
+    return count(cardinality) if cardinality >= 0 else cardinality
+
+
+def reshaped(spec: Any, change: Callable[[tuple[int | None, ...]], Any]) -> Any:
+    """The spec with `change` applied to every shape that is known."""
+
+    def reshape(leaf: Spec | None) -> Spec | None:
+        if leaf is None or leaf.shape is None:
+            return leaf
+        return Spec(change(leaf.shape), leaf.dtype)
+
+    return structure.map_leaves(reshape, spec)

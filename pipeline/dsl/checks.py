@@ -1,0 +1,87 @@
+"""Checks of arguments, so that a bad one fails as the pipeline is built."""
+
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any
+
+from ops.kernels import structure
+from ops.kernels.spec import Spec
+from ops.runtime.functions import Function
+from ops.runtime.tuner import AUTOTUNE
+
+
+def integer(name: str, value: Any, *, least: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def optional_integer(name: str, value: Any, *, least: int | None = None) -> int | None:
+    return None if value is None else integer(name, value, least=least)
+
+
+def tunable(name: str, value: Any, *, least: int = 1) -> int:
+    """A number, or `AUTOTUNE`."""
+    number = integer(name, value)
+    if number < least and number != AUTOTUNE:
+        raise ValueError(f"{name} must be at least {least}, or AUTOTUNE, not {number}")
+    return number
+
+
+def real(name: str, value: Any) -> float:
+    """A finite number that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value!r}")
+    return float(value)
+
+
+def seconds(name: str, value: Any, *, positive: bool = False) -> float:
+    number = real(name, value)
+    if positive and not number:
+        raise ValueError(f"{name} must be more than 0 seconds")
+    return number
+
+
+def one_of(name: str, value: Any, options: Collection[object]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def function(name: str, value: Any, *, unpack: bool = True) -> Function:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not a {type(value).__name__}")
+    return Function(value, unpack=unpack)
+
+
+def executor(value: Any) -> Any:
+    one_of("executor", value, ("auto", "inline", "thread"))
+    return value
+
+
+def resume(value: Any) -> str | None:
+    one_of("resume", value, (None, "replay", "live"))
+    return None if value is None else str(value)
+
+
+def error_types(name: str, value: Any) -> tuple[type[BaseException], ...]:
+    types = tuple(value) if isinstance(value, tuple | list) else (value,)
+    for each in types:
+        if not (isinstance(each, type) and issubclass(each, BaseException)):
+            raise TypeError(f"{name} must be exception types, not {each!r}")
+    return types
+
+
+def spec(name: str, value: Any) -> Any:
+    for path, leaf in structure.leaves(value, name):
+        if not (isinstance(leaf, Spec) or (leaf is None and value is not None)):
+            raise TypeError(
+                f"{path} must be a Spec, such as Spec((None, 3), 'float32'), not {leaf!r}"
+            )
+    return value

@@ -1,0 +1,217 @@
+"""Datasets from numbers, arrays, iterables and queues."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+
+from ops.kernels import rows, structure
+from ops.kernels.collate import is_numeric
+from ops.kernels.spec import Spec, conform, spec_of
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage
+from ops.stages.containers import Counter, Items, Slices
+from ops.stages.inner import CONTAINERS, Inner, OpenStep, is_iterable
+from ops.stages.iterables import NO_SENTINEL, iterable_source, queue_source
+from ops.stages.map import Map
+from pipeline.dsl import checks
+from pipeline.dsl.base import Base, Executor, Resume, own, reshaped
+from pipeline.plan import INFINITE, UNKNOWN, Node, Order, declare
+
+if TYPE_CHECKING:
+    from pipeline.dataset import Dataset
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+_INTEGER = Spec((), np.int64)
+
+
+class Sources(Base[T]):
+    @classmethod
+    def range(cls, *args: int, name: str | None = None) -> Dataset[int]:
+        """The Python ints of `range(*args)`.
+
+        >>> list(Dataset.range(2, 9, 3))
+        [2, 5, 8]
+        """
+        numbers = builtins.range(*args)
+        start, stop, step = numbers.start, numbers.stop, numbers.step
+        return cls._of(
+            Node(
+                declare("range", name),
+                lambda scope: Items(scope, numbers),
+                arguments={"start": start, "stop": stop, "step": step},
+                cardinality=max(0, -((start - stop) // step)),
+                spec=_INTEGER,
+            )
+        )
+
+    @classmethod
+    def counter(cls, start: int = 0, step: int = 1, *, name: str | None = None) -> Dataset[int]:
+        """The Python ints from `start`, without end.
+
+        >>> list(Dataset.counter(10, -2).take(3))
+        [10, 8, 6]
+        """
+        start, step = checks.integer("start", start), checks.integer("step", step)
+        return cls._of(
+            Node(
+                declare("counter", name),
+                lambda scope: Counter(scope, start, step),
+                arguments={"start": start, "step": step},
+                cardinality=INFINITE,
+                spec=_INTEGER,
+            )
+        )
+
+    @classmethod
+    def from_tensors(cls, value: U, name: str | None = None) -> Dataset[U]:
+        """One element: `value` itself.
+
+        >>> list(Dataset.from_tensors([1, 2]))
+        [[1, 2]]
+        """
+        label = declare("from_tensors", name)
+        return cls._of(
+            Node(label, lambda scope: Items(scope, [value]), cardinality=1, spec=spec_of(value))
+        )
+
+    @overload
+    @classmethod
+    def from_tensor_slices(cls, value: list[U], name: str | None = None) -> Dataset[U]: ...
+    @overload
+    @classmethod
+    def from_tensor_slices(cls, value: object, name: str | None = None) -> Dataset[Any]: ...
+    @classmethod
+    def from_tensor_slices(cls, value: Any, name: str | None = None) -> Dataset[Any]:
+        """The rows of `value`: its structure, with each leaf sliced along its first axis.
+
+        Nothing is copied, so a row of an array is a view of it. A batch of rows is a copy.
+
+        >>> list(Dataset.from_tensor_slices({"x": [1, 2], "y": ["a", "b"]}))
+        [{'x': 1, 'y': 'a'}, {'x': 2, 'y': 'b'}]
+        """
+        value = structure.map_leaves(rows.sliceable, value)
+        count = rows.count(value)
+        leaves = [leaf for _, leaf in structure.leaves(value)]
+        numeric = all(type(leaf) in (np.ndarray, np.memmap) and is_numeric(leaf) for leaf in leaves)
+        return cls._of(
+            Node(
+                declare("from_tensor_slices", name),
+                lambda scope: Slices(scope, value),
+                arguments={"rows": count},
+                cardinality=count,
+                spec=reshaped(spec_of(value), lambda shape: shape[1:]),
+                arrays=value if numeric else None,
+            )
+        )
+
+    @classmethod
+    def from_iterable(
+        cls,
+        iterable: Iterable[U] | AsyncIterable[U],
+        *,
+        executor: Executor = "auto",
+        resume: Resume = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """The items of a sync or async iterable.
+
+        A built-in container is read on the loop, any other sync iterable in one thread, and
+        an async one in one task. An iterator is closed when the run ends, and a second run
+        over it is an error: use `from_generator` to make a new one each time.
+
+        >>> list(Dataset.from_iterable("abc"))
+        ['a', 'b', 'c']
+        """
+        if not is_iterable(iterable):
+            advice = "; for a function, use from_generator" if callable(iterable) else ""
+            raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
+        checks.one_of("executor", executor, ("auto", "inline", "thread"))
+        sized: Any = iterable
+        count = len(sized) if type(iterable) in CONTAINERS else None
+        return cls._of(
+            Node(
+                declare("from_iterable", name),
+                iterable_source(iterable, executor, checks.resume(resume)),
+                arguments={"length": count},
+                cardinality=UNKNOWN if count is None else count,
+                order=Order.BY_PROCESS if isinstance(iterable, set | frozenset) else Order.FIXED,
+            )
+        )
+
+    @classmethod
+    def from_generator(
+        cls,
+        generator: Callable[..., Iterable[U] | AsyncIterable[U]],
+        *,
+        args: Sequence[Any] = (),
+        output_signature: Any = None,
+        executor: Executor = "auto",
+        resume: Resume = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """The items of `generator(*args)`, which is called anew for each run.
+
+        What it returns is read as by `from_iterable`. With `output_signature`, a structure of
+        `Spec`s, each number or list of numbers is checked and converted to its dtype.
+
+        >>> def countdown(n):
+        ...     yield from range(n, 0, -1)
+        >>> list(Dataset.from_generator(countdown, args=(3,)))
+        [3, 2, 1]
+        """
+        if not callable(generator) and is_iterable(generator):
+            raise TypeError(
+                "from_generator takes the function, not its result: "
+                "write from_generator(f, args=(x,)), or use from_iterable(f(x))"
+            )
+        checks.one_of("executor", executor, ("auto", "inline", "thread"))
+        if isinstance(args, str | bytes):
+            raise TypeError(f"args must be a tuple of arguments: write args=({args!r},)")
+        args = tuple(args)
+        function = checks.function("generator", generator, unpack=False)
+        label = declare("from_generator", name, function)
+        function = function.adapted(lambda call: lambda _: call(*args))
+        step = OpenStep(function, executor, label, resume=checks.resume(resume))
+        if output_signature is not None:
+            checks.spec("output_signature", output_signature)
+
+        def build(scope: Scope) -> Stage[Any]:
+            stage = Inner(scope, step, None, given=False)
+            if output_signature is None:
+                return stage
+            convert = own(lambda item: conform(output_signature, item, convert=True), label)
+            return Map(scope, stage, [convert])
+
+        arguments = {
+            "output_signature": None if output_signature is None else repr(output_signature)
+        }
+        return cls._of(Node(label, build, arguments=arguments, spec=output_signature))
+
+    @classmethod
+    def from_queue(
+        cls, queue: asyncio.Queue[U], *, sentinel: object = NO_SENTINEL, name: str | None = None
+    ) -> Dataset[U]:
+        """What is put in an `asyncio.Queue`, until `sentinel` or the queue's shutdown.
+
+        `task_done` is called as each item is taken. To stop without losing an item that has
+        been taken, call `finish()` on the stream and read it to its end.
+
+        >>> queue = asyncio.Queue()
+        >>> for item in ("a", "b", None):
+        ...     queue.put_nowait(item)
+        >>> asyncio.run(Dataset.from_queue(queue, sentinel=None).collect())
+        ['a', 'b']
+        """
+        if not isinstance(queue, asyncio.Queue):
+            raise TypeError(
+                f"from_queue takes an asyncio.Queue, not a {type(queue).__name__}. For a "
+                "queue.Queue, use from_iterable(iter(queue.get, sentinel))."
+            )
+        return cls._of(Node(declare("from_queue", name), queue_source(queue, sentinel)))

@@ -1,0 +1,90 @@
+"""What the stages of a stream have done so far."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ops.runtime.meter import Meter
+from ops.runtime.stage import Stage
+
+
+@dataclass(frozen=True, slots=True)
+class StageStats:
+    """One operator's counters, summed over all its passes and inner datasets."""
+
+    name: str
+    elements: int
+    """How many it has given."""
+    errors: int
+    """How many elements failed here."""
+    busy_seconds: float
+    """Time in its own work, summed over parallel calls. Waiting for its input is not work."""
+    buffered: int
+    """How many elements it holds now."""
+    parallelism: int
+    """How many calls or inputs it may have going at once."""
+    executor: str
+    """Where it last ran: "inline" (on the loop) or "thread", unless told otherwise."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """The stages of a stream, sources first. It prints as a table."""
+
+    stages: tuple[StageStats, ...]
+
+    @property
+    def bottleneck(self) -> StageStats:
+        """The stage that limits throughput: the busiest, for its parallelism."""
+        return max(self.stages, key=lambda stage: stage.busy_seconds / stage.parallelism)
+
+    def __str__(self) -> str:
+        bottleneck = self.bottleneck
+        rows = [("stage", "elements", "errors", "busy s", "buffered", "parallel", "executor", "")]
+        rows += [
+            (
+                stage.name if stage.name.isprintable() else repr(stage.name),
+                f"{stage.elements:,}",
+                f"{stage.errors:,}",
+                f"{stage.busy_seconds:.3f}",
+                f"{stage.buffered:,}",
+                f"{stage.parallelism:,}",
+                stage.executor,
+                "<- bottleneck" if stage is bottleneck else "",
+            )
+            for stage in self.stages
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            "  ".join(
+                f"{cell:{align}{width}}"
+                for cell, align, width in zip(row, "<>>>>><<", widths, strict=True)
+            ).rstrip()
+            for row in rows
+        )
+
+
+def collect_stats(top: Meter, roots: Iterable[Stage[Any]]) -> Stats:
+    """Read the meters below `top`, and the buffers of the stages that are alive."""
+    buffered: Counter[Meter] = Counter()
+    for root in roots:
+        for stage in root.walk():
+            buffered[stage.meter] += 0 if stage.stopped else stage.buffered
+
+    def below(parent: Meter, copies: int) -> Iterator[StageStats]:
+        for (place, *_), meter in list(parent.children.items()):
+            # An interleave runs as many copies of its inner datasets as it reads at once.
+            running = copies * parent.parallelism if place == "inner" else copies
+            yield from below(meter, running)
+            yield StageStats(
+                meter.label.name,
+                meter.elements,
+                meter.errors,
+                meter.busy,
+                buffered[meter],
+                meter.parallelism * running,
+                meter.executor,
+            )
+
+    return Stats(tuple(below(top, 1)))

@@ -1,0 +1,240 @@
+"""One run of a pipeline."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import weakref
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Generic, Self, TypeVar
+
+import anyio
+
+from ops.runtime.failure import Failure, annotate
+from ops.runtime.meter import Meter
+from ops.runtime.run import Run, Scope
+from ops.runtime.slices import SLICE, Pace
+from ops.runtime.stage import Stage
+from ops.runtime.threads import on_loop
+from pipeline import compiler
+from pipeline.plan import Node
+from pipeline.stats import Stats, collect_stats
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The checked arguments of `Dataset.open`."""
+
+    epoch: int
+    read_ahead: bool
+    close_timeout: float
+
+
+class Stream(Generic[T]):
+    """An opened dataset. It owns every task and thread of its run.
+
+    A read that is cancelled loses nothing: the next read gets that element. After an error
+    it can be read on. Several tasks may read at once, and each element goes to one of them.
+    """
+
+    def __init__(self, plan: Node, options: Options, *, patience: float = 2 * SLICE) -> None:
+        self._plan = plan
+        self._options = options
+        self._patience = patience
+        self._context: contextvars.Context | None = None
+        self._ready: list[Any] = []
+        """The rest of the last chunk, last first."""
+        self._opened = False
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise RuntimeError("a stream runs only once; call open() again for another run")
+        options = self._options
+        self._run = Run(
+            self._context or contextvars.copy_context(),
+            read_ahead=options.read_ahead,
+            close_timeout=options.close_timeout,
+        )
+        self._meter = Meter(self._plan.label)
+        self._lock = asyncio.Lock()
+        self._pace = Pace(self._run.loop, self._patience)
+        self._lent = 0
+        scope = Scope(self._run, self._meter, (options.epoch,), not options.read_ahead, {})
+        self._root = compiler.build(self._plan, "root", scope)
+        self._opened = True
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._close(error)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if not (self._ready or await self._refill()):
+            raise StopAsyncIteration
+        element: T = self._ready.pop()
+        return element
+
+    def finish(self) -> None:
+        """Stop gracefully: sources pause, and all that they have given still comes out.
+
+        It returns at once, and can be called again, from any thread or a signal handler.
+        """
+        self._check_opened()
+        on_loop(self._run.loop, self._finish)
+
+    def stats(self) -> Stats:
+        """What each stage has done so far. It can still be read once the stream is closed."""
+        self._check_opened()
+        return collect_stats(self._meter, self._roots())
+
+    def _check_opened(self) -> None:
+        if not self._opened:
+            raise RuntimeError("the stream is not open: use `async with dataset.open() as stream`")
+
+    def _roots(self) -> list[Stage[Any]]:
+        return [self._root, *self._run.branches]
+
+    def _finish(self) -> None:
+        if not self._run.finishing:
+            self._run.finishing = True
+            for root in self._roots():
+                for stage in root.walk():
+                    stage.on_finish()
+            self._run.wake_all()
+
+    async def _refill(self) -> bool:
+        """Make `_ready` hold something, unless the stream has ended."""
+        self._check_opened()
+        async with self._lock:
+            if not self._ready:
+                # Chunks grow only while the consumer is quick with them, so little is read
+                # ahead of a slow one, and a busy one cannot keep the loop to itself.
+                if self._lent:
+                    self._pace.stop(self._lent)
+                    self._lent = 0
+                self._ready += reversed(await self._pull(self._pace.size))
+                self._lent = len(self._ready)
+                self._pace.start()
+        return bool(self._ready)
+
+    async def _pull(self, n: int) -> list[Any]:
+        try:
+            if not (chunk := await self._root.pull(n)):
+                for branch in self._run.branches[:]:
+                    await branch.pull(1)
+            return chunk
+        except Failure as failure:
+            error = failure.error
+        # Outside the handler, so that the wrapper does not become the error's context.
+        try:
+            raise error
+        finally:
+            del error
+
+    def _stop(self) -> None:
+        self._ready.clear()
+        self._run.abort(RuntimeError("the stream is closed"))
+        for root in self._roots():
+            root.stop()
+        self._run.threads.retire()
+
+    async def _close(self, pending: BaseException | None) -> None:
+        """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving."""
+        run = self._run
+        self._stop()
+        cancelled = None
+        with anyio.CancelScope(shield=True):
+            while True:
+                try:
+                    for root in self._roots():
+                        await root.close()
+                    await run.threads.join()
+                    break
+                except asyncio.CancelledError as error:  # `close_timeout` bounds the delay.
+                    cancelled = error
+        errors, run.cleanup_errors = run.cleanup_errors, []
+        run.warn_of_left_behind()
+        leaving = cancelled or pending or (errors.pop(0) if errors else None)
+        if leaving is not None:
+            for other in errors:
+                annotate(leaving, f"Closing the pipeline also raised {other!r}")
+            if leaving is not pending:
+                raise leaving
+
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+class BareIterator(Generic[T]):
+    """What `async for x in dataset` reads: a stream that closes itself.
+
+    It closes at the end, when an error or a cancellation passes through it, or when it is
+    dropped. No task refers to it, so that takes no help from the cycle collector.
+    """
+
+    def __init__(self, stream: Stream[T]) -> None:
+        self._stream = stream
+        self._ready = stream._ready
+        self._closed = False
+        self._finalizer = weakref.finalize(self, _abandon, stream)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if not (self._ready or await self._refill()):
+            raise StopAsyncIteration
+        element: T = self._ready.pop()
+        return element
+
+    async def aclose(self) -> None:
+        """Stop the pipeline, and wait until it has."""
+        await self._close(None)
+
+    async def _refill(self) -> bool:
+        if self._closed:
+            return False
+        try:
+            if not self._stream._opened:
+                await self._stream.__aenter__()
+            if await self._stream._refill():
+                return True
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            await self._close(error)
+            raise
+        await self._close(None)
+        return False
+
+    async def _close(self, pending: BaseException | None) -> None:
+        self._closed = True
+        if self._finalizer.detach() and self._stream._opened:
+            await self._stream._close(pending)
+
+
+def _abandon(stream: Stream[Any]) -> None:
+    if not stream._opened:
+        return
+    loop = stream._run.loop
+
+    def close_in_background() -> None:
+        stream._stop()
+        task = loop.create_task(stream._close(None), name="aiodataset: closing")
+        _closing.add(task)
+        task.add_done_callback(_closing.discard)
+
+    if loop.is_closed():
+        stream._run.threads.retire()
+    else:
+        on_loop(loop, close_in_background)

@@ -1,8 +1,13 @@
 """tf.data's input pipelines, lookup tables and variables for asyncio, without TensorFlow."""
 
+from ops.errors import CheckpointError, UninitializedError
 from ops.kernels.collate import pad_and_stack
 from ops.kernels.spec import Spec
 from ops.runtime.tuner import AUTOTUNE
+from ops.state.lookup_table import LookupTable
+from ops.state.variable import Variable
+from ops.state.vocabulary import Vocabulary
+from pipeline import raw_ops
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
 from pipeline.plan import INFINITE, UNKNOWN
@@ -13,8 +18,14 @@ __all__ = [
     "INFINITE",
     "UNKNOWN",
     "BlockingStream",
+    "CheckpointError",
     "Dataset",
+    "LookupTable",
     "Spec",
     "Stream",
+    "UninitializedError",
+    "Variable",
+    "Vocabulary",
     "pad_and_stack",
+    "raw_ops",
 ]

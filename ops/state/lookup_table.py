@@ -1,0 +1,279 @@
+"""The lookup table actor."""
+
+import asyncio
+import operator
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from math import inf
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ops.kernels.arrays import Array
+from ops.kernels.convert import as_objects, element_type, infer_type, shape_of
+from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
+from ops.state.loads import Loaded, Loads
+from ops.state.mailbox import Cost
+from ops.state.table_store import TableStore
+
+T = TypeVar("T")
+Loader = Callable[[list[Any]], Mapping[Any, Any] | Awaitable[Mapping[Any, Any]]]
+
+
+class LookupTable(Actor[TableStore]):
+    """A hash table that tasks, threads and event loops share, with whole batches as arguments.
+
+    Keys are integers of `key_dtype`, `str` or `bytes`, in arrays of any rank. Values are numbers,
+    bool, `str`, `bytes` or any `object`, and have the shape of `default_value`. Each call is
+    applied whole or, if it raises, not at all.
+
+    `max_size` evicts the keys that were least recently found or written. `ttl` removes a key
+    that many seconds after its last write, by the clock of the caller's event loop.
+
+    >>> table = LookupTable(str, "int32", -1)
+    >>> asyncio.run(table.insert(["a", "b"], [1, 2]))
+    >>> table.sync.find(["b", "c"])
+    array([ 2, -1], dtype=int32)
+    """
+
+    _kind = "LookupTable"
+
+    def __init__(
+        self,
+        key_dtype: DTypeLike,
+        value_dtype: DTypeLike,
+        default_value: Any,
+        *,
+        max_size: int | None = None,
+        ttl: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        if max_size is not None and (max_size := operator.index(max_size)) < 1:
+            raise ValueError(f"max_size must be at least 1, or None for no limit, got {max_size}")
+        if ttl is not None and not 0 < ttl < inf:
+            raise ValueError(f"ttl must be a positive number of seconds, or None, got {ttl}")
+        types = element_type(key_dtype), element_type(value_dtype)
+        store = TableStore(*types, default_value, max_size, None if ttl is None else float(ttl))
+        super().__init__(store, name)
+        self._loads = Loads()
+
+    @classmethod
+    def from_arrays(
+        cls, keys: ArrayLike, values: Any, default_value: Any, *, frozen: bool = False
+    ) -> Self:
+        """A table of these entries, with their types. This call blocks.
+
+        A `frozen` table refuses every write, and a key that is given two different values.
+        It can be pickled, and so be sent to other processes.
+
+        >>> codes = LookupTable.from_arrays(["no", "yes"], [0, 1], -1, frozen=True)
+        >>> codes.sync.find(["yes", "maybe"])
+        array([ 1, -1])
+        """
+        try:
+            value_type = infer_type(values, "values")
+        except ValueError:
+            if shape_of(default_value):
+                raise
+            value_type = object
+        table = cls(infer_type(keys, "keys"), value_type, default_value)
+        table._store.insert(keys, values)
+        if frozen:
+            table._store.freeze(keys, values)
+        return table
+
+    @cached_property
+    def sync(self) -> "BlockingTable":
+        """The same methods as blocking calls, for any thread."""
+        return BlockingTable(self)
+
+    async def find(self, keys: ArrayLike, default_value: Any = None) -> Any:
+        """A copy of the values of `keys`, with shape `keys.shape + value_shape`.
+
+        An absent key gives `default_value`, which is one value or one for each key, or else the
+        table's own default. A scalar key gives one value.
+        """
+        store = self._store
+        if store.ttl is not None:
+            self._read_clock()
+        if default_value is not None and store.value_type is object:
+            each = isinstance(default_value, np.ndarray) and default_value.dtype == object
+            shape = default_value.shape if each else store.value_shape
+            default_value = as_objects(default_value, shape, "default_value")
+        return await self._caller.read(store.find_cost, store.find, keys, default_value)
+
+    async def contains(self, keys: ArrayLike) -> Any:
+        """Whether each key is present. For `max_size`, this is no use of the key."""
+        return await self._read(self._store.find_cost, self._store.contains, keys)
+
+    async def size(self) -> int:
+        """The number of keys."""
+        return await self._read(self._store.expiry_cost, self._store.size)
+
+    async def insert(self, keys: ArrayLike, values: Any) -> None:
+        """Set the values of `keys`, bit for bit. Of duplicates, the last wins.
+
+        `values` has shape `keys.shape + value_shape`.
+        """
+        store = self._store
+        await self._write(store.write_cost, store.insert, keys, self._boxed(keys, values))
+
+    async def remove(self, keys: ArrayLike) -> None:
+        """Remove those of `keys` that are present."""
+        await self._write(self._store.write_cost, self._store.remove, keys)
+
+    async def clear(self) -> None:
+        """Remove every key, and give the memory back."""
+        await self._write(self._store.whole_cost, self._store.clear)
+
+    async def export(self) -> tuple[Array, Array]:
+        """A copy of all keys and of their values, at one moment and in no promised order."""
+        return await self._read(self._store.whole_cost, self._store.export)
+
+    async def import_(self, keys: ArrayLike, values: Any) -> None:
+        """Replace the contents. No caller sees the table empty or half filled."""
+        store = self._store
+        await self._write(store.whole_cost, store.import_, keys, self._boxed(keys, values))
+
+    async def accumulate(self, keys: ArrayLike, deltas: ArrayLike) -> None:
+        """Add to the values of `keys`. A new key starts from the default, and duplicates add up.
+
+        `deltas` is a scalar or has shape `keys.shape + value_shape`.
+
+        >>> counts = LookupTable(str, "int64", 0)
+        >>> counts.sync.accumulate(["a", "b", "a"], 1)
+        >>> counts.sync.find(["a", "b"])
+        array([2, 1])
+        """
+        await self._write(self._store.write_cost, self._store.accumulate, keys, deltas)
+
+    async def find_or_insert(self, keys: ArrayLike, values: Any) -> Any:
+        """Insert the keys that are absent, and return what the table then holds for all.
+
+        Of duplicates, and of callers that race, the first wins.
+
+        >>> LookupTable(str, "int64", 0).sync.find_or_insert(["a", "a"], [1, 2])
+        array([1, 1])
+        """
+        store = self._store
+        values = self._boxed(keys, values)
+        return await self._write(store.write_cost, store.find_or_insert, keys, values)
+
+    async def find_or_load(self, keys: ArrayLike, loader: Loader) -> Any:
+        """`find`, after `loader` has been asked for the keys that are absent.
+
+        `loader` takes a list of distinct keys and returns a mapping. A key that it omits gets
+        the default, and is not stored. It may be async; if it is not, it runs in a thread.
+
+        A key is loaded once, however many callers wait for it, and the table serves others
+        meanwhile. A load goes on if its caller is cancelled. If it fails, every caller that
+        waited gets the exception, and the next one tries again.
+
+        >>> lengths = LookupTable(str, "int64", -1)
+        >>> lengths.sync.find_or_load(["ab", "c"], lambda keys: {key: len(key) for key in keys})
+        array([2, 1])
+        """
+        if not callable(loader):
+            raise TypeError(f"loader must be a function of a list of keys, got {loader!r}")
+        self._check_writable()
+        store = self._store
+        values, shape, missing = await self._read(store.write_cost, store.find_missing, keys, True)
+        if missing:
+            loaded = await self._loads.get(missing, partial(self._load, loader), self._caller)
+            for key, row in loaded.items():
+                values[missing[key]] = row
+        return store.shaped(values, shape)
+
+    def stats(self) -> LookupStats:
+        """Counters as they stand now. This never waits, and is no message itself.
+
+        >>> table = LookupTable.from_arrays([1], [1.0], 0.0)
+        >>> _ = table.sync.find([1, 2, 3])
+        >>> table.stats()
+        LookupStats(messages=1, backlog=0, hits=1, misses=2)
+        """
+        mailbox, store = self._mailbox, self._store
+        return LookupStats(mailbox.messages, mailbox.backlog, store.hits, store.misses)
+
+    async def _load(self, loader: Loader, keys: list[Any]) -> Loaded:
+        """For each key that has a value by the end, an array of that one row."""
+        store = self._store
+        # Another load may have come and gone since the caller missed these keys.
+        values, _, missing = await self._read(store.write_cost, store.find_missing, keys, False)
+        rows = {key: values[at : at + 1] for at, key in enumerate(keys) if key not in missing}
+        if missing:
+            mapping = await self._caller.run(loader, list(missing))
+            if not isinstance(mapping, Mapping):
+                raise TypeError(
+                    f"loader must return a dict of keys and values, got {type(mapping).__name__}"
+                )
+            keys = [key for key in missing if key in mapping]
+            given = self._boxed(keys, [mapping[key] for key in keys])
+            values = await self._write(store.write_cost, store.find_or_insert, keys, given, False)
+            rows.update((key, values[at : at + 1]) for at, key in enumerate(keys))
+        return rows
+
+    def _read(self, cost: Cost, apply: Callable[..., T], *args: Any) -> Awaitable[T]:
+        self._read_clock()
+        return self._caller.read(cost, apply, *args)
+
+    def _write(self, cost: Cost, apply: Callable[..., T], *args: Any) -> Awaitable[T]:
+        self._check_writable()
+        self._read_clock()
+        return self._caller.write(cost, apply, *args)
+
+    def _read_clock(self) -> None:
+        if self._store.ttl is not None:
+            loop = asyncio._get_running_loop()
+            now = time.monotonic() if loop is None else loop.time()
+            self._store.now = max(self._store.now, now)
+
+    def _check_writable(self) -> None:
+        if self._store.frozen:
+            raise TypeError(f"{self!r} is frozen. Build it without frozen=True to write to it.")
+
+    def _boxed(self, keys: Any, values: Any) -> Any:
+        """Put objects into an array, or a list among them would be copied as an argument is."""
+        if self._store.value_type is not object:
+            return values
+        return as_objects(values, shape_of(keys) + self._store.value_shape, "values")
+
+    def _read_only(self) -> bool:
+        return self._store.frozen
+
+    def _reads_write(self) -> bool:
+        return self._store.max_size is not None or self._store.ttl is not None
+
+    async def _export_state(self) -> object:
+        self._read_clock()
+        return await super()._export_state()
+
+    async def _import_state(self, state: Any) -> None:
+        self._read_clock()
+        await super()._import_state(state)
+
+    @classmethod
+    def _like(cls, state: State) -> Self:
+        settings = {name: state[name] for name in ("max_size", "ttl", "name")}
+        table = cls(state["key_dtype"], state["value_dtype"], state["default_value"], **settings)
+        table._store.frozen = state["frozen"]
+        table._read_clock()
+        return table
+
+
+class BlockingTable(Blocking):
+    """What `LookupTable.sync` is."""
+
+    find = blocking(LookupTable.find)
+    contains = blocking(LookupTable.contains)
+    size = blocking(LookupTable.size)
+    insert = blocking(LookupTable.insert)
+    remove = blocking(LookupTable.remove)
+    clear = blocking(LookupTable.clear)
+    export = blocking(LookupTable.export)
+    import_ = blocking(LookupTable.import_)
+    accumulate = blocking(LookupTable.accumulate)
+    find_or_insert = blocking(LookupTable.find_or_insert)
+    find_or_load = blocking(LookupTable.find_or_load)

@@ -1,0 +1,218 @@
+"""Applies an actor's messages one at a time, in order of arrival, on whichever thread suits.
+
+A message is a plain function and its arguments. Its `cost`, a function of the same arguments,
+estimates in nanoseconds how long it would take now.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from ops.kernels.convert import detached
+from ops.pieces import Pacer
+from ops.runtime.slices import SLICE, Slicer, current_slicer
+from ops.state.reply import Reply
+
+T = TypeVar("T")
+Cost = Callable[..., float]
+
+_SMALL = 1_000_000
+"""The cost up to which a message may run on an event loop."""
+
+_SLICE_LONG = SLICE * 1e9
+_LINGER = 0.05
+
+
+class _Letter(Reply[T]):
+    """A message that has to wait, with its own copy of the arguments."""
+
+    __slots__ = ("apply", "args", "cost", "withdrawn")
+
+    def __init__(self, cost: Cost, apply: Callable[..., T], args: tuple[Any, ...]) -> None:
+        super().__init__()
+        self.cost = cost
+        self.apply = apply
+        self.args = [detached(arg) for arg in args]
+        self.withdrawn = False
+
+
+class Mailbox:
+    """Whoever holds `_owner` may touch the actor's state: a caller, or the worker.
+
+    Invariant: a letter leaves `_backlog` only after it was applied, and nobody goes ahead of
+    the backlog. Otherwise a small message could overtake a large one that came first.
+    """
+
+    def __init__(self) -> None:
+        self.messages = 0
+        self._reset()
+        _fork_guard().watch(self)
+
+    def _reset(self) -> None:
+        # An RLock knows its owner, so `release` can be tried blindly in a `finally`. With any
+        # test before it, a KeyboardInterrupt could land in between and leave the actor locked.
+        self._owner: Any = threading.RLock()
+        self._backlog: deque[_Letter[Any]] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._attended = False
+
+    @property
+    def backlog(self) -> int:
+        """How many messages are waiting."""
+        return sum(not (letter.done or letter.withdrawn) for letter in self._backlog.copy())
+
+    async def send(self, cost: Cost, apply: Callable[..., T], *args: Any) -> T:
+        """Apply a message without holding up the loop. If cancelled in time, it is withdrawn."""
+        slicer = current_slicer()
+        if not slicer.spent() and not self._backlog:  # `next_slice` needs `spent` asked.
+            price = float("inf")
+            try:
+                if self._owner.acquire(False) and (price := cost(*args)) <= _SMALL:
+                    self.messages += 1
+                    result = apply(*args)
+            finally:
+                try:  # noqa: SIM105
+                    self._owner.release()
+                except RuntimeError:
+                    pass
+            if price <= _SMALL:
+                if price > _SLICE_LONG and slicer.spent():
+                    # Waiting now spares the next message the copying of its arguments.
+                    await slicer.next_slice()
+                return result
+        letter = _Letter(cost, apply, args)
+        small = cost(*letter.args) <= _SMALL
+        try:
+            self._backlog.append(letter)
+            if small:  # The loop's next slice comes sooner than a thread's answer.
+                await slicer.next_slice()
+                self._drain_within(slicer)
+            if not letter.done:
+                self._ring()
+                await letter.wait()
+        finally:
+            letter.withdrawn = True
+        return letter.take()
+
+    def call(self, cost: Cost, apply: Callable[..., T], *args: Any, here: bool) -> T:
+        """Apply a message, blocking. Unless `here` is set, this thread only waits for it."""
+        if self._owner._is_owned():
+            raise RuntimeError(
+                "an actor was called in the middle of one of its own messages, as from a signal "
+                "handler. Let the handler set a flag or raise, and call the actor afterwards."
+            )
+        if here and not self._backlog:
+            with self._owner:
+                self.messages += 1
+                return apply(*args)
+        letter = _Letter(cost, apply, args)
+        try:
+            self._backlog.append(letter)
+            try:
+                self._ring()
+            except RuntimeError:  # No thread can be started while the interpreter exits.
+                self._drain()
+            letter.block()
+        finally:
+            letter.withdrawn = True
+        return letter.take()
+
+    def _drain_within(self, slicer: Slicer) -> None:
+        """Apply small letters on the loop, for as long as its slice lasts."""
+        try:
+            if self._owner.acquire(False):
+                while self._backlog and not slicer.spent():
+                    letter = self._backlog[0]
+                    if letter.cost(*letter.args) > _SMALL:
+                        break
+                    self._apply_first()
+        finally:
+            with contextlib.suppress(RuntimeError):
+                self._owner.release()
+
+    def _drain(self) -> None:
+        pacer = Pacer()
+        while self._backlog:
+            with self._owner:
+                if self._backlog:
+                    self._apply_first()
+            pacer.pause()
+
+    def _apply_first(self) -> None:
+        letter = self._backlog[0]
+        if not (letter.withdrawn or letter.done):
+            self.messages += 1
+            letter.compute(letter.apply, *letter.args)
+        self._backlog.popleft()
+
+    def _ring(self) -> None:
+        # Two workers at once are harmless, so no lock is needed to make sure of one.
+        self._bell.put(None)
+        if not self._attended:
+            _Worker(self).start()
+
+    def _attend(self) -> None:
+        while True:
+            self._attended = True
+            with contextlib.suppress(Empty):
+                while True:
+                    self._bell.get(timeout=_LINGER)
+                    self._drain()
+            self._attended = False
+            if self._bell.empty():  # Read after the flag is down, or a ring could go unheard.
+                return
+
+
+class _Worker(threading.Thread):
+    """Drains one mailbox, and ends when that has been idle for a moment."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        super().__init__(target=mailbox._attend, name="aiodataset-actor", daemon=True)
+        self._mailbox = mailbox
+
+    @property
+    def busy(self) -> bool:
+        """Whether a message is running or waiting."""
+        return not all(letter.withdrawn for letter in self._mailbox._backlog.copy())
+
+
+class _ForkGuard:
+    """Lets a fork happen only between messages, so that the child's actors are whole and idle."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._mailboxes: WeakSet[Mailbox] = WeakSet()
+        self._held: list[Mailbox] = []
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._hold, after_in_parent=self._release, after_in_child=self._renew
+            )
+
+    def watch(self, mailbox: Mailbox) -> None:
+        with self._lock:
+            self._mailboxes.add(mailbox)
+
+    def _hold(self) -> None:
+        self._lock.acquire()
+        for mailbox in list(self._mailboxes):
+            mailbox._owner.acquire()
+            self._held.append(mailbox)
+
+    def _release(self) -> None:
+        while self._held:
+            self._held.pop()._owner.release()
+        self._lock.release()
+
+    def _renew(self) -> None:
+        while self._held:
+            self._held.pop()._reset()
+        self._lock = threading.RLock()
+
+
+_fork_guard = functools.cache(_ForkGuard)

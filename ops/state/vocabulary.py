@@ -1,0 +1,116 @@
+"""The vocabulary actor."""
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ops.kernels.convert import ElementType, as_numbers, element_type, infer_type
+from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
+from ops.state.costs import free
+from ops.state.vocabulary_store import VocabularyStore
+
+
+class Vocabulary(Actor[VocabularyStore]):
+    """Gives tokens the ids 0, 1, 2 and so on, for any number of tasks, threads and event loops.
+
+    Tokens are `str`, or `bytes` or integers if the first `tokens` are. An unknown token has the
+    id `default_value` or, with `num_oov_buckets`, one of that many ids after the last token's:
+    the one that TensorFlow gives it.
+
+    >>> vocab = Vocabulary(["<pad>"])
+    >>> asyncio.run(vocab.add(["to", "be", "or", "not", "to", "be"]))
+    array([1, 2, 3, 4, 1, 2])
+    >>> vocab.sync.find(["be", "question"])
+    array([ 2, -1])
+    """
+
+    _kind = "Vocabulary"
+
+    def __init__(
+        self,
+        tokens: Iterable[str] | Iterable[bytes] | Iterable[int] = (),
+        *,
+        num_oov_buckets: int = 0,
+        default_value: int = -1,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(tokens, str | bytes):
+            raise TypeError("tokens must be a list. To read a file, use Vocabulary.from_file().")
+        if isinstance(tokens, set | frozenset):
+            raise TypeError("a set would give other ids in each process. Pass sorted(tokens).")
+        if (buckets := operator.index(num_oov_buckets)) < 0:
+            raise ValueError(f"num_oov_buckets must not be negative, got {buckets}")
+        default = as_numbers(operator.index(default_value), np.dtype(np.int64), "default_value")
+        listed = tokens if isinstance(tokens, np.ndarray) else list(tokens)
+        store = VocabularyStore(_token_type(listed), buckets, int(default))
+        store.fill(listed)
+        super().__init__(store, name)
+
+    @cached_property
+    def sync(self) -> "BlockingVocabulary":
+        """The same methods as blocking calls, for any thread."""
+        return BlockingVocabulary(self)
+
+    async def find(self, tokens: ArrayLike) -> Any:
+        """The int64 id of each token, in the shape of `tokens`. Nothing is added."""
+        return await self._caller.read(self._store.cost, self._store.find, tokens)
+
+    async def add(self, tokens: ArrayLike) -> Any:
+        """The int64 id of each token. New ones get the next ids, in order of appearance.
+
+        Callers that race agree on every id, and an id never changes.
+        """
+        if self._store.buckets:
+            raise ValueError(
+                f"{self!r} cannot grow, since the next ids belong to its buckets. "
+                "Use find(), or build it without num_oov_buckets."
+            )
+        return await self._caller.write(self._store.cost, self._store.add, tokens)
+
+    async def tokens(self, ids: ArrayLike) -> Any:
+        """The token of each id. An id that has none, a bucket's too, is an `IndexError`.
+
+        >>> Vocabulary(["a", "b"]).sync.tokens([1, 0])
+        array(['b', 'a'], dtype=object)
+        """
+        return await self._caller.read(self._store.cost, self._store.tokens, ids)
+
+    async def size(self) -> int:
+        """The number of ids: the tokens and the buckets."""
+        return await self._caller.read(free, self._store.size)
+
+    def stats(self) -> LookupStats:
+        """Counters as they stand now. A token that `add` has to add is a miss."""
+        mailbox, store = self._mailbox, self._store
+        return LookupStats(mailbox.messages, mailbox.backlog, store.hits, store.misses)
+
+    def _read_only(self) -> bool:
+        return self._store.buckets > 0
+
+    @classmethod
+    def _like(cls, state: State) -> Self:
+        token_type = element_type(state["token_dtype"])
+        store = VocabularyStore(token_type, state["num_oov_buckets"], state["default_value"])
+        vocabulary = cls.__new__(cls)
+        Actor.__init__(vocabulary, store, state["name"])
+        return vocabulary
+
+
+class BlockingVocabulary(Blocking):
+    """What `Vocabulary.sync` is."""
+
+    find = blocking(Vocabulary.find)
+    add = blocking(Vocabulary.add)
+    tokens = blocking(Vocabulary.tokens)
+    size = blocking(Vocabulary.size)
+
+
+def _token_type(tokens: Any) -> ElementType:
+    inferred = infer_type(tokens[:1], "tokens")
+    if isinstance(inferred, np.dtype) and inferred.kind in "iu":
+        return np.dtype(np.int64)
+    return bytes if inferred is bytes else str

@@ -1,0 +1,126 @@
+"""The contents of a vocabulary, and its messages."""
+
+from typing import Any
+
+import numpy as np
+
+from ops.extras import require
+from ops.kernels.arrays import Array
+from ops.kernels.convert import ElementType, as_numbers, type_name
+from ops.kernels.index import new_index
+from ops.kernels.text_index import TextIndex
+from ops.state.actor import State, check_same
+from ops.state.costs import measure
+
+_ID = np.dtype(np.int64)
+_FINGERPRINT = 500
+
+
+class VocabularyStore:
+    """An index, in which the token with id `n` has row `n + 1`."""
+
+    def __init__(self, token_type: ElementType, buckets: int, default: int) -> None:
+        self._token_type = token_type
+        self._index = new_index(token_type)
+        self._default = default
+        self.buckets = buckets
+        self.hits = self.misses = 0
+        if buckets:
+            farmhash = require("farmhash", extra="farmhash", feature="num_oov_buckets")
+            self._fingerprint = farmhash.fingerprint64
+
+    def cost(self, tokens: Any) -> float:
+        count, cost = measure(tokens)
+        if not self._index.has_room(count):
+            cost += self.whole_cost()
+        return cost + count * (_FINGERPRINT if self.buckets else self._index.nanoseconds)
+
+    def whole_cost(self, *args: Any) -> float:
+        return 100 * len(self._index)
+
+    def size(self) -> int:
+        return len(self._index) + self.buckets
+
+    def fill(self, tokens: Any) -> None:
+        """Replace the contents by `tokens`, which must be distinct."""
+        index = new_index(self._token_type)
+        flat, shape = index.parse(tokens, "tokens")
+        if len(shape) != 1:
+            raise ValueError(f"tokens must be a flat sequence, got shape {shape}")
+        ids = index.add(flat) - 1
+        if len(index) < len(flat):
+            again = int((ids != np.arange(len(ids))).argmax())
+            raise ValueError(
+                f"the token {index.plain(flat[again])!r} stands at {ids[again]} and again at "
+                f"{again}. Use add() for tokens that may repeat."
+            )
+        self._index = index
+
+    def find(self, tokens: Any) -> Any:
+        index = self._index
+        if type(tokens) is index.scalar and (row := index.find_one(tokens)):
+            self.hits += 1
+            return np.int64(row - 1)
+        flat, shape = index.parse(tokens, "tokens")
+        ids = index.find(flat).astype(_ID, copy=False)
+        absent = (ids == 0).nonzero()[0]
+        ids -= 1
+        if self.buckets:
+            ids[absent] = [self._bucket(index.plain(flat[at])) for at in absent.tolist()]
+        else:
+            ids[absent] = self._default
+        self.hits += len(ids) - len(absent)
+        self.misses += len(absent)
+        return ids.reshape(shape) if shape else ids[0]
+
+    def add(self, tokens: Any) -> Any:
+        index = self._index
+        before = len(index)
+        ids = self._add_words(tokens)
+        if ids is None:
+            flat, shape = index.parse(tokens, "tokens")
+            ids = index.add(flat).reshape(shape)
+        added = len(index) - before
+        self.hits += ids.size - added
+        self.misses += added
+        return (ids - 1).astype(_ID, copy=False)
+
+    def tokens(self, ids: Any) -> Any:
+        count = len(self._index)
+        try:
+            array = as_numbers(ids, _ID, "ids", bools=False)
+        except OverflowError:
+            raise IndexError("an id is beyond the size of any vocabulary") from None
+        if len(bad := array[(array < 0) | (array >= count)]):
+            why = (
+                "is a bucket, which has no token" if count <= bad[0] < self.size() else "is unused"
+            )
+            raise IndexError(f"id {bad[0]} {why}: the tokens have the ids in [0, {count})")
+        return self._index.keys(array.ravel() + 1).reshape(array.shape)[()]
+
+    def export_state(self) -> State:
+        return {
+            "token_dtype": type_name(self._token_type),
+            "num_oov_buckets": self.buckets,
+            "default_value": self._default,
+            "tokens": self._index.keys(np.arange(1, len(self._index) + 1)),
+        }
+
+    def check_state(self, state: State) -> None:
+        check_same(state, token_dtype=type_name(self._token_type), num_oov_buckets=self.buckets)
+
+    def import_state(self, state: State) -> None:
+        self.fill(state["tokens"])
+
+    def _add_words(self, tokens: Any) -> Array | None:
+        """The rows for a flat list of text, which needs no pass to check it; otherwise `None`."""
+        if type(tokens) is not list or not isinstance(self._index, TextIndex):
+            return None
+        try:
+            return self._index.add(tokens)
+        except TypeError:
+            return None
+
+    def _bucket(self, token: str | bytes | int) -> int:
+        text = token if isinstance(token, bytes) else str(token).encode(errors="surrogatepass")
+        return len(self._index) + int(self._fingerprint(text)) % self.buckets

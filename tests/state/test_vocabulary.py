@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from pipeline import Vocabulary
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 50, 40_000])
+@pytest.mark.parametrize("form", [list, tuple, np.array, lambda words: list(np.array(words))])
+async def test_ids_are_given_in_order_of_appearance(count, form):
+    words = [f"w{n}" for n in np.random.default_rng(0).zipf(1.2, count)]
+    reference = {"<pad>": 0}
+    expected = [reference.setdefault(word, len(reference)) for word in words]
+    vocab = Vocabulary(["<pad>"])
+
+    ids = await vocab.add(form(words))
+
+    assert (ids.dtype, ids.tolist()) == (np.int64, expected)
+    assert (await vocab.find(form(words))).tolist() == expected
+    assert (await vocab.tokens(ids)).tolist() == words
+    assert {type(token) for token in await vocab.tokens(range(len(reference)))} == {str}
+    assert await vocab.size() == len(reference)
+
+
+async def test_shapes_and_scalars():
+    vocab = Vocabulary(default_value=7)
+
+    assert (await vocab.add([["a", "b"], ["b", "c"]])).tolist() == [[0, 1], [1, 2]]
+    assert (await vocab.add([("a",), ("d",)])).tolist() == [[0], [3]]
+    assert repr(await vocab.add("word")) == "np.int64(4)"
+    assert repr(await vocab.find("word")) == "np.int64(4)"
+    assert repr(await vocab.find("unknown")) == "np.int64(7)"
+    assert await vocab.tokens(4) == "word"
+    assert (await vocab.tokens([[1], [0]])).tolist() == [["b"], ["a"]]
+
+
+@pytest.mark.parametrize("good", [1, 20_000])
+@pytest.mark.parametrize("bad", [None, 1, b"b", ["b"]])
+async def test_a_bad_token_adds_none(good, bad):
+    vocab = Vocabulary(["a"])
+
+    with pytest.raises((TypeError, ValueError), match="tokens must be"):
+        await vocab.add([*map(str, range(good)), bad])
+
+    assert await vocab.size() == 1
+    assert (await vocab.add(["z", "0", "a"])).tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize("bad", [-1, 1, 3, 2**70])
+async def test_an_id_without_a_token_is_an_error(bad):
+    with pytest.raises(IndexError):
+        await Vocabulary(["a"], num_oov_buckets=2).tokens([0, bad])
+
+
+async def test_a_vocabulary_with_buckets_cannot_grow():
+    with pytest.raises(ValueError, match="buckets"):
+        await Vocabulary(["a"], num_oov_buckets=2).add(["a"])
+
+
+async def test_bytes_and_integers_fall_into_the_buckets_of_their_text():
+    text = await Vocabulary(["1"], num_oov_buckets=1000).find(["1", "-25", "300"])
+
+    for tokens in ([1, -25, 300], [b"1", b"-25", b"300"]):
+        vocab = Vocabulary(tokens[:1], num_oov_buckets=1000)
+        assert (await vocab.find(tokens)).tolist() == text.tolist()
+        assert await vocab.tokens(0) == tokens[0]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "error", "message"),
+    [
+        (["a", "b", "a"], ValueError, "'a' stands at 0 and again at 2"),
+        ("vocab.txt", TypeError, "from_file"),
+        ({"a", "b"}, TypeError, "sorted"),
+        (["a", 1], TypeError, "must be str"),
+        ([["a"]], ValueError, "flat"),
+    ],
+)
+def test_bad_first_tokens_are_refused(tokens, error, message):
+    with pytest.raises(error, match=message):
+        Vocabulary(tokens)
+
+
+async def test_stats_count_new_and_unknown_tokens_as_misses():
+    vocab = Vocabulary(["a"])
+    await vocab.add(["a", "b", "b"])
+    await vocab.find(["a", "c"])
+
+    stats = vocab.stats()
+    assert (stats.messages, stats.hits, stats.misses) == (2, 3, 2)

@@ -1,0 +1,1 @@
+"""The one file format for saved actors, checkpoints and caches. No asyncio."""

@@ -1,0 +1,82 @@
+"""Saves values as versioned, checksummed records, and loads them without running code.
+
+`kind` says what a record is for, so that one cannot be mistaken for another. Everything here
+blocks, and shares the GIL well enough to run in a thread beside an event loop.
+
+>>> loads(dumps({"seen": {1, 2}}, kind="example"), kind="example")
+{'seen': {1, 2}}
+"""
+
+import io
+from collections.abc import Callable
+from typing import IO, Any
+
+from ops.errors import CheckpointError
+from ops.storage.decoder import Decoder
+from ops.storage.encoder import Encoder
+from ops.storage.frames import FrameReader, FrameWriter, damaged
+
+
+def dump(value: object, file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> None:
+    """Append one record to a buffered binary file.
+
+    Raises `CheckpointError` for a value that the format cannot hold. The file may then end in
+    a part of the record, which `load` refuses.
+    """
+    _write(value, file.write, kind, allow_pickle)
+
+
+def dumps(value: object, *, kind: str, allow_pickle: bool = False) -> bytes:
+    """One record, as bytes."""
+    parts: list[bytes] = []
+    _write(value, parts.append, kind, allow_pickle)
+    return b"".join(parts)
+
+
+def load(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
+    """The value of the next record. The file is left just after that record.
+
+    Raises `EOFError` at a clean end of the file, and `CheckpointError` for a record that is
+    damaged, of another kind or of a newer version, or that holds a pickle that is not allowed.
+    """
+    frames = FrameReader(file)
+    decoder = Decoder(frames, allow_pickle=allow_pickle)
+    try:
+        if (saved := decoder.value()) != kind:
+            raise CheckpointError(f"expected a saved {kind}, but this is a saved {saved}")
+        value = decoder.value()
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise CheckpointError(f"the saved data cannot be read: {error!r}") from error
+    frames.end()
+    return value
+
+
+def loads(data: bytes, *, kind: str, allow_pickle: bool = False) -> Any:
+    """The value of `data`, which must be exactly one record."""
+    return load_only(io.BytesIO(data), kind=kind, allow_pickle=allow_pickle)
+
+
+def load_only(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
+    """The value of a file that must be exactly one record."""
+    try:
+        value = load(file, kind=kind, allow_pickle=allow_pickle)
+    except EOFError:
+        raise damaged("it is empty") from None
+    if file.read(1):
+        raise damaged("it goes on after its end")
+    return value
+
+
+def _write(value: object, write: Callable[[bytes], object], kind: str, allow_pickle: bool) -> None:
+    frames = FrameWriter(write)
+    encoder = Encoder(frames.write, allow_pickle=allow_pickle)
+    encoder.value(kind)
+    encoder.value(value)
+    frames.end(encoder.pending)

@@ -1,0 +1,167 @@
+"""Turns the bytes of a record back into a value. See docs/formats.md."""
+
+import pickle
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from ops.errors import CheckpointError
+from ops.pieces import Pacer
+from ops.storage import composites, dtypes, exceptions, tags
+from ops.storage.frames import FrameReader, damaged
+
+_FLOAT = struct.Struct("<d")
+
+
+class Decoder:
+    """Reads what `Encoder` wrote. Apart from pickles, it only ever builds values of set types."""
+
+    def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
+        self._frames = frames
+        self._byte = frames.byte
+        self._allow_pickle = allow_pickle
+        self._pacer = Pacer()
+
+    def value(self) -> Any:
+        """The next value."""
+        return _READERS[self._byte()](self)
+
+    def _size(self) -> int:
+        size = shift = 0
+        while (byte := self._byte()) > 127:
+            size |= (byte & 127) << shift
+            shift += 7
+        return size | byte << shift
+
+    def _blob(self) -> bytes:
+        return self._frames.take(self._size())
+
+    def _text(self) -> str:
+        return self._blob().decode("utf-8", "surrogatepass")
+
+    def _str(self) -> str:
+        if (count := self._size()) == 1:
+            return self._text()
+        return "".join([self._text() for _ in range(count)])
+
+    def _bytearray(self) -> bytearray:
+        result = bytearray()
+        for chunk in self._frames.chunks(self._size()):
+            result += chunk
+        return result
+
+    def _items(self) -> Iterable[Any]:
+        if 0 < (count := self._size()) <= tags.BLOCK:
+            return self._block(count)
+        return chain.from_iterable(map(self._block, _block_sizes(count)))
+
+    def _dict(self) -> dict[Any, Any]:
+        result: dict[Any, Any] = {}
+        for size in _block_sizes(self._size()):
+            result.update(zip(self._block(size), self._block(size), strict=True))
+        return result
+
+    def _block(self, size: int) -> list[Any]:
+        self._pacer.pause()
+        items: list[Any]
+        match self._byte():
+            case tags.MIXED:
+                items = []
+                for position in range(1, size + 1):
+                    items.append(_READERS[self._byte()](self))
+                    if not position & 255:
+                        self._pacer.pause()
+            case tags.INTS:
+                items = self._ints(size)
+            case tags.FLOATS:
+                items = np.frombuffer(self._blob(), "<f8").tolist()
+            case tags.STRS:
+                items = self._text().split("\0")
+            case tags.BYTE_STRINGS:
+                edges, data = accumulate(self._ints(size), initial=0), self._blob()
+                items = [data[start:end] for start, end in pairwise(edges)]
+            case _:
+                raise damaged("a block has an unknown tag")
+        if len(items) != size:
+            raise damaged("a block has the wrong length")
+        return items
+
+    def _ints(self, size: int) -> list[int]:
+        data = self._blob()
+        items: list[int] = np.frombuffer(data, f"<i{len(data) // size}").tolist()
+        return items
+
+    def _array(self) -> Any:
+        dtype = dtypes.build(self.value())
+        array: Any = np.ndarray([self._size() for _ in range(self._size())], dtype)
+        self._fill(array)
+        return array
+
+    def _fill(self, array: np.ndarray[Any, Any]) -> None:
+        # Bytes from a file must never land where numpy keeps pointers.
+        start = 0
+        if array.dtype.kind in "OT":
+            flat = array.reshape(-1)
+            for size in _block_sizes(array.size):
+                flat[start : start + size] = np.fromiter(self._block(size), object, size)
+                start += size
+        elif array.dtype.hasobject:
+            for name in array.dtype.names or ():
+                self._fill(field := np.empty(array[name].shape, array[name].dtype))
+                array[name] = field
+        elif array.nbytes:
+            view = array.reshape(-1).view(np.uint8).data
+            for chunk in self._frames.chunks(array.nbytes):
+                view[start : start + len(chunk)] = chunk
+                start += len(chunk)
+                self._pacer.pause()
+
+    def _exception(self) -> BaseException:
+        module, name, needed = self.value(), self.value(), self.value()
+        args = [self.value() for _ in range(self._size())]
+        return exceptions.rebuild(module, name, needed, args, self._named(), self._named())
+
+    def _named(self) -> dict[str, Any]:
+        return {self.value(): self.value() for _ in range(self._size())}
+
+    def _pickle(self) -> Any:
+        what = self.value()
+        if not self._allow_pickle:
+            raise CheckpointError(
+                f"the saved data holds a pickled {what}, and loading that can run any code. "
+                "Pass allow_pickle=True if you trust where it came from."
+            )
+        data = self._blob()
+        try:
+            return pickle.loads(data)
+        except Exception as error:
+            raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
+
+
+def _block_sizes(count: int) -> Iterator[int]:
+    return (min(tags.BLOCK, count - start) for start in range(0, count, tags.BLOCK))
+
+
+_READERS: dict[int, Callable[[Decoder], Any]] = {
+    tags.NONE: lambda _: None,
+    tags.FALSE: lambda _: False,
+    tags.TRUE: lambda _: True,
+    tags.INT: lambda self: int.from_bytes(self._blob(), "little", signed=True),
+    tags.FLOAT: lambda self: _FLOAT.unpack(self._frames.take(_FLOAT.size))[0],
+    tags.STR: Decoder._str,
+    tags.BYTES: Decoder._blob,
+    tags.BYTEARRAY: Decoder._bytearray,
+    tags.LIST: lambda self: list(self._items()),
+    tags.TUPLE: lambda self: tuple(self._items()),
+    tags.SET: lambda self: set(self._items()),
+    tags.FROZENSET: lambda self: frozenset(self._items()),
+    tags.DICT: Decoder._dict,
+    tags.ARRAY: Decoder._array,
+    tags.NUMPY_SCALAR: lambda self: self._array()[()],
+    tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
+    tags.EXCEPTION: Decoder._exception,
+    tags.PICKLE: Decoder._pickle,
+}

@@ -1,0 +1,129 @@
+"""The outer layer of a record: a header, then checksummed frames. See docs/formats.md."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import IO
+from zlib import crc32
+
+from ops.errors import CheckpointError
+
+VERSION = 1
+FRAME = 1 << 20
+
+_MAGIC = b"\x89AIODS\r\n"
+_HEADER = struct.Struct("<8sH")
+_WORD = struct.Struct("<I")
+
+
+def damaged(why: str) -> CheckpointError:
+    """The error for a record that is not as it was written."""
+    return CheckpointError(f"the saved data is damaged: {why}")
+
+
+class FrameWriter:
+    """Cuts a stream of bytes into frames. A record of less than a frame takes one write."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write = write
+        header = _HEADER.pack(_MAGIC, VERSION)
+        self._checksum = crc32(header)
+        self._parts: list[bytes | memoryview] = [header, _WORD.pack(self._checksum)]
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        """Write `data` as one or more frames."""
+        view = memoryview(data)
+        for start in range(0, len(view), FRAME):
+            self._add(view[start : start + FRAME])
+            self._flush()
+
+    def end(self, rest: bytes | bytearray) -> None:
+        """Write what is left, which is at most a frame, and the empty frame that ends a record."""
+        if rest:
+            self._add(memoryview(rest))
+        self._add(b"")
+        self._flush()
+
+    def _add(self, payload: bytes | memoryview) -> None:
+        # Each checksum goes on from the last, so frames cannot be lost or swapped unnoticed.
+        length = _WORD.pack(len(payload))
+        self._checksum = crc32(payload, crc32(length, self._checksum))
+        self._parts += length, payload, _WORD.pack(self._checksum)
+
+    def _flush(self) -> None:
+        parts, self._parts = self._parts, []
+        self._write(b"".join(parts))
+
+
+class FrameReader:
+    """The stream of bytes of one record. It gives out none that it has not verified."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._frame = b""
+        self._at = 0
+        if not (header := file.read(1)):
+            raise EOFError("there is no further record")
+        header += self._read(_HEADER.size - 1, exactly=False)
+        if not _MAGIC.startswith(header[: len(_MAGIC)]):
+            raise CheckpointError("this is not data that aiodataset saved, or its start is damaged")
+        self._checksum = crc32(header)
+        self._verify()
+        if (version := _HEADER.unpack(header)[1]) > VERSION:
+            raise CheckpointError(
+                f"the data was saved in format version {version}, and this release reads up to "
+                f"version {VERSION}. Upgrade aiodataset."
+            )
+
+    def byte(self) -> int:
+        """The next byte."""
+        if self._at == len(self._frame):
+            self._refill()
+        self._at += 1
+        return self._frame[self._at - 1]
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes."""
+        if (end := self._at + count) > len(self._frame):
+            return b"".join(self.chunks(count))
+        start, self._at = self._at, end
+        return self._frame[start:end]
+
+    def chunks(self, count: int) -> Iterator[bytes]:
+        """The next `count` bytes, at most a frame at a time."""
+        while count:
+            if self._at == len(self._frame):
+                self._refill()
+            chunk = self.take(min(count, len(self._frame) - self._at))
+            count -= len(chunk)
+            yield chunk
+
+    def end(self) -> None:
+        """Check that the record ends here, and leave the file just after it."""
+        if self._at < len(self._frame) or self._next_frame():
+            raise damaged("it goes on after its value")
+
+    def _refill(self) -> None:
+        self._frame, self._at = self._next_frame(), 0
+        if not self._frame:
+            raise damaged("it ends in the middle of a value")
+
+    def _next_frame(self) -> bytes:
+        word = self._read(_WORD.size)
+        if (length := _WORD.unpack(word)[0]) > FRAME:
+            raise damaged("a frame has an impossible length")
+        payload = self._read(length)
+        self._checksum = crc32(payload, crc32(word, self._checksum))
+        self._verify()
+        return payload
+
+    def _verify(self) -> None:
+        if self._read(_WORD.size) != _WORD.pack(self._checksum):
+            raise damaged("a checksum does not match")
+
+    def _read(self, count: int, *, exactly: bool = True) -> bytes:
+        data = self._file.read(count)
+        while len(data) < count and (more := self._file.read(count - len(data))):
+            data += more
+        if exactly and len(data) < count:
+            raise damaged("it is cut short")
+        return data

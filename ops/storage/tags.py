@@ -1,0 +1,11 @@
+"""The bytes that say what follows in a record. They are on disk, so none may ever change."""
+
+NONE, FALSE, TRUE = b"N01"
+INT, FLOAT, STR, BYTES, BYTEARRAY = b"ifsby"
+LIST, TUPLE, SET, FROZENSET, DICT = b"ltezd"
+ARRAY, NUMPY_SCALAR, COMPOSITE, EXCEPTION, PICKLE = b"ancxp"
+
+# How a block of up to BLOCK items of a container is packed.
+MIXED, INTS, FLOATS, STRS, BYTE_STRINGS = b"*IFSB"
+
+BLOCK = 4096

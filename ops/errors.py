@@ -11,3 +11,25 @@ class UninitializedError(RuntimeError):
     """A variable was used before it was given a value."""
 
     __module__ = "pipeline"
+
+
+class DataError(ValueError):
+    """A file's content cannot be read. The message says where, and what would cure it.
+
+    `path` is the file. The place in it is `line`, counted from 1, or `offset`, at which the
+    bad record starts in the decompressed content. What does not apply is `None`.
+    """
+
+    __module__ = "pipeline"
+
+    def __init__(
+        self,
+        message: str,
+        path: str | None = None,
+        line: int | None = None,
+        offset: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.path = path
+        self.line = line
+        self.offset = offset

@@ -1,6 +1,6 @@
 """tf.data's input pipelines, lookup tables and variables for asyncio, without TensorFlow."""
 
-from ops.errors import CheckpointError, UninitializedError
+from ops.errors import CheckpointError, DataError, UninitializedError
 from ops.kernels.collate import pad_and_stack
 from ops.kernels.spec import Spec
 from ops.runtime.tuner import AUTOTUNE
@@ -19,6 +19,7 @@ __all__ = [
     "UNKNOWN",
     "BlockingStream",
     "CheckpointError",
+    "DataError",
     "Dataset",
     "LookupTable",
     "Spec",

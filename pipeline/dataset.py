@@ -12,6 +12,7 @@ from pipeline.dsl import checks
 from pipeline.dsl.batching import Batching
 from pipeline.dsl.combining import Combining
 from pipeline.dsl.elementwise import Elementwise
+from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
 from pipeline.dsl.randomness import Randomness
@@ -27,6 +28,7 @@ R = TypeVar("R")
 
 class Dataset(
     Sources[T],
+    Files[T],
     Elementwise[T],
     Nesting[T],
     Slicing[T],

@@ -1,0 +1,156 @@
+"""The block reader: one file's content, fetched in a thread and one step ahead of its use."""
+
+import asyncio
+import io
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from time import perf_counter
+from typing import Any, BinaryIO
+
+import aiofiles.threadpool
+
+from ops.files import compression
+from ops.files.locations import Location
+from ops.runtime.run import Signal
+from ops.runtime.stage import Stage, Thread
+
+BLOCK_BYTES = 2**18
+
+Split = Callable[[str, BinaryIO, int], Iterator[Any]]
+"""Given a path, its open file and an offset, gives the blocks from there on. A block is
+whatever has a length and can be sliced, and offsets count its items: bytes, or rows."""
+
+
+def byte_blocks(option: str | None, path: str, file: BinaryIO, offset: int) -> Iterator[bytes]:
+    """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again."""
+    blocks: Iterator[bytes] = iter(partial(file.read, BLOCK_BYTES), b"")
+    if (kind := compression.resolve(option, path)) is not None:
+        blocks = compression.decompress(kind, blocks, BLOCK_BYTES)
+    elif offset and file.seekable():
+        file.seek(offset)
+        offset = 0
+    for block in blocks:
+        # Even an empty block: between two of them, a long catch-up can be stopped.
+        yield block[offset:]
+        offset = max(0, offset - len(block))
+
+
+class _Content(io.BufferedIOBase):
+    """A blocking file that opens at the first read, and closes at its end or at an error.
+
+    So a small file costs one trip to the thread, rather than four.
+    """
+
+    def __init__(self, location: Location, split: Split, offset: int) -> None:
+        self.stamp: list[Any] | None = None
+        self.error: Exception | None = None
+        self.seconds = 0.0
+        self._steady = False
+        """Whether a read never waits for a writer, as that of a pipe does."""
+        self._blocks = self._read_blocks(location, split, offset)
+
+    def _read_blocks(self, location: Location, split: Split, offset: int) -> Generator[Any]:
+        with location.open() as file:
+            self.stamp, self._steady = location.stamp(), file.seekable()
+            yield from split(location.path, file, offset)
+
+    def read(self, size: int | None = -1) -> Any:
+        """The next block, and the one after it if that shows the end at no great cost."""
+        start = perf_counter()
+        blocks = []
+        try:
+            blocks.append(next(self._blocks))
+            if self._steady and type(blocks[0]) is bytes and len(blocks[0]) < BLOCK_BYTES:
+                blocks.append(next(self._blocks))
+        except StopIteration:
+            self.close()
+        except Exception as error:
+            self.error = error
+            self.close()
+        self.seconds = perf_counter() - start
+        return blocks
+
+    def close(self) -> None:
+        self._blocks.close()
+        super().close()
+
+
+class _Executor:
+    """What aiofiles needs to use a stage's thread, and not the host's pool."""
+
+    def __init__(self, thread: Thread) -> None:
+        self._thread = thread
+
+    def submit(self, job: Callable[..., Any], *args: object) -> asyncio.Future[Any]:
+        return asyncio.shield(self._thread.submit(job, *args))
+
+
+class Blocks:
+    """Reads one file for a stage. `changed` is notified when `ready` may have become true."""
+
+    def __init__(
+        self,
+        stage: Stage[Any],
+        thread: Thread,
+        changed: Signal,
+        location: Location,
+        split: Split,
+        offset: int,
+    ) -> None:
+        self._stage = stage
+        self._thread = thread
+        self._changed = changed
+        self._content = _Content(location, split, offset)
+        self._file: Any = aiofiles.threadpool.wrap(
+            self._content, loop=stage.run.loop, executor=_Executor(thread)
+        )
+        self._held: deque[Any] = deque()
+        self._used = 0
+        """How much of the first block has been taken."""
+        self._fetching = self._ended = False
+        self._fetch_ahead()
+
+    @property
+    def stamp(self) -> list[Any] | None:
+        """The file's stamp as it was opened, once there has been a block."""
+        return self._content.stamp
+
+    def ready(self) -> bool:
+        """Whether `take` has an answer."""
+        return self._ended or bool(self._held)
+
+    def take(self, most: int) -> Any:
+        """Up to `most` items of the content. At its end: `None`, or the error that ended it."""
+        if not self._held:
+            if self._content.error is not None:
+                raise self._content.error
+            return None
+        block = self._held[0]
+        piece = block[self._used : self._used + most]
+        self._used += most
+        if self._used >= len(block):
+            self._held.popleft()
+            self._used = 0
+            self._fetch_ahead()
+        return piece
+
+    def close(self) -> None:
+        """Have the thread close the file, after any read that is under way."""
+        self._held.clear()
+        if not self._ended:
+            self._ended = True
+            self._thread.submit(self._content.close)
+
+    def _fetch_ahead(self) -> None:
+        if not (self._fetching or self._ended or len(self._held) > 1):
+            self._fetching = True
+            self._stage.spawn(self._fetch())
+
+    async def _fetch(self) -> None:
+        while not self._ended and len(self._held) <= 1:
+            self._held += filter(len, await self._file.read())
+            self._ended |= self._content.closed
+            self._stage.meter.busy += self._content.seconds
+            self._changed.notify()
+        self._fetching = False

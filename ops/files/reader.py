@@ -1,0 +1,169 @@
+"""The source stage behind every file format."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from ops.errors import CheckpointError
+from ops.files.blocks import Blocks, Split
+from ops.files.compression import Undecompressable
+from ops.files.locations import Location, shown
+from ops.files.parser import Parser
+from ops.runtime.failure import blame
+from ops.runtime.run import Scope, Signal
+from ops.runtime.slices import SLICE, Pace
+from ops.runtime.stage import Stage, State
+
+
+class Reader(Stage[Any]):
+    """Reads files one after another: a thread fetches blocks, and the loop parses them in pieces.
+
+    Parsing holds the GIL, so in a thread it would delay the host more than it does in slices.
+
+    The position is a *mark*, from which the file can be parsed again, and the number of
+    outcomes since then that have been delivered. The mark moves only past a piece that gave
+    an outcome, so the unfinished record that it holds is never longer than one piece.
+    """
+
+    passive = True
+
+    def __init__(
+        self,
+        scope: Scope,
+        files: Sequence[Location],
+        split: Split,
+        new_parser: Callable[[str], Parser],
+    ) -> None:
+        super().__init__(scope)
+        self.meter.executor = "thread"
+        self._files = files
+        self._split = split
+        self._new_parser = new_parser
+        self._thread = self.thread()
+        self._changed = Signal(self.run)
+        self._pace = Pace(self.run.loop, SLICE)
+        self._blocks: Blocks | None = None
+        self._go_to(0)
+
+    def _go_to(self, index: int) -> None:
+        if self._blocks is not None:
+            self._blocks.close()
+        self._index = index
+        self._blocks = None
+        self._stamp: list[Any] | None = None
+        self._mark: State | None = None
+        self._delivered = 0
+        self._offset = 0
+        """How much of the content the parser has been fed."""
+        self._ended = False
+        self._damage: Exception | None = None
+        """What ended the file early. It comes after all that the parser has given."""
+        if index < len(self._files):
+            self._parser = self._new_parser(self._files[index].path)
+            self._pace.size = self._parser.pieces[0]
+
+    @property
+    def buffered(self) -> int:
+        reading = self._index < len(self._files)
+        return max(0, len(self._parser.out) - self._delivered) if reading else 0
+
+    async def _pull(self, n: int) -> list[Any]:
+        run = self.run
+        while not run.finishing:
+            if self._index >= len(self._files):
+                await self._thread.idle()  # It may be closing a file that was given up.
+                break
+            if self._delivered < len(self._parser.out):
+                return self._deliver(n)
+            if self._ended:
+                damage = self._damage
+                self._go_to(self._index + 1)
+                if damage is not None:
+                    raise blame(self.meter, damage)
+            elif self._blocks is None:
+                file = self._files[self._index]
+                self._blocks = Blocks(
+                    self, self._thread, self._changed, file, self._split, self._offset
+                )
+            elif not self._blocks.ready():
+                await self._changed.until(self._can_go_on)
+            elif run.slicer.spent():
+                await run.slicer.next_slice()
+            else:
+                self._parse(self._blocks)
+        return []
+
+    def _can_go_on(self) -> bool:
+        return self.run.finishing or self._blocks is None or self._blocks.ready()
+
+    def _deliver(self, n: int) -> list[Any]:
+        out, rejected, start = self._parser.out, self._parser.rejected, self._delivered
+        if rejected and rejected[-1] >= start:
+            n = min(n, rejected[bisect_left(rejected, start)] - start)
+            if not n:
+                self._delivered += 1
+                raise blame(self.meter, out[start])
+        chunk = out[start : start + n]
+        self._delivered += len(chunk)
+        return chunk
+
+    def _parse(self, blocks: Blocks) -> None:
+        parser, start = self._parser, perf_counter()
+        if parser.out:
+            self._delivered -= len(parser.out)
+            parser.out, parser.rejected = [], []
+            self._mark = {"offset": self._offset, "parser": parser.snapshot()}
+        try:
+            if (piece := blocks.take(min(self._pace.size, parser.pieces[1]))) is None:
+                self._ended = True
+                parser.finish()
+            else:
+                self._pace.start()
+                parser.feed(piece)
+                self._pace.stop(len(piece))
+                self._offset += len(piece)
+        except Undecompressable as error:
+            self._ended, self._damage = True, parser.error(str(error))
+            self._damage.__cause__ = error.__cause__
+        except Exception as error:
+            self._ended, self._damage = True, error
+        self._stamp = self._stamp or blocks.stamp
+        self.meter.busy += perf_counter() - start
+
+    def on_stop(self) -> None:
+        self._go_to(len(self._files))
+        self._changed.notify()
+
+    def _snapshot(self) -> State:
+        return {
+            "file": self._index,
+            "stamp": self._stamp,
+            "mark": self._mark,
+            "delivered": self._delivered,
+        }
+
+    async def _restore(self, state: State) -> None:
+        self._go_to(state["file"])
+        self._stamp, self._mark, self._delivered = state["stamp"], state["mark"], state["delivered"]
+        if self._stamp is not None and (
+            problem := await self._thread.call(_change, self._files[self._index], self._stamp)
+        ):
+            raise CheckpointError(
+                f"cannot resume {self.meter.label}: {shown(self._files[self._index].path)} "
+                f"{problem}. Put back the file that was being read, or start afresh."
+            )
+        if self._mark is not None:
+            self._offset = self._mark["offset"]
+            self._parser.restore(self._mark["parser"])
+
+
+def _change(file: Location, stamp: list[Any]) -> str | None:
+    """What has happened to the file since it had this stamp, if anything."""
+    try:
+        now = file.stamp()
+    except Exception as error:
+        return f"cannot be read ({type(error).__name__})"
+    if now[0] != stamp[0]:
+        return f"has changed from {stamp[0]} to {now[0]} bytes since the checkpoint"
+    return None if now == stamp else "has been modified since the checkpoint"

@@ -1,0 +1,92 @@
+"""Count the words of many files: how often each occurs, in how many files, and the mean."""
+
+import argparse
+import asyncio
+import glob
+import heapq
+import re
+import sys
+import sysconfig
+from collections import Counter
+from importlib.util import find_spec
+
+import numpy as np
+
+from pipeline import DataError, Dataset, Variable, Vocabulary
+
+WORD = re.compile(r"\w+")
+STANDARD_LIBRARY = glob.escape(sysconfig.get_path("stdlib")) + "/*.py"
+
+Tally = tuple[list[str], list[int], list[bool]]
+"""Of some lines: their words, how often each occurs, and whether it is new to its file."""
+
+
+def tally(seen: dict[str, int], lines: list[str]) -> tuple[dict[str, int], Tally]:
+    counts = Counter(WORD.findall("\n".join(lines).lower()))
+    new = [word not in seen for word in counts]
+    seen.update(counts)
+    return seen, (list(counts), list(counts.values()), new)
+
+
+class WordStats:
+    """A vocabulary gives each word an id, which is its row in two variables."""
+
+    def __init__(self) -> None:
+        self.words = Vocabulary()
+        self.counts = Variable([], "int64")
+        self.files = Variable([], "int64")
+
+    async def add(self, words: list[str], counts: list[int], new: list[bool]) -> None:
+        ids = await self.words.add(words)
+        size = await self.words.size()
+        await self.counts.grow(size)
+        await self.files.grow(size)
+        await self.counts.scatter_add(ids, counts)
+        await self.files.scatter_add(ids[new], 1)
+
+    async def report(self, file_count: int) -> str:
+        counts, files = await self.counts.read(), await self.files.read()
+        ids = np.arange(len(counts))
+        words = await self.words.tokens(ids)
+        means = Variable(counts, "float64")
+        await means.scatter_div(ids, files)
+
+        lines = [f"{file_count} files, {counts.sum()} words, {len(words)} distinct"]
+        lines.append(f"{'word':<20} {'count':>10} {'files':>7} {'mean':>10}")
+        for _, word, i in heapq.nsmallest(20, zip((-counts).tolist(), words, ids, strict=True)):
+            lines.append(f"{word:<20} {counts[i]:>10} {files[i]:>7} {await means.gather(i):>10.2f}")
+        return "\n".join(lines)
+
+
+async def word_stats(patterns: list[str], *, encoding: str = "utf-8-sig", bar: bool = False) -> str:
+    def read(path: str) -> Dataset[Tally]:
+        return Dataset.from_text(path, encoding=encoding).batch(2000, collate=list).scan({}, tally)
+
+    stats = WordStats()
+    paths = Dataset.list_files(patterns)
+    if bar:
+        paths = paths.progress("files")
+    await paths.parallel_interleave(read, cycle_length=4).map(stats.add).drain()
+    return await stats.report(paths.cardinality())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "patterns",
+        nargs="*",
+        default=[STANDARD_LIBRARY],
+        metavar="FILE_OR_GLOB",
+        help="by default, the modules at the top of Python's standard library",
+    )
+    parser.add_argument("--encoding", default="utf-8-sig", help="by default, UTF-8")
+    options = parser.parse_args()
+    job = word_stats(options.patterns, encoding=options.encoding, bar=bool(find_spec("tqdm")))
+    try:
+        print(asyncio.run(job))
+    except (DataError, OSError, LookupError) as error:
+        sys.exit(f"word_stats: {error}")
+
+
+if __name__ == "__main__":
+    main()

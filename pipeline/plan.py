@@ -6,7 +6,7 @@ import enum
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
@@ -34,7 +34,14 @@ class Order(enum.IntFlag):
     @classmethod
     def random(cls, seed: Seed, *, renew: bool) -> Order:
         """The order that a random operator gives."""
-        return cls(cls.BY_EPOCH * renew | cls.BY_PROCESS * seed.drawn)
+        return cls(cls.BY_EPOCH * renew | cls.BY_PROCESS * (seed.given is None))
+
+
+class Kept(Protocol):
+    """What a node keeps from one run to the next, and so a checkpoint too: a seed or a cache."""
+
+    def save(self) -> Any: ...
+    def bind(self, saved: Any) -> Kept: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +62,7 @@ class Node:
     shards: tuple[int, ...] = ()
     """The index of each `shard` upstream, so that each worker draws its own random numbers."""
     steps: tuple[Step, ...] = ()
-    seed: Seed | None = None
+    kept: Kept | None = None
     positional: bool = False
     """Whether it only picks, repeats or reorders elements, without looking at them."""
     arrays: Any = None
@@ -66,6 +73,18 @@ class Node:
         for node in self.inputs:
             yield from node.walk()
         yield self
+
+    def set_arguments(self) -> Iterator[tuple[str, object]]:
+        """Those that are not `None` or false. So an option can be added and keep the outline."""
+        return ((k, v) for k, v in self.arguments.items() if v is not None and v is not False)
+
+    def outline(self) -> list[str]:
+        """A line for each operator, with what decides its results."""
+        lines = []
+        for node in self.walk():
+            given = [f"{key}={value!r}" for key, value in sorted(node.set_arguments())]
+            lines.append(" ".join([node.label.name, f"inputs={len(node.inputs)}", *given]))
+        return lines
 
 
 def declare(operator: str, name: str | None, function: Function | None = None) -> Label:

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from ops.kernels import rows, structure
 
+Piece = tuple[Any, int, int]
+"""A batch, and the start and the stop of some of its rows."""
+
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _TIMES = (np.datetime64, np.timedelta64)
 _TEXT_KINDS = "SUT"
@@ -58,9 +61,9 @@ class _Lengths(list[Any]):
     """A tuple of lengths: the shape of a leaf, or one length for each leaf of a tuple."""
 
 
-def concatenate(pieces: Sequence[tuple[Any, slice]]) -> Any:
+def concatenate(pieces: Sequence[Piece]) -> Any:
     """What `stack` gives for those rows of those batches, without cutting them apart."""
-    parts = [part for _, part in pieces]
+    parts = [slice(start, stop) for _, start, stop in pieces]
 
     def join(batches: Sequence[Any], kinds: set[type], path: str) -> Any:
         first = batches[0]
@@ -70,7 +73,7 @@ def concatenate(pieces: Sequence[tuple[Any, slice]]) -> Any:
                 return np.concatenate(list(map(np.ndarray.__getitem__, batches, parts)))
         return _by_leaf(_stack, list(chain.from_iterable(map(rows.cut, batches, parts))), path)
 
-    return _by_leaf(join, [batch for batch, _ in pieces], "element")
+    return _by_leaf(join, [piece[0] for piece in pieces], "element")
 
 
 def is_numeric(array: NDArray[Any]) -> bool:

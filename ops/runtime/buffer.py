@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from ops.kernels.sizes import estimate_bytes
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 
 T = TypeVar("T")
 
@@ -74,6 +74,16 @@ class Buffered(Stage[T]):
             self.failure = None
             raise failure
         return chunk
+
+    def _buffer_state(self) -> State:
+        """The items under "ready", and under "rest" an entry for the failure, if there is one."""
+        failure = self.failure
+        return {"ready": self.items[:], "rest": [failure.entry()] if failure else []}
+
+    def _restore_buffer(self, state: State) -> None:
+        self.items += state["ready"]
+        for _, error, element in state["rest"]:
+            self.failure = Failure(error, element)
 
     def on_stop(self) -> None:
         self.wanted = 0

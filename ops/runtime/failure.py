@@ -17,6 +17,10 @@ class Failure(Exception):
         self.error = error
         self.element = element
 
+    def entry(self) -> tuple[Any, ...]:
+        """This failure, as a checkpoint holds it."""
+        return "error", self.error, self.element
+
 
 def blame(meter: Meter, error: BaseException, element: Any = None) -> Failure:
     """Count `error` against a stage, and give it a note that names that stage."""

@@ -38,6 +38,13 @@ class Run:
         """No user's function may be called, as a checkpoint is being taken."""
         self.calling: set[asyncio.Future[Any]] = set()
         """The tasks and thread jobs that are calling a user's function."""
+        self.checkpoints = True
+        """Whether anyone can ask for a checkpoint of this run."""
+        self.restored = False
+        self.recalled = False
+        """Whether restoring has called a user's function, to open an inner dataset again."""
+        self.unresumable: Label | None = None
+        """A stage that has read an iterator whose position no checkpoint can hold."""
         self.error: BaseException | None = None
         """Why the run cannot go on. Every wait and every pull raises it."""
         self.cleanup_errors: list[BaseException] = []

@@ -264,6 +264,10 @@ class Recipe(ABC):
     def _build(self, scope: Scope) -> Stage[Any]:
         """The graph of this dataset, as an inner dataset of the stage at `scope`."""
 
+    def _outline(self) -> list[str]:
+        """What a checkpoint must agree with."""
+        return []
+
 
 Source = Callable[[Scope], Stage[Any]]
 """Builds an operator's input."""

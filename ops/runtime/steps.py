@@ -35,6 +35,12 @@ class Step:
         """The step for one stage: this one, unless it keeps state."""
         return self
 
+    def save(self) -> Any:
+        """The state of a started step, for a checkpoint."""
+
+    def load(self, state: Any) -> None:
+        """Take on what `save` gave."""
+
     def finish(self, element: Any, result: Any) -> Any:
         """The outcome of `element`, given the function's awaited result."""
         return result
@@ -51,6 +57,15 @@ class FilterStep(Step):
 
     def finish(self, element: Any, result: Any) -> Any:
         return element if result else DROP
+
+
+class EffectStep(Step):
+    """Calls the function for its effect, and gives nothing."""
+
+    kind = "general"
+
+    def finish(self, element: Any, result: Any) -> Any:
+        return DROP
 
 
 class PairStep(Step):

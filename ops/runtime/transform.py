@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
@@ -14,6 +14,8 @@ class Transform(Stage[Any]):
 
     A failure upstream passes through, and leaves what has been gathered in place.
     """
+
+    saved: ClassVar[tuple[str, ...]] = ("out",)
 
     def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
         super().__init__(scope, upstream)

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ops.kernels import rows
+from ops.kernels.collate import Piece
 from ops.kernels.sizes import estimate_bytes
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage
@@ -25,6 +26,8 @@ def is_heavy(group: Sequence[Any]) -> bool:
 
 class Batch(Transform):
     """Gives lists of `size` elements."""
+
+    saved = ("out", "_held")
 
     def __init__(self, scope: Scope, upstream: Stage[Any], size: int, drop_remainder: bool) -> None:
         super().__init__(scope, upstream)
@@ -61,7 +64,7 @@ class TimedBatch(Batch):
     def __init__(self, scope: Scope, upstream: Stage[Any], size: int, timeout: float) -> None:
         super().__init__(scope, upstream, size, drop_remainder=False)
         self._timeout = timeout
-        self._deadline = 0.0
+        self._deadline = self.run.loop.time() + timeout  # For a batch from a checkpoint.
 
     async def _pull(self, n: int) -> list[Any]:
         while not self.out:
@@ -90,6 +93,8 @@ async def pull_until(stage: Stage[Any], n: int, deadline: float) -> list[Any] | 
 class _Unpacking(Stage[Any]):
     """Goes through the rows of batches, given as `(length, batch)`."""
 
+    saved: ClassVar[tuple[str, ...]] = ("_batches", "_offset")
+
     def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
         super().__init__(scope, upstream)
         self._upstream = upstream
@@ -104,14 +109,14 @@ class _Unpacking(Stage[Any]):
             self._typical = max(1, self._batches[-1][0])
         return bool(self._batches)
 
-    def _pieces(self, count: int) -> list[tuple[Any, slice]]:
+    def _pieces(self, count: int) -> list[Piece]:
         """Take up to `count` rows from the batches at hand."""
         pieces = []
         start, used = self._offset, 0
         for length, batch in self._batches:
             stop = min(length, start + count)
             if stop > start:
-                pieces.append((batch, slice(start, stop)))
+                pieces.append((batch, start, stop))
             count -= stop - start
             if stop < length:
                 start = stop
@@ -128,13 +133,15 @@ class Unbatch(_Unpacking):
     async def _pull(self, n: int) -> list[Any]:
         chunk: list[Any] = []
         while not chunk and (self._batches or await self._refill(n)):
-            for batch, part in self._pieces(n):
-                chunk += rows.cut(batch, part)
+            for batch, start, stop in self._pieces(n):
+                chunk += rows.cut(batch, slice(start, stop))
         return chunk
 
 
 class Rebatch(_Unpacking):
-    """Gives lists of `(batch, slice)`, whose numbers of rows cycle through `sizes`."""
+    """Gives lists of pieces, whose numbers of rows cycle through `sizes`."""
+
+    saved = (*_Unpacking.saved, "_index", "_held", "_missing")
 
     def __init__(
         self, scope: Scope, upstream: Stage[Any], sizes: Sequence[int], drop_remainder: bool
@@ -143,7 +150,7 @@ class Rebatch(_Unpacking):
         self._sizes = sizes
         self._drop_remainder = drop_remainder
         self._index = 0
-        self._held: list[tuple[Any, slice]] = []
+        self._held: list[Piece] = []
         self._missing = sizes[0]
 
     async def _pull(self, n: int) -> list[Any]:
@@ -154,18 +161,18 @@ class Rebatch(_Unpacking):
             while self._batches and len(groups) < n:
                 for piece in self._pieces(self._missing):
                     self._held.append(piece)
-                    self._missing -= piece[1].stop - piece[1].start
+                    self._missing -= piece[2] - piece[1]
                 if not self._missing:
                     groups.append(self._close_group())
         return groups
 
-    def _close_group(self) -> list[tuple[Any, slice]]:
+    def _close_group(self) -> list[Piece]:
         self._index = (self._index + 1) % len(self._sizes)
         self._missing = self._sizes[self._index]
         held, self._held = self._held, []
         return held
 
 
-def are_heavy(pieces: Sequence[tuple[Any, slice]]) -> bool:
+def are_heavy(pieces: Sequence[Piece]) -> bool:
     """Whether joining `pieces` could hold the loop for too long."""
     return len(pieces) * estimate_bytes(pieces[0][0]) > LIGHT_BYTES

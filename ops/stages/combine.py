@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ops.kernels.draws import SPAN, draws
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.stages.prefetch import Prefetch
 
 
@@ -63,9 +63,18 @@ class Zip(Stage[Any]):
             for column in self._columns:
                 await column.close()
 
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"failures": [each.entry() for each in self._failures]}
+
+    async def _restore(self, state: State) -> None:
+        self._failures = [Failure(error, element) for _, error, element in state["failures"]]
+        await super()._restore(state)
+
 
 class _Directed(Stage[Any]):
     """Takes each element from the input that a list of choices names."""
+
+    saved: ClassVar[tuple[str, ...]] = ("_choices", "_held", "_spent")
 
     def __init__(
         self, scope: Scope, options: Sequence[Stage[Any]], stop_on_empty: bool, *others: Stage[Any]
@@ -130,6 +139,9 @@ class _Directed(Stage[Any]):
                 return chunk
         return []
 
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"held": [held[:] for held in self._held]}
+
 
 class Choose(_Directed):
     """Follows a dataset of choices."""
@@ -143,6 +155,8 @@ class Choose(_Directed):
 
 class Sample(_Directed):
     """Chooses at random, by weight."""
+
+    saved = (*_Directed.saved, "_key", "_position")
 
     def __init__(
         self,

@@ -6,14 +6,15 @@ from typing import Any
 from ops.kernels import rows
 from ops.runtime.failure import blame
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 
 
 class Items(Stage[Any]):
     """The items of a list, a tuple, a range or an array.
 
     One that a user's function returned is `given`: it is data that the pipeline already
-    holds, so it does not pause when the stream finishes.
+    holds, so it does not pause when the stream finishes. A checkpoint keeps the rest of its
+    items rather than the position, as it does if they are not `repeatable` in this order.
     """
 
     passive = True
@@ -36,6 +37,15 @@ class Items(Stage[Any]):
 
     def _read(self, part: slice) -> list[Any]:
         return list(self.items[part])
+
+    def _snapshot(self) -> State:
+        if self._repeatable:
+            return {"position": self.position}
+        return {"items": self.items[self.position :]}
+
+    async def _restore(self, state: State) -> None:
+        self.items = state.get("items", self.items)
+        self.position = state.get("position", 0)
 
 
 class Slices(Items):

@@ -6,7 +6,7 @@ from typing import Any
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage
-from ops.runtime.steps import Step
+from ops.runtime.steps import EffectStep
 from ops.stages.containers import Items
 from ops.stages.map import Map
 
@@ -14,12 +14,14 @@ from ops.stages.map import Map
 class IgnoreErrors(Stage[Any]):
     """Drops failures of some types. `handler` gets `(error, element)` before the next pull."""
 
+    saved = ("_ignored", "_handling")
+
     def __init__(
         self,
         scope: Scope,
         upstream: Stage[Any],
         types: tuple[type[BaseException], ...],
-        handler: Step | None,
+        handler: EffectStep | None,
         *,
         log_warning: bool = False,
         max_errors: int | None = None,

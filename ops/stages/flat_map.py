@@ -3,7 +3,7 @@
 from typing import Any
 
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.stages.containers import Items
 from ops.stages.inner import Opening, OpenStep
 
@@ -17,7 +17,7 @@ class FlatMap(Stage[Any]):
         self._opened: list[tuple[Any, Any]] = []
         self._count = 0
         self._reader: Stage[Any] | None = None
-        self._element: Any = None
+        self._reading: tuple[Any, Any] = None, None
         self._list_length = 0
         """The mean length of the latest inner lists, plus one; or 0 after anything else."""
 
@@ -31,7 +31,7 @@ class FlatMap(Stage[Any]):
                 ):
                     return []
                 await self.drop(self._reader)
-                self._reader = self._element = None
+                self._reader, self._reading = None, (None, None)
             elif not self._opened:
                 lists = self._list_length and not self.scope.frugal
                 self._opened = await self._opening.pull(1 + n // self._list_length if lists else 1)
@@ -40,11 +40,14 @@ class FlatMap(Stage[Any]):
             elif chunk := self._join_lists(n):
                 return chunk
             elif self._opened:
-                inner, self._element = self._opened.pop(0)
-                self._reader = self._opening.read(self.scope.inside(self._count), inner, given=True)
-                self.inputs.append(self._reader)
-                self._count += 1
-                self._list_length = len(inner) + 1 if type(inner) in (list, tuple) else 0
+                self._reader = self._read(self._opened.pop(0))
+
+    def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
+        inner, _ = self._reading = opened
+        self.inputs.append(self._opening.read(self.scope.inside(self._count), inner, given=True))
+        self._count += 1
+        self._list_length = len(inner) + 1 if type(inner) in (list, tuple) else 0
+        return self.inputs[-1]
 
     def _join_lists(self, n: int) -> list[Any]:
         chunk: list[Any] = []
@@ -59,3 +62,21 @@ class FlatMap(Stage[Any]):
             self._count += count
             self._list_length = len(chunk) // count + 1
         return chunk
+
+    def _snapshot(self) -> State:
+        opening, reader = self._opening, self._reader
+        return {
+            "count": self._count,
+            "reading": None if reader is None else opening.freeze_reader(reader, *self._reading),
+            "opened": [opening.freeze(*pair) for pair in self._opened],
+            "inputs": [opening.snapshot()],
+        }
+
+    async def _restore(self, state: State) -> None:
+        self._count = state["count"]
+        if reading := state["reading"]:
+            self._count -= 1
+            self._reader = self._read(await self._opening.thaw(reading["opened"]))
+            await self._reader.restore(reading["reader"])
+        self._opened = [await self._opening.thaw(entry) for entry in state["opened"]]
+        await self._opening.restore(*state["inputs"])

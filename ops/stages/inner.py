@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ops.errors import CheckpointError
+from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
-from ops.runtime.stage import Recipe, Source, Stage, Thread
+from ops.runtime.stage import Recipe, Source, Stage, Thread, State
 from ops.runtime.steps import PairStep
 from ops.stages.containers import Items
 from ops.stages.iterators import AsyncIteratorSource, InlineIteratorSource, ThreadIteratorSource
@@ -105,6 +107,46 @@ class Opening(Map):
             self.chain.profile.banish()  # A cursor, say, may belong to the thread that made it.
         return read(scope, inner, *self._step.reading, home=self.home)
 
+    def freeze(self, inner: Any, element: Any) -> tuple[Any, ...]:
+        """A result, as a checkpoint holds it: a container's items, or else what to call again."""
+        if type(inner) in CONTAINERS:
+            return "items", inner if type(inner) in SLICEABLE else list(inner)
+        return "call", element, _outline(inner)
+
+    async def thaw(self, entry: tuple[Any, ...]) -> tuple[Any, Any]:
+        """The result that `freeze` was given. It must be called before `restore`."""
+        if entry[0] == "items":
+            return entry[1], None
+        _, element, outline = entry
+        self.run.recalled = True
+        self.pending = [element]
+        try:
+            [(inner, _)] = await self.pull(1)
+        except Failure as failure:
+            raise CheckpointError(
+                f"cannot open an inner dataset of {self.meter.label} again: {failure.error!r}"
+            ) from failure.error
+        if _outline(inner) != outline:
+            raise CheckpointError(
+                f"{self.meter.label} now makes the inner dataset {_outline(inner)}, but the "
+                f"checkpoint is of {outline}"
+            )
+        return inner, element
+
+    def freeze_reader(self, reader: Stage[Any], inner: Any, element: Any) -> State:
+        """A result that is being read, as a checkpoint holds it."""
+        state = reader.snapshot()
+        if state is None or (isinstance(reader, Items) and reader.given):
+            return {"opened": ("items", ()), "reader": state}
+        return {"opened": ("call", element, _outline(inner)), "reader": state}
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"ready": [self.freeze(*pair) for pair in self.items]}
+
+    async def _restore(self, state: State) -> None:
+        ready = [await self.thaw(entry) for entry in state["ready"]]
+        await super()._restore(state | {"ready": ready})
+
     def on_stop(self) -> None:
         unread = self.items[:]
         super().on_stop()
@@ -118,6 +160,10 @@ class Opening(Map):
         for inner, _ in unread + self.items:
             if _holds_resources(inner):
                 inner.close()
+
+
+def _outline(inner: object) -> list[str] | None:
+    return inner._outline() if isinstance(inner, Recipe) else None
 
 
 def _holds_resources(inner: object) -> bool:
@@ -135,7 +181,7 @@ class Inner(Stage[Any]):
     def __init__(self, scope: Scope, step: OpenStep, element: Any, *, given: bool = True) -> None:
         self._opening = Opening(scope, Items(scope, [element], given=given), step)
         super().__init__(scope, self._opening)
-        self.element = element
+        self._opened: tuple[Any, Any] = None, None
         self.reader: Stage[Any] | None = None
         self._given = given
 
@@ -143,6 +189,22 @@ class Inner(Stage[Any]):
         if self.reader is None:
             if not (opened := await self._opening.pull(1)):
                 return []
-            self.reader = self._opening.read(self.scope, opened[0][0], given=self._given)
-            self.inputs.append(self.reader)
+            self.reader = self._read(opened[0])
         return await self.reader.pull(n)
+
+    def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
+        self._opened = opened
+        self.inputs.append(self._opening.read(self.scope, opened[0], given=self._given))
+        return self.inputs[-1]
+
+    def _snapshot(self) -> State:
+        if self.reader is None:
+            return super()._snapshot()
+        return self._opening.freeze_reader(self.reader, *self._opened)
+
+    async def _restore(self, state: State) -> None:
+        if "reader" in state:
+            self.reader = self._read(await self._opening.thaw(state["opened"]))
+            await self.reader.restore(state["reader"])
+        else:
+            await super()._restore(state)

@@ -9,9 +9,8 @@ from ops.runtime.buffer import MAX_BYTES
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.slices import Pace
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.runtime.tuner import AUTOTUNE
-from ops.stages.containers import Items
 from ops.stages.inner import Inner, OpenStep
 from ops.stages.prefetch import Prefetch
 
@@ -34,7 +33,7 @@ class _Input(Prefetch[Any]):
     """One open inner dataset, with its buffer."""
 
     def __init__(
-        self, inner: Stage[Any], schedule: Schedule, room: Signal, permits: asyncio.Semaphore | None
+        self, inner: Inner, schedule: Schedule, room: Signal, permits: asyncio.Semaphore | None
     ) -> None:
         super().__init__(
             inner.scope,
@@ -43,6 +42,7 @@ class _Input(Prefetch[Any]):
             max_bytes=MAX_BYTES // (schedule.cycle + schedule.opened_ahead),
             least=max(schedule.least_capacity, 2 * schedule.block),
         )
+        self.inner = inner
         self._room_for_inputs = room
         self._permits = permits
         self._pace = Pace(self.run.loop)
@@ -119,7 +119,7 @@ class Interleave(Stage[Any]):
 
     def _needs(self, slot: _Input, n: int) -> int:
         """How much to ask of an input that may only be read during its turn."""
-        reader = getattr(slot.upstream, "reader", None)
+        reader = slot.inner.reader
         if reader is not None and all(stage.passive for stage in reader.walk()):
             return min(n, slot.fits)
         return min(n, self._schedule.block - self._given)
@@ -163,7 +163,7 @@ class Interleave(Stage[Any]):
                 # As in TensorFlow, a failure uses up a place in the block only if read ahead.
                 if self._schedule.readers:
                     self._use(1)
-                elif getattr(slot.upstream, "reader", None) is None:
+                elif slot.inner.reader is None:
                     slot.stop()
                     self._vacate(slot)
                 slot.take(1)
@@ -237,19 +237,18 @@ class Interleave(Stage[Any]):
         try:
             elements = await self._upstream.pull(count)
         except Failure as failure:
-            opened = [self._add(Items(self.scope, ()))]
+            opened = [self._add(self._count, None)]
+            opened[0].inner.stop()
             opened[0].failure = failure
-            self._count += 1
         else:
             self._drained = not elements
-            opened = []
-            for element in elements:
-                opened.append(self._add(Inner(self.scope.inside(self._count), self._step, element)))
-                self._count += 1
+            opened = [self._add(*numbered) for numbered in enumerate(elements, self._count)]
+        self._count += len(opened)
         self._line += opened
         return opened
 
-    def _add(self, inner: Stage[Any]) -> _Input:
+    def _add(self, index: int, element: Any) -> _Input:
+        inner = Inner(self.scope.inside(index), self._step, element)
         added = _Input(inner, self._schedule, self._room, self._permits)
         added.changed = self._changed
         self.inputs.append(added)
@@ -268,3 +267,27 @@ class Interleave(Stage[Any]):
                 await self._changed.until(lambda: self._drained or self._count > count)  # noqa: B023
             else:
                 await self._open(1)
+
+    def _snapshot(self) -> State:
+        def save(each: _Input | None) -> Any:
+            return each and (each.scope.path[-1], each.snapshot())
+
+        return {
+            "slots": list(map(save, self._slots)),
+            "line": list(map(save, self._line)),
+            "turn": self._turn,
+            "given": self._given,
+            "count": self._count,
+            "inputs": [self._upstream.snapshot()],
+        }
+
+    async def _restore(self, state: State) -> None:
+        async def load(index: int, saved: State) -> _Input:
+            each = self._add(index, None)
+            await each.restore(saved)
+            return each
+
+        self._slots = [saved and await load(*saved) for saved in state["slots"]]
+        self._line += [await load(*saved) for saved in state["line"]]
+        self._turn, self._given, self._count = state["turn"], state["given"], state["count"]
+        await self._upstream.restore(*state["inputs"])

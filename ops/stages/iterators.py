@@ -1,20 +1,27 @@
 """Sources that read a user's iterator, each in one home: a task, a thread or the loop."""
 
 import asyncio
+import copy
 import inspect
 from abc import abstractmethod
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from threading import current_thread
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
+from ops.errors import CheckpointError
 from ops.runtime.buffer import Buffered
 from ops.runtime.caller import is_interruption
 from ops.runtime.failure import blame
-from ops.runtime.run import Scope, Signal
+from ops.runtime.run import MAX_CHUNK, Scope, Signal
 from ops.runtime.slices import SLICE
-from ops.runtime.stage import Thread
+from ops.runtime.stage import State, Thread
 from ops.runtime.threads import Worker
+
+_DID_NOT_REPEAT = (
+    'the source ended before the position in the checkpoint. With resume="replay" it must give '
+    "the same elements each time."
+)
 
 
 class IteratorSource(Buffered[Any]):
@@ -28,11 +35,30 @@ class IteratorSource(Buffered[Any]):
         self._iterable = iterable
         self._resume = resume
         self._halt_by: float | None = None
+        self._exhausted = False
+        self._taken = 0
+        self._to_skip = 0
+        self._keeper: Any = None
+        """The object whose `state_dict` tells the position. Each item then comes with one."""
+        self._kept: Any = None
+        """Its state after the last item that was taken."""
 
     def has_room(self) -> bool:
         return super().has_room() and not (self.run.paused or self.run.finishing)
 
     async def _pull(self, n: int) -> list[Any]:
+        while self._to_skip:
+            if not (skipped := await self._next(min(self._to_skip, MAX_CHUNK))):
+                if self.run.finishing:
+                    return []
+                self._to_skip = 0
+                raise blame(self.meter, CheckpointError(_DID_NOT_REPEAT))
+            self._to_skip -= len(skipped)
+            if self.run.slicer.spent():
+                await self.run.slicer.next_slice()
+        return await self._next(n)
+
+    async def _next(self, n: int) -> list[Any]:
         self.wanted = n
         while not self.ready():
             if self.run.finishing:
@@ -40,7 +66,12 @@ class IteratorSource(Buffered[Any]):
                 await self.settle(self._halt_by or 0.0)
                 break
             await self._advance()
-        return self.take(n)
+        chunk = self.take(n)
+        self._taken += len(chunk)
+        if chunk and type(chunk[-1]) is _Kept:
+            self._kept = chunk[-1].state
+            return [item.element if type(item) is _Kept else item for item in chunk]
+        return chunk
 
     @abstractmethod
     async def _advance(self) -> None:
@@ -50,8 +81,53 @@ class IteratorSource(Buffered[Any]):
         self.wanted = 0
         self._halt_by = self.run.loop.time() + self.run.close_timeout
 
+    def _begin(self, start: Callable[[Any], Any]) -> tuple[Any, "_Advancing"]:
+        """In the iterator's home: the iterator that `start` makes, and what to loop over."""
+        kept, iterable = self._kept, self._iterable
+        keeps = self._resume is None and self.run.checkpoints
+        if keeps and _has_state(iterable):
+            self._keeper = iterable
+            if kept is not None:
+                iterable.load_state_dict(kept)
+        iterator = self._iterable = start(iterable)
+        if keeps and self._keeper is None and _has_state(iterator):
+            self._keeper = iterator
+            if kept is not None:
+                iterator.load_state_dict(kept)
+        if self._keeper is None:
+            if keeps:
+                self.run.unresumable = self.meter.label
+            return iterator, _Advancing(iterator)
+        if kept is None:
+            self._kept = copy.deepcopy(self._keeper.state_dict())
+        return iterator, _Keeping(iterator, self._keeper)
+
+    def _snapshot(self) -> State:
+        # In this order, since a thread may be adding to the buffer.
+        exhausted = self._exhausted
+        state = self._buffer_state()
+        if self._resume == "replay":
+            over = exhausted and not (state["ready"] or state["rest"])
+            return {"position": self._taken + self._to_skip, "exhausted": over}
+        kept = self._kept
+        if state["ready"] and type(state["ready"][-1]) is _Kept:
+            kept = state["ready"][-1].state
+            state["ready"] = [i.element if type(i) is _Kept else i for i in state["ready"]]
+        elif kept is None and self._resume is None and _has_state(self._iterable):
+            kept = self._iterable.state_dict()
+        return state | {"kept": kept, "exhausted": exhausted or bool(state["rest"])}
+
+    async def _restore(self, state: State) -> None:
+        self.ended = self._exhausted = state["exhausted"]
+        if self._resume != "replay":
+            self._restore_buffer(state)
+            self._kept = state["kept"]
+        elif not self.ended:
+            self._to_skip = state["position"]
+
     def _fail(self, error: BaseException) -> None:
         self.failure = blame(self.meter, error)
+        self._exhausted = True
 
     def _fail_to_close(self, error: BaseException) -> None:
         self.run.cleanup_errors.append(blame(self.meter, error).error)
@@ -67,6 +143,34 @@ class _Advancing:
         return self._iterator
 
     __aiter__ = __iter__
+
+
+class _Kept(NamedTuple):
+    element: Any
+    state: Any
+
+
+class _Keeping(_Advancing):
+    """Gives each item with the state after it. A checkpoint cannot wait to ask for that."""
+
+    def __init__(self, iterator: Any, keeper: Any) -> None:
+        super().__init__(iterator)
+        self._keeper = keeper
+
+    def __iter__(self) -> Any:
+        return self
+
+    __aiter__ = __iter__
+
+    def __next__(self) -> _Kept:
+        return _Kept(next(self._iterator), copy.deepcopy(self._keeper.state_dict()))
+
+    async def __anext__(self) -> _Kept:
+        return _Kept(await anext(self._iterator), copy.deepcopy(self._keeper.state_dict()))
+
+
+def _has_state(source: object) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 class AsyncIteratorSource(IteratorSource):
@@ -108,8 +212,8 @@ class AsyncIteratorSource(IteratorSource):
         self._begun = True
         iterator = None
         try:
-            iterator = aiter(self._iterable)
-            await self._read(_Advancing(iterator))
+            iterator, advancing = self._begin(aiter)
+            await self._read(advancing)
         except BaseException as error:
             if is_interruption(error) or error is self.run.error:
                 raise
@@ -147,6 +251,7 @@ class AsyncIteratorSource(IteratorSource):
                     if held >= self.wanted or held >= self.fits or perf_counter() > slicer.deadline:
                         break
                 else:
+                    self._exhausted = True
                     return
             finally:
                 self._advancing = False
@@ -161,16 +266,16 @@ class AsyncIteratorSource(IteratorSource):
 class SyncIteratorSource(IteratorSource):
     """What reading a plain iterable takes, wherever that is done."""
 
-    _iterator: Iterator[Any] | None = None
+    _advancing: _Advancing | None = None
 
     def _read(self, deadline: float) -> None:
         """Buffer elements until there is no room or `deadline` has passed."""
         items, waiters = self.items, self.changed.waiters
         start = perf_counter()
         try:
-            if self._iterator is None:
-                self._iterator = self._iterable = iter(self._iterable)
-            for item in _Advancing(self._iterator):
+            if self._advancing is None:
+                _, self._advancing = self._begin(iter)
+            for item in self._advancing:
                 items.append(item)
                 if waiters:
                     self.changed.notify_from_thread()
@@ -184,6 +289,7 @@ class SyncIteratorSource(IteratorSource):
             self._fail(error)
         finally:
             self.meter.busy += perf_counter() - start
+        self._exhausted = True
         self._close()
         self.ended = True
 

@@ -1,5 +1,6 @@
 """`map`, `filter` and the other steps, one call at a time."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -10,7 +11,7 @@ from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
 from ops.runtime.slices import SLICE, Pace
-from ops.runtime.stage import Stage, Thread
+from ops.runtime.stage import Stage, Thread, State
 from ops.runtime.steps import DROP, END, Step
 
 
@@ -31,6 +32,8 @@ class Map(Buffered[Any]):
         super().__init__(scope, upstream)
         self.chain = Chain(scope, steps)
         self.pending: list[Any] = []
+        self._backlog: deque[tuple[int, tuple[Any, ...]]] = deque()
+        """Entries of a checkpoint, each with its step's index. They come before `pending`."""
         self._upstream = upstream
         self._policy = policy
         self._pace = Pace(self.run.loop)
@@ -52,6 +55,9 @@ class Map(Buffered[Any]):
         while not self.ready():
             if self._working or run.paused:
                 await self.changed.until(self._can_go_on)
+            elif self._backlog:
+                self._working = True
+                self.spawn(self._catch_up(), calls=True)
             elif not self.pending:
                 self.pending = await self._upstream.pull(min(ask, self._pace.size))
                 if not self.pending:
@@ -90,6 +96,7 @@ class Map(Buffered[Any]):
             self.failure = outcome
         elif outcome is END:
             self.pending.clear()
+            self._backlog.clear()
             self.ended = True
         elif outcome is not DROP:
             self.items.append(outcome)
@@ -142,6 +149,55 @@ class Map(Buffered[Any]):
             if self.changed.waiters and self.items and self._may_call():
                 self.changed.notify_from_thread()
         return None
+
+    async def _catch_up(self) -> None:
+        index, (kind, *content) = self._backlog.popleft()
+        first = index + (kind == "value")
+        if kind == "error":
+            self.failure = Failure(*content)
+        elif first == len(self.chain.steps):
+            self.items += content
+        else:
+            self._accept(await self._get_caller().call(content[0], first))
+        self._working = False
+        self.changed.notify()
+
+    # A checkpoint has one state for each step, in the form that `ParallelMap` uses too. So it
+    # does not depend on which steps were fused, nor on how many calls ran at once.
+
+    def _snapshot(self) -> State:
+        states: list[State] = [
+            {"ready": [], "rest": [], "pending": [], "step": step.save()}
+            for step in self.chain.steps
+        ]
+        states[-1] |= self._buffer_state()
+        for index, entry in self._backlog:
+            states[index]["rest"].append(entry)
+        states[0]["pending"] = self.pending[:]
+        below = None if self.ended else self._upstream.snapshot()
+        for state in states:
+            state["inputs"], below = [below], state
+        return states[-1]
+
+    async def _restore(self, state: State) -> None:
+        below: State | None = state
+        last = len(self.chain.steps) - 1
+        for index in range(last, -1, -1):
+            if below is None:
+                break
+            self.chain.steps[index].load(below["step"])
+            entries = below["rest"][:]
+            if index == last:
+                self.items += below["ready"]
+            else:
+                entries[:0] = [("value", value) for value in below["ready"]]
+            if index == 0:
+                self.pending = below["pending"]
+            else:
+                entries += [("input", element) for element in below["pending"]]
+            self._backlog += [(index, entry) for entry in entries]
+            (below,) = below["inputs"]
+        await self._upstream.restore(below)
 
 
 class SizedMap(Map):

@@ -1,6 +1,7 @@
 """`map` and `filter` with several calls at a time."""
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import Hashable
 from typing import Any, Final
@@ -10,7 +11,7 @@ from ops.runtime.caller import Caller, Policy
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.runtime.steps import DROP, Step
 from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
 
@@ -113,6 +114,8 @@ class ParallelMap(Buffered[Any]):
 
     async def _feed(self) -> None:
         while True:
+            self._hire()
+            self._release()
             if not self._may_admit():
                 await self._room.until(self._may_admit)
             count = max(1, self._free())  # A thread may have changed the profile meanwhile.
@@ -129,10 +132,8 @@ class ParallelMap(Buffered[Any]):
             else:
                 self.weigh([self._pending[0], *self.items[-1:]])
                 for item in self._pending[:count]:
-                    self._admit(_Call(item[1], item[0]) if self._keyed else _Call(item))
+                    self._admit(self._call_for(item))
                 del self._pending[:count]
-            self._hire()
-            self._release()
         self._drained = True
         self._release()
 
@@ -143,6 +144,9 @@ class ParallelMap(Buffered[Any]):
             self._admit(_Call(outcome))
         elif outcome is not DROP:
             self.failure = outcome
+
+    def _call_for(self, item: Any) -> _Call:
+        return _Call(item[1], item[0]) if self._keyed else _Call(item)
 
     def _admit(self, call: _Call) -> None:
         self._admitted += 1
@@ -237,3 +241,29 @@ class ParallelMap(Buffered[Any]):
         self.run.stopped_calling(task)
         await self._room.until(lambda: not self.run.paused)
         self.run.calling.add(task)
+
+    def _snapshot(self) -> State:
+        calls = list(self._line)
+        if not self._ordered:
+            calls += itertools.chain(self._runnable, *self._blocked.values())
+        state = self._buffer_state()
+        for call in calls:
+            if call.outcome is _WAITING:
+                item = (call.key, call.element) if self._keyed else call.element
+                state["rest"].append(("input", item))
+            elif type(call.outcome) is Failure:
+                state["rest"].append(call.outcome.entry())
+            elif call.outcome is not DROP:
+                state["rest"].append(("value", call.outcome))
+        return state | {"pending": self._pending[:], "step": None} | super()._snapshot()
+
+    async def _restore(self, state: State) -> None:
+        self.items += state["ready"]
+        for kind, *content in state["rest"]:
+            if kind == "input":
+                self._admit(self._call_for(*content))
+            else:
+                outcome = Failure(*content) if kind == "error" else content[0]
+                self._admit(_Call(None, outcome=outcome))
+        self._pending = state["pending"]
+        await super()._restore(state)

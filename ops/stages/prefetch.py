@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from ops.runtime.buffer import MAX_BYTES, Buffered
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.runtime.tuner import AUTOTUNE, BufferTuner
 
 T = TypeVar("T")
@@ -30,12 +30,12 @@ class Prefetch(Buffered[T]):
         self._tuner = BufferTuner(least, _MOST_TUNED) if capacity == AUTOTUNE else None
         self._capacity = self.wanted = least if self._tuner else capacity
         self._room = Signal(self.run)
-        self._started = False
+        self.started = False
 
     def start(self) -> None:
         """Begin to read ahead, if that has not begun."""
-        if not self._started:
-            self._started = True
+        if not self.started:
+            self.started = True
             self.spawn(self._produce())
 
     def ask(self, n: int) -> None:
@@ -45,6 +45,7 @@ class Prefetch(Buffered[T]):
         self._room.notify()
 
     async def _pull(self, n: int) -> list[T]:
+        self.start()
         if not self.ready():
             self.ask(self._capacity or n)
             await self.changed.until(self.ready)
@@ -83,3 +84,10 @@ class Prefetch(Buffered[T]):
                 await self.upstream.close()
             self.ended = True
         return len(chunk)
+
+    def _snapshot(self) -> State:
+        return self._buffer_state() | super()._snapshot()
+
+    async def _restore(self, state: State) -> None:
+        self._restore_buffer(state)
+        await super()._restore(state)

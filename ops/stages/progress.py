@@ -19,6 +19,8 @@ def bar_class() -> Any:
 class Progress(Transform):
     """Counts elements on a bar, which appears at the first of them."""
 
+    saved = ("out", "_count")
+
     def __init__(
         self, scope: Scope, upstream: Stage[Any], description: str | None, total: int | None
     ) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ops.runtime.run import Scope
-from ops.runtime.stage import Source, Stage
+from ops.runtime.stage import Source, Stage, State
 
 
 class _OneAfterAnother(Stage[Any]):
+    saved = ("_index", "_gave")
+
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._index = 0
@@ -33,6 +35,12 @@ class _OneAfterAnother(Stage[Any]):
                 return []
             await self.drop(self.inputs[0])
             self._index += 1
+
+    async def _restore(self, state: State) -> None:
+        self._index = state["index"]
+        if "inputs" in state and (opened := self._open()) is not None:
+            self.inputs.append(opened)
+        await super()._restore(state)
 
 
 class Repeat(_OneAfterAnother):

@@ -14,20 +14,30 @@ from ops.runtime.transform import Transform
 class Seed:
     """A user's seed, or one drawn as the pipeline is built, which a checkpoint then keeps."""
 
-    __slots__ = ("drawn", "value")
+    __slots__ = ("given", "value")
 
     def __init__(self, value: int | None) -> None:
-        self.drawn = value is None
+        self.given = value
         self.value = int.from_bytes(os.urandom(8)) if value is None else value
+
+    def save(self) -> int:
+        """What a checkpoint holds."""
+        return self.value
+
+    def bind(self, saved: int | None) -> "Seed":
+        """The seed for a run that resumes from `saved`, or else starts afresh."""
+        return self if saved is None else Seed(saved)
 
     def key(self, scope: Scope, purpose: str, shards: tuple[int, ...], *, renew: bool) -> int:
         """The key of one stage's random sequence. To `renew` is to differ for each pass."""
-        value = scope.bindings.get(self, self.value)
+        value = scope.bindings.get(self, self).value
         return digest((value, purpose, shards, scope.path if renew else ()))
 
 
 class Shuffle(Transform):
     """Each output is drawn uniformly from the next `size` elements not yet given."""
+
+    saved = ("out", "_held", "_position", "_key")
 
     def __init__(self, scope: Scope, upstream: Stage[Any], size: int, key: int) -> None:
         super().__init__(scope, upstream)

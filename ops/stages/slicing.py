@@ -13,6 +13,7 @@ class Take(Stage[Any]):
     """Stops its input as soon as the last element is out."""
 
     passive = True
+    saved = ("_left",)
 
     def __init__(self, scope: Scope, upstream: Stage[Any], count: int) -> None:
         super().__init__(scope, upstream)
@@ -34,6 +35,7 @@ class Skip(Transform):
     """Drops the first elements."""
 
     passive = True
+    saved = ("out", "_left")
 
     def __init__(self, scope: Scope, upstream: Stage[Any], count: int) -> None:
         super().__init__(scope, upstream)
@@ -51,6 +53,8 @@ class Skip(Transform):
 
 class Positional(Transform):
     """Keeps count of positions. A failed element uses one, so that it moves no other."""
+
+    saved = ("out", "position")
 
     def __init__(self, scope: Scope, upstream: Stage[Any], start: int = 0) -> None:
         super().__init__(scope, upstream)

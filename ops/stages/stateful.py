@@ -38,6 +38,12 @@ class ReduceStep(Step):
     def _initial(self) -> Any:
         return self.state
 
+    def save(self) -> Any:
+        return self.state[0]
+
+    def load(self, state: Any) -> None:
+        self.state[0] = state
+
     def finish(self, element: Any, result: Any) -> Any:
         self.state[0] = result
         return result
@@ -94,6 +100,12 @@ class UniqueStep(FilterStep):
 
     _is_new: Any
     state: Any
+
+    def save(self) -> Any:
+        return list(self.state)
+
+    def load(self, state: Any) -> None:
+        self.state.update(dict.fromkeys(state))
 
     def finish(self, element: Any, result: Any) -> Any:
         is_new = result if self.kind == "filter" else self._is_new(result)

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from ops.runtime.buffer import Buffered
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Source, Stage
+from ops.runtime.run import Run, Scope, Signal
+from ops.runtime.stage import Source, Stage, State
 from ops.stages.prefetch import Prefetch
 
 
@@ -33,6 +33,9 @@ class _Feed(Buffered[Any]):
 class _Drain(Prefetch[Any]):
     """Reads a branch to its end. Pulling it gives only the failures."""
 
+    orphaned = False
+    """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
+
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
         self.items.clear()
@@ -58,6 +61,7 @@ class Tap(Stage[Any]):
         inside = scope._replace(frugal=False, bindings={**scope.bindings, placeholder: self._feed})
         self._drain = _Drain(scope, branch(inside), capacity=self.run.max_chunk)
         self._drain.changed = self._changed
+        self._restored = False
         self.run.branches.append(self._drain)
 
     async def _pull(self, n: int) -> list[Any]:
@@ -77,3 +81,21 @@ class Tap(Stage[Any]):
 
     def on_stop(self) -> None:
         self._feed.end()
+        self._drain.orphaned = True
+        if not (self._drain.started or self._restored):
+            self.run.branches.remove(self._drain)
+            self._drain.stop()
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"fed": self._feed.items[:], "branch": self._drain.snapshot()}
+
+    async def _restore(self, state: State) -> None:
+        self._restored = True
+        self._feed.items += state["fed"]
+        await self._drain.restore(state["branch"])
+        await super()._restore(state)
+
+
+def orphans(run: Run) -> list[Prefetch[Any]]:
+    """The branches that are still at work, or have failed, after their tap has stopped."""
+    return [b for b in run.branches if isinstance(b, _Drain) and b.orphaned and not b.ended]

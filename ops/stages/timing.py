@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.runtime.steps import Step
 from ops.stages.batch import pull_until
 
@@ -19,6 +19,8 @@ class Throttle(Stage[Any]):
 
     They go one to a pull. A whole chunk could wait downstream and leave together with the next.
     """
+
+    saved = ("_held",)
 
     def __init__(self, scope: Scope, upstream: Stage[Any], count: int, per: float) -> None:
         super().__init__(scope, upstream)
@@ -69,6 +71,12 @@ class TimestampStep(Step):
         step.state = [-math.inf]
         return step
 
+    def save(self) -> float:
+        return self.state[0]
+
+    def load(self, state: float) -> None:
+        self.state[0] = state
+
     def finish(self, element: Any, result: Any) -> Any:
         time = result.timestamp() if isinstance(result, datetime) else float(result)
         if not math.isfinite(time):
@@ -89,6 +97,8 @@ class TimeWindows(Stage[Any]):
     The input is `(time, key, element)`, and time advances with it. If `lateness` is `None`,
     the input is `(key, element)`, and the time is the loop's.
     """
+
+    saved = ("_open", "_out")
 
     def __init__(
         self, scope: Scope, upstream: Stage[Any], seconds: float, lateness: float | None
@@ -132,3 +142,15 @@ class TimeWindows(Stage[Any]):
         for number in sorted(n for n in self._open if (n + 1) * self._seconds <= time):
             start = number * self._seconds
             self._out += [(key, start, group) for key, group in self._open.pop(number).items()]
+
+    def _snapshot(self) -> State:
+        windows = {
+            number: {key: group[:] for key, group in groups.items()}
+            for number, groups in self._open.items()
+        }
+        return super()._snapshot() | {"open": windows}
+
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state)
+        if self._lateness is None and max(self._open, default=0) * self._seconds > self.run.loop.time():
+            self._close(math.inf)  # They are by a clock that has since been reset.

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Stage, State
 from ops.runtime.steps import Step
 from ops.runtime.transform import Transform
 
@@ -16,6 +16,8 @@ _MAX_REFERENCES = 2**15
 
 class Window(Transform):
     """Starts a list every `shift` elements, of every `stride`-th element from there."""
+
+    saved = ("out", "_held", "_start")
 
     def __init__(
         self,
@@ -75,6 +77,8 @@ class WindowSizeStep(Step):
 class GroupByKey(Transform):
     """Takes `(size, (key, element))`, and gives `(key, list)` when a key has `size` elements."""
 
+    saved = ("out", "_groups")
+
     def __init__(self, scope: Scope, upstream: Stage[Any], drop_remainder: bool = False) -> None:
         super().__init__(scope, upstream)
         self._drop_remainder = drop_remainder
@@ -105,3 +109,6 @@ class GroupByKey(Transform):
         with contextlib.suppress(TypeError):  # Keys that have no order go in order of arrival.
             return sorted(groups.items())
         return list(groups.items())
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"groups": {k: group[:] for k, group in self._groups.items()}}

@@ -45,6 +45,9 @@ class Base(Recipe, Generic[T]):
     def _build(self, scope: Scope) -> Stage[Any]:
         return compiler.build(self._compiled, "inner", scope)
 
+    def _outline(self) -> list[str]:
+        return self._node.outline()
+
     def _then(self, label: Label, build: Build | None, **fields: Any) -> Dataset[Any]:
         """Add an operator. What `fields` does not say of its output is as for its input."""
         node = self._node

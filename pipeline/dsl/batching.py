@@ -242,11 +242,12 @@ class Batching(Base[T]):
         return self._then(
             collate.label,
             build,
-            arguments={"batch_size": size, "drop_remainder": drop_remainder},
-            tuning={
-                "timeout": timeout,
+            arguments={
+                "batch_size": size,
+                "drop_remainder": drop_remainder,
                 "collate": None if function.original is stack else function.name,
             },
+            tuning={"timeout": timeout},
             cardinality=finite(
                 cardinality, lambda n: n // size if drop_remainder else -(-n // size)
             ),

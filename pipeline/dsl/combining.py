@@ -170,13 +170,13 @@ class Combining(Base[T]):
                 inputs,
                 arguments={
                     "weights": shares,
-                    "seed": seed,
+                    "seed": drawn.given,
                     "stop_on_empty_dataset": stop_on_empty_dataset,
                     "rerandomize_each_iteration": renew,
                 },
                 cardinality=UNKNOWN if stop_on_empty_dataset and not endless else _total(inputs),
                 order=Order.random(drawn, renew=renew),
-                seed=drawn,
+                kept=drawn,
             )
         )
 

@@ -207,8 +207,8 @@ class Elementwise(Base[T]):
             policy,
             number,
             spec=None,
-            seed=drawn,
-            arguments={"seed": seed},
+            kept=drawn,
+            arguments={"seed": drawn.given},
         )
 
     @overload
@@ -260,13 +260,14 @@ class Elementwise(Base[T]):
         >>> list(Dataset.from_iterable([1, 2, 1, 3, 2]).unique())
         [1, 2, 3]
         """
+        max_size = checks.optional_integer("max_size", max_size, least=1)
         function = Function(hash) if key is None else checks.function("key", key)
         step = UniqueStep(
             function,
             "inline" if key is None else "auto",
             declare("unique", name),
             keyed=key is not None,
-            max_size=checks.optional_integer("max_size", max_size, least=1),
+            max_size=max_size,
         )
         return self._step(step, cardinality=UNKNOWN, arguments={"max_size": max_size})
 
@@ -324,6 +325,8 @@ class Elementwise(Base[T]):
                 keyed=keys is not None,
             )
 
+        if keys is not None:
+            fields["arguments"] = {**fields.get("arguments", {}), "key": keys.function.name}
         return self._then(
             step.label,
             build,
@@ -332,7 +335,6 @@ class Elementwise(Base[T]):
                 "num_parallel_calls": parallelism,
                 "executor": "task" if step.function.is_async else step.executor,
                 "sloppy": not ordered,
-                "keyed": keys is not None,
                 "timeout": policy and policy.timeout,
                 "retries": (policy and policy.retries) or None,
             },

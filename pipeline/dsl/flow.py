@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ops.runtime.buffer import MAX_BYTES
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import Step
+from ops.runtime.steps import EffectStep
 from ops.runtime.tuner import AUTOTUNE
-from ops.stages.cache import MemoryCache
+from ops.stages.cache import Memory, MemoryCache
 from ops.stages.faults import IgnoreErrors
 from ops.stages.prefetch import Prefetch
 from ops.stages.progress import Progress, bar_class
@@ -59,7 +59,12 @@ class Flow(Base[T]):
         >>> len(list(cached.repeat(3))), calls
         (6, [0, 1])
         """
-        return self._then(declare("cache", name), MemoryCache().open)
+        memory = Memory()
+        return self._then(
+            declare("cache", name),
+            lambda scope, source: MemoryCache(scope, source, memory),
+            kept=memory,
+        )
 
     def ignore_errors(
         self,
@@ -82,7 +87,7 @@ class Flow(Base[T]):
         if on_error is not None:
             function = checks.function("on_error", on_error, unpack=False)
             function = function.adapted(lambda call: lambda pair: call(*pair))
-            handler = Step(function, "auto", label, paired=True)
+            handler = EffectStep(function, "auto", label, paired=True)
         build = over(
             IgnoreErrors,
             checks.error_types("types", types) or (Exception,),
@@ -90,7 +95,7 @@ class Flow(Base[T]):
             log_warning=log_warning,
             max_errors=checks.optional_integer("max_errors", max_errors, least=0),
         )
-        return self._then(label, build, tuning={"max_errors": max_errors}, cardinality=UNKNOWN)
+        return self._then(label, build, arguments={"on_error": handler is not None}, tuning={"max_errors": max_errors}, cardinality=UNKNOWN)
 
     def throttle(self, count: int, per: float = 1.0, *, name: str | None = None) -> Dataset[T]:
         """Let at most `count` elements pass in any `per` seconds.

@@ -44,20 +44,21 @@ class Randomness(Base[T]):
         size = checks.integer("buffer_size", buffer_size)
         if size == INFINITE or (size == UNKNOWN and self._node.cardinality == INFINITE):
             raise ValueError("cannot shuffle the whole of an endless dataset: give a buffer_size")
-        size = _ALL if size == UNKNOWN else checks.integer("buffer_size", size, least=1)
+        if size != UNKNOWN:
+            checks.integer("buffer_size", size, least=1)
         drawn, shards = Seed(checks.optional_integer("seed", seed)), self._node.shards
         renew = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
 
         def build(scope: Scope, source: Source) -> Stage[Any]:
             key = drawn.key(scope, "shuffle", shards, renew=renew)
-            return Shuffle(scope, source(scope), min(size, _ALL), key)
+            return Shuffle(scope, source(scope), _ALL if size == UNKNOWN else min(size, _ALL), key)
 
         return self._then(
             declare("shuffle", name),
             build,
-            arguments={"buffer_size": buffer_size, "seed": seed, "reshuffle": renew},
+            arguments={"buffer_size": size, "seed": drawn.given, "reshuffle": renew},
             order=self._node.order | Order.random(drawn, renew=renew),
-            seed=drawn,
+            kept=drawn,
             positional=True,
         )
 

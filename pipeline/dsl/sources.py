@@ -104,7 +104,7 @@ class Sources(Base[T]):
             Node(
                 declare("from_tensor_slices", name),
                 lambda scope: Slices(scope, value),
-                arguments={"rows": count},
+                arguments={"rows": count, "numeric": numeric},
                 cardinality=count,
                 spec=reshaped(spec_of(value), lambda shape: shape[1:]),
                 arrays=value if numeric else None,

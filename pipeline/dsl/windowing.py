@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import KeyStep, Step
+from ops.runtime.steps import EffectStep, KeyStep
 from ops.stages.faults import IgnoreErrors
 from ops.stages.flat_map import FlatMap
 from ops.stages.inner import OpenStep
@@ -131,7 +131,7 @@ class Windowing(Base[T]):
             times = TimestampStep(function, "auto", label, seconds=seconds, lateness=lateness)
         if on_late is not None:
             function = checks.function("on_late", on_late).adapted(_on_second)
-            late = Step(function, "auto", label, paired=True)
+            late = EffectStep(function, "auto", label, paired=True)
 
         def build(scope: Scope, source: Source) -> Stage[Any]:
             stage: Stage[Any] = Map(scope, source(scope), [keys])

@@ -51,7 +51,11 @@ def _fuse(node: Node) -> Node:
 
 def _batch_rows_by_index(node: Node) -> Node:
     """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""
-    if node.label.operator != "batch" or node.arguments["collate"] or node.tuning["timeout"] is not None:
+    if (
+        node.label.operator != "batch"
+        or node.arguments["collate"]
+        or node.tuning["timeout"] is not None
+    ):
         return node
     origin = node.inputs[0]
     while origin.positional:

@@ -45,7 +45,9 @@ class MemoryCache(Stage[Any]):
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
         self._seen = [] if elements is None else None
-        self.inputs = [self._source(self.scope) if elements is None else Items(self.scope, elements)]
+        self.inputs = [
+            self._source(self.scope) if elements is None else Items(self.scope, elements)
+        ]
 
     async def _pull(self, n: int) -> list[Any]:
         if not self.inputs:

@@ -10,7 +10,7 @@ import numpy as np
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
-from ops.runtime.stage import Recipe, Source, Stage, Thread, State
+from ops.runtime.stage import Recipe, Source, Stage, State, Thread
 from ops.runtime.steps import PairStep
 from ops.stages.containers import Items
 from ops.stages.iterators import AsyncIteratorSource, InlineIteratorSource, ThreadIteratorSource

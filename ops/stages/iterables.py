@@ -35,7 +35,11 @@ def iterable_source(iterable: Any, executor: str, resume: str | None) -> Source:
     def build(scope: Scope) -> Stage[Any]:
         nonlocal used
         finished = getattr(iterable, "gi_frame", getattr(iterable, "ag_frame", True)) is None
-        if once and (used or finished) and not (scope.run.restored and hasattr(iterable, "state_dict")):
+        if (
+            once
+            and (used or finished)
+            and not (scope.run.restored and hasattr(iterable, "state_dict"))
+        ):
             return Broken(
                 scope,
                 RuntimeError(

@@ -11,7 +11,7 @@ from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
 from ops.runtime.slices import SLICE, Pace
-from ops.runtime.stage import Stage, Thread, State
+from ops.runtime.stage import Stage, State, Thread
 from ops.runtime.steps import DROP, END, Step
 
 

@@ -152,5 +152,8 @@ class TimeWindows(Stage[Any]):
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
-        if self._lateness is None and max(self._open, default=0) * self._seconds > self.run.loop.time():
+        if (
+            self._lateness is None
+            and max(self._open, default=0) * self._seconds > self.run.loop.time()
+        ):
             self._close(math.inf)  # They are by a clock that has since been reset.

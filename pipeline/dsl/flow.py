@@ -95,7 +95,13 @@ class Flow(Base[T]):
             log_warning=log_warning,
             max_errors=checks.optional_integer("max_errors", max_errors, least=0),
         )
-        return self._then(label, build, arguments={"on_error": handler is not None}, tuning={"max_errors": max_errors}, cardinality=UNKNOWN)
+        return self._then(
+            label,
+            build,
+            arguments={"on_error": handler is not None},
+            tuning={"max_errors": max_errors},
+            cardinality=UNKNOWN,
+        )
 
     def throttle(self, count: int, per: float = 1.0, *, name: str | None = None) -> Dataset[T]:
         """Let at most `count` elements pass in any `per` seconds.

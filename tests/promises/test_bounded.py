@@ -1,0 +1,171 @@
+"""Read-ahead, open inputs and running calls stay within their limits."""
+
+import asyncio
+import gc
+import itertools
+import threading
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from pipeline import Dataset
+from tests.catalogue import every_operator
+from tests.sources import Probe, every_kind
+
+
+@every_operator()
+@every_kind
+async def test_little_is_read_ahead_of_a_slow_consumer(operator, kind, virtual_clock):
+    probe = Probe(kind)
+
+    async with operator.apply(probe.dataset).open() as stream:
+        for _ in range(5):
+            await anext(stream)
+            await asyncio.sleep(10_000)
+
+    assert probe.made <= (1100 if operator.name == "map keyed" else 100)
+
+
+@every_operator(lambda operator: operator.reference and not operator.concurrent)
+@pytest.mark.parametrize("count", [0, 1, 7])
+async def test_take_causes_no_call_beyond_the_reference(operator, count, virtual_clock):
+    probe, taken = Probe("async"), []
+    reference = operator.reference(map(lambda x: taken.append(x) or x, itertools.count()))  # noqa: C417
+
+    elements = await operator.apply(probe.dataset).take(count).collect()
+
+    assert elements == list(itertools.islice(reference, count))
+    assert probe.made == len(taken)
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [
+        lambda d: d.prefetch(1000),
+        lambda d: d.prefetch(),
+        lambda d: d.map(lambda x: x).prefetch(1000),
+        lambda d: d.map(lambda x: x, 2, key=id),
+        lambda d: Dataset.range(1).parallel_interleave(lambda _: d, 1, 1, False, 1000),
+    ],
+)
+@pytest.mark.parametrize("executor", ["auto", "inline"])
+async def test_buffers_are_limited_in_bytes(buffer, executor, virtual_clock):
+    made = []
+
+    def large():
+        while True:
+            made.append(None)
+            yield {"image": np.broadcast_to(np.uint8(0), 100 * 2**20)}
+
+    async with buffer(Dataset.from_generator(large, executor=executor)).open() as stream:
+        await anext(stream)
+        await asyncio.sleep(100)
+
+    assert len(made) <= 8
+
+
+async def test_max_bytes_admits_one_element_of_any_size(virtual_clock):
+    probe = Probe("async")
+
+    async with probe.dataset.map(lambda _: bytes(1000)).prefetch(99, max_bytes=10).open() as stream:
+        for read in range(1, 4):
+            await anext(stream)
+            await asyncio.sleep(100)
+            assert probe.made == read + 1
+
+
+async def test_a_slow_call_does_not_let_results_pile_up(virtual_clock):
+    started = []
+
+    async def call(x):
+        started.append(x)
+        await asyncio.sleep(1000 if x == 0 else 1)
+
+    async with Dataset.counter().map(call, 4).open() as stream:
+        await anext(stream)
+        assert len(started) <= 17
+
+
+class Gauge:
+    def __init__(self):
+        self.now = self.most = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        with self._lock:
+            self.now += 1
+            self.most = max(self.most, self.now)
+
+    def __exit__(self, *_):
+        with self._lock:
+            self.now -= 1
+
+
+@pytest.mark.parametrize("calls", [None, 1, 5])
+@pytest.mark.parametrize("ordered", [True, False])
+async def test_running_calls_never_exceed_the_limit(calls, ordered, virtual_clock):
+    tasks, threads = Gauge(), Gauge()
+
+    async def awaited(x):
+        with tasks:
+            await asyncio.sleep(x % 3)
+
+    def blocking(_):
+        with threads:
+            time.sleep(0.001)
+
+    await Dataset.range(40).map(awaited, calls, ordered).drain()
+    await Dataset.range(40).map(blocking, calls, ordered).drain()
+
+    assert tasks.most == (calls or 1)
+    assert threads.most <= (calls or 1)
+
+
+@pytest.mark.parametrize(
+    ("nest", "most_open", "most_running"),
+    [
+        (lambda d, f: d.flat_map(f), 1, 1),
+        (lambda d, f: d.flat_map(lambda x: Dataset.from_generator(f, args=(x,)).take(2)), 1, 1),
+        (lambda d, f: d.interleave(f, 4), 4, 1),
+        (lambda d, f: d.interleave(f, 4, 3, num_parallel_calls=2), 4, 2),
+        (lambda d, f: d.parallel_interleave(f, 4), 4, 4),
+        (lambda d, f: d.parallel_interleave(f, 4, sloppy=True), 4, 4),
+        (lambda d, f: d.parallel_interleave(f, 4, prefetch_input_elements=3), 7, 7),
+    ],
+)
+async def test_open_inputs_never_exceed_the_limit(nest, most_open, most_running, virtual_clock):
+    opened, running = Gauge(), Gauge()
+
+    async def inner(x):
+        with opened:
+            try:
+                for i in range(3 + x % 5):
+                    with running:
+                        await asyncio.sleep(1 + (x + i) % 3)
+                    yield i
+            finally:
+                await asyncio.sleep(1)
+
+    await nest(Dataset.range(30), inner).drain()
+
+    assert (opened.most, running.most) == (most_open, most_running)
+
+
+@every_operator(lambda operator: operator.name != "progress")
+async def test_memory_is_flat_over_epochs(operator, virtual_clock):
+    sizes = []
+    tracemalloc.start()
+    try:
+        async with operator.apply(Dataset.range(8)).batch(99).repeat().open() as stream:
+            for passes in (10, 40):
+                for _ in range(passes):
+                    await anext(stream)
+                    await asyncio.sleep(1)
+                gc.collect(1)
+                sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+
+    assert sizes[1] - sizes[0] < 50_000  # One pass's stages take more than 2,000 bytes.

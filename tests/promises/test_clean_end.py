@@ -1,0 +1,249 @@
+"""However a run ends, it closes every generator and leaves no task or thread."""
+
+import asyncio
+import contextlib
+import gc
+import subprocess
+import sys
+import threading
+import weakref
+
+import anyio
+import pytest
+
+from pipeline import Dataset
+from tests.catalogue import every_caller, every_operator
+from tests.sources import Probe, every_kind, worker_threads
+
+
+async def by_break(dataset):
+    async with dataset.open() as stream:
+        await anext(stream)
+
+
+async def by_exception(dataset):
+    with contextlib.suppress(KeyError):
+        async with dataset.open() as stream:
+            await anext(stream)
+            raise KeyError
+
+
+async def by_cancellation(dataset):
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as timeout, dataset.open() as stream:
+            await anext(stream)
+            timeout.reschedule(0)
+            await asyncio.sleep(1)
+
+
+async def by_cancel_scope(dataset):
+    with anyio.CancelScope() as scope:
+        async with dataset.open() as stream:
+            await anext(stream)
+            scope.cancel()
+            await asyncio.sleep(1)
+
+
+async def by_take(dataset):
+    await dataset.take(2).drain()
+
+
+async def by_dropping(dataset):
+    async for _ in dataset:
+        break
+    await asyncio.sleep(1)
+
+
+@pytest.fixture
+def no_cycle_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@every_operator()
+@every_kind
+@pytest.mark.usefixtures("no_cycle_collector", "virtual_clock")
+async def test_every_way_of_leaving_closes_everything(operator, kind):
+    for leave in (by_break, by_exception, by_cancellation, by_cancel_scope, by_take, by_dropping):
+        probe = Probe(kind)
+
+        await leave(operator.apply(probe.dataset))
+
+        assert probe.closed == probe.opened, leave.__name__
+        assert asyncio.all_tasks() == {asyncio.current_task()}, leave.__name__
+        assert not worker_threads(), leave.__name__
+
+
+@every_caller
+async def test_a_call_is_cancelled_once_so_its_finally_can_await(caller, virtual_clock):
+    started, cleaned = [], []
+
+    async def call(x):
+        started.append(x)
+        try:
+            await asyncio.sleep(1000)
+        finally:
+            await asyncio.sleep(2)
+            cleaned.append(x)
+
+    with anyio.move_on_after(10):
+        async for _ in caller(Dataset.counter(), call):
+            pass
+
+    assert started
+    assert sorted(cleaned) == sorted(started)
+    assert virtual_clock.now == 12
+
+
+async def test_all_stages_are_stopped_before_any_is_waited_for(virtual_clock):
+    async def slow_to_close():
+        try:
+            yield 0
+            await asyncio.sleep(1000)
+        finally:
+            await asyncio.sleep(3)
+
+    source = Dataset.from_generator(slow_to_close)
+
+    await by_break(Dataset.zip(source, source, source))
+
+    assert virtual_clock.now == 3
+
+
+async def test_a_second_cancellation_does_not_cut_closing_short(virtual_clock):
+    cleaned = []
+
+    async def call(_):
+        try:
+            await asyncio.sleep(1000)
+        finally:
+            await asyncio.sleep(3)
+            cleaned.append(True)
+
+    task = asyncio.create_task(Dataset.range(1).map(call).drain())
+    for _ in range(2):
+        await asyncio.sleep(1)
+        task.cancel()
+
+    await asyncio.wait([task])
+    assert task.cancelled()
+    assert cleaned
+
+
+@every_caller
+async def test_a_call_that_will_not_stop_is_left_behind(caller, virtual_clock):
+    release, tasks = asyncio.Event(), []
+
+    async def stubborn(x):
+        tasks.append(asyncio.current_task())
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(1000)
+        await release.wait()
+        return x
+
+    with pytest.warns(RuntimeWarning, match="close_timeout=7"):
+        with contextlib.suppress(TimeoutError):
+            async with (
+                asyncio.timeout(1),
+                caller(Dataset.counter(), stubborn).open(close_timeout=7) as stream,
+            ):
+                await anext(stream)
+
+    assert virtual_clock.now == 8
+    release.set()
+    await asyncio.wait(tasks)
+
+
+STUCK = """
+import asyncio, contextlib, threading, warnings
+from pipeline import Dataset
+warnings.simplefilter("ignore")
+inside = threading.Semaphore(0)
+
+def blocked(x):
+    inside.release()
+    threading.Event().wait()
+
+async def stubborn(x):
+    inside.release()
+    while True:
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(1000)
+
+async def main():
+    for function in (blocked, stubborn):
+        async with Dataset.range(9).map(function).open(close_timeout=0.01) as stream:
+            read = asyncio.ensure_future(anext(stream))
+            await asyncio.to_thread(inside.acquire)
+            read.cancel()
+
+asyncio.run(main())
+suspended = iter(Dataset.counter().map(abs).prefetch())
+print(next(suspended))
+"""
+
+
+def test_stuck_calls_and_suspended_iterators_do_not_hold_up_exit():
+    result = subprocess.run([sys.executable, "-c", STUCK], capture_output=True, timeout=60)
+
+    assert (result.returncode, result.stdout.strip(), result.stderr) == (0, b"0", b"")
+
+
+@every_kind
+@pytest.mark.usefixtures("no_cycle_collector")
+def test_a_dropped_blocking_iterator_closes_everything(kind):
+    probe, threads = Probe(kind), set(threading.enumerate())
+
+    for _ in probe.dataset.map(abs, 2).prefetch():
+        break
+
+    assert probe.closed == 1
+    assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize("method", ["flat_map", "interleave", "parallel_interleave"])
+async def test_files_that_a_function_returns_are_closed(method, tmp_path):
+    (path := tmp_path / "lines").write_text("a\n" * 10_000)
+    files = []
+
+    def open_file(_):
+        files.append(path.open())
+        return files[-1]
+
+    arguments = () if method == "flat_map" else (8,)
+    for _ in range(10):
+        await by_break(getattr(Dataset.counter(), method)(open_file, *arguments))
+
+    assert all(file.closed for file in files)
+
+
+@every_operator(lambda operator: operator.name != "cache")
+@pytest.mark.usefixtures("no_cycle_collector", "virtual_clock")
+async def test_a_closed_run_keeps_no_element_alive(operator):
+    class Number(int):
+        pass
+
+    tags = []
+
+    def tagged(x):
+        number = Number(x)
+        number.tag = {x}
+        tags.append(weakref.ref(number.tag))
+        return number
+
+    dataset = operator.apply(Dataset.counter().map(tagged))
+    await by_break(dataset)
+    await asyncio.sleep(0)
+
+    assert not [tag for tag in tags if tag() is not None]
+
+
+async def test_a_closed_stream_refuses_reads_and_wakes_its_reader(virtual_clock):
+    async with Dataset.range(1).map(lambda _: asyncio.sleep(1000)).open() as stream:
+        read = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(1)
+
+    for attempt in (read, anext(stream)):
+        with pytest.raises(RuntimeError, match="closed"):
+            await attempt

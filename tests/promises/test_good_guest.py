@@ -1,0 +1,206 @@
+"""Pipelines use the caller's loop and context, and neither block it nor take its threads."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from pipeline import Dataset, Variable
+from tests.catalogue import every_caller, every_operator
+from tests.sources import Probe, every_kind
+
+request = contextvars.ContextVar("request")
+
+
+def on_loop():
+    return threading.current_thread() is threading.main_thread()
+
+
+@every_caller
+async def test_functions_see_the_callers_context_and_cannot_change_it(caller):
+    seen, loop = set(), asyncio.get_running_loop()
+
+    def function(x):
+        seen.add(request.get())
+        return x
+
+    async def awaited(x):
+        assert asyncio.get_running_loop() is loop
+        return function(x)
+
+    request.set("mine")
+    for each in (function, awaited):
+        await caller(Dataset.range(50), each).drain()
+    await Dataset.range(5).map(request.set, executor="inline").drain()
+
+    assert seen == {request.get()} == {"mine"}
+
+
+def test_blocking_use_carries_the_context_too():
+    def run():
+        request.set("mine")
+        return list(Dataset.range(1).map(lambda _: request.get()))
+
+    assert contextvars.Context().run(run) == ["mine"]
+
+
+@every_operator()
+async def test_the_hosts_thread_pool_is_not_used(operator, virtual_clock):
+    pool = concurrent.futures.ThreadPoolExecutor()
+    pool.shutdown()
+    asyncio.get_running_loop().set_default_executor(pool)
+
+    assert await operator.apply(Probe("thread", 20).dataset).drain()
+
+
+@every_operator(lambda operator: operator.name not in ("take", "take_while"))
+async def test_an_endless_pipeline_that_never_waits_lets_the_loop_run(operator, virtual_clock):
+    nothing = operator.apply(Dataset.counter()).filter(lambda _: False, executor="inline")
+    task = asyncio.create_task(nothing.drain())
+
+    for _ in range(50):
+        await asyncio.sleep(0)
+
+    assert task.cancel()
+    await asyncio.wait([task])
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+async def test_async_code_that_never_waits_lets_the_loop_run(calls):
+    async def numbers():
+        while True:
+            yield 0
+
+    async def never(_):
+        return False
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await Dataset.from_generator(numbers).filter(never, num_parallel_calls=calls).drain()
+
+
+@every_caller
+async def test_a_slow_function_never_runs_on_the_loop(caller):
+    places = set()
+
+    def slow(x):
+        places.add(on_loop())
+        time.sleep(0.001)
+        return x
+
+    await caller(Dataset.range(20), slow).drain()
+
+    assert places == {False}
+
+
+async def test_a_cheap_function_moves_to_the_loop_and_later_runs_start_there():
+    places = []
+    dataset = Dataset.range(5000).map(lambda _: places.append(on_loop()))
+
+    await dataset.drain()
+    first = places[:]
+    while "now inline" not in dataset.explain():  # The machine may have stalled it.
+        dataset = Dataset.range(5000).map(lambda _: places.append(on_loop()))
+        await dataset.drain()
+    places.clear()
+    await dataset.drain()
+
+    assert not first[0]
+    assert any(first)
+    assert places[0]
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+async def test_a_function_that_turns_slow_leaves_the_loop_for_good(calls):
+    slow_calls, afterwards = [], []
+
+    def function(x):
+        if 3000 <= x < 3030:
+            slow_calls.append(on_loop())
+            time.sleep(0.003)
+        elif x > 3100:
+            afterwards.append(on_loop())
+
+    await Dataset.range(6000).map(function, calls).drain()
+
+    assert sum(slow_calls) <= 16
+    assert not any(afterwards)
+
+
+async def test_a_function_behind_a_filter_has_to_prove_itself_too():
+    dataset = Dataset.range(3000).filter(lambda x: x == 2999).map(lambda _: on_loop())
+
+    assert await dataset.collect() == [False]
+
+
+async def test_a_function_that_blocks_on_an_actor_stays_off_the_loop():
+    total = Variable(0)
+
+    def count(_):
+        total.sync.assign_add(1)
+        return on_loop()
+
+    assert not any(await Dataset.range(500).map(count).collect())
+
+
+async def test_a_large_batch_is_stacked_in_a_thread():
+    async with Dataset.from_tensors(np.zeros(10**6)).repeat(2).batch(2).open() as stream:
+        assert (await anext(stream)).shape == (2, 10**6)
+        assert stream.stats().stages[-1].executor == "thread"
+
+
+def test_importing_starts_nothing_and_loads_no_extra():
+    script = """
+import logging, signal, sys, threading
+def settings():
+    return sys.getswitchinterval(), signal.getsignal(signal.SIGINT), logging.root.handlers[:]
+before = settings()
+import pipeline
+assert settings() == before and threading.active_count() == 1
+assert not {"tqdm", "scipy", "pyarrow", "fsspec", "ray", "loky"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
+
+
+@every_operator()
+@every_kind
+async def test_an_iterator_has_one_home(operator, kind, virtual_clock):
+    probe = Probe(kind)
+
+    async with operator.apply(probe.dataset).open() as stream:
+        for _ in range(10):
+            await asyncio.create_task(anext(stream, None))
+
+    assert len(probe.homes) == probe.closed == 1
+
+
+async def test_a_sequential_stage_stays_on_one_thread():
+    def where(_):
+        return threading.get_ident()
+
+    mapped = Dataset.range(50).map(int, executor="thread").prefetch().map(where, executor="thread")
+    nested = Dataset.range(20).flat_map(lambda x: map(where, [where(x), 0]), executor="thread")
+
+    assert len(set(await mapped.repeat(5).collect())) == 1
+    assert len(set(await nested.collect())) == 1
+
+
+async def test_an_iterator_is_read_on_the_thread_that_made_it():
+    def query(x=0):
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            yield from connection.execute("select ?", (x,))
+
+    def cursor(x):
+        maker = threading.get_ident()
+        return iter(lambda: threading.get_ident() == maker, None)
+
+    assert await Dataset.from_generator(query).collect() == [(0,)]
+    assert all(await Dataset.counter().interleave(cursor, 30).take(300).collect())

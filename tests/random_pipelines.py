@@ -1,0 +1,42 @@
+"""Random sources and random consumers, for the property tests."""
+
+import asyncio
+
+from pipeline import Dataset
+from tests.catalogue import next_event
+
+
+def random_source(rng, count):
+    """The ints below `count`, in bursts of random sizes."""
+    pauses = [rng.choice([0, 0, 0, 1, 9]) for _ in range(count)]
+
+    async def bursts():
+        for x, pause in enumerate(pauses):
+            if pause:
+                await asyncio.sleep(pause)
+            yield x
+
+    return rng.choice(
+        [
+            Dataset.range(count),
+            Dataset.from_generator(bursts, resume="replay"),
+            Dataset.from_generator(lambda: iter(range(count)), resume="replay"),
+        ]
+    )
+
+
+async def read_erratically(stream, rng, most=None):
+    """Read events, with pauses and with reads that time out."""
+    events = []
+    while len(events) != most:
+        if rng.random() < 0.2:
+            await asyncio.sleep(rng.choice([0, 3, 50]))
+        try:
+            async with asyncio.timeout(rng.choice([None, None, 0, 1])):
+                event = await next_event(stream)
+        except TimeoutError:
+            continue
+        if event is None:
+            break
+        events.append(event)
+    return events

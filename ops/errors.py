@@ -33,3 +33,9 @@ class DataError(ValueError):
         self.path = path
         self.line = line
         self.offset = offset
+
+
+class Overloaded(Exception):
+    """A `Batcher` refused a request, because `max_pending` others were waiting."""
+
+    __module__ = "pipeline"

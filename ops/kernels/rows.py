@@ -23,11 +23,11 @@ def sliceable(leaf: Any) -> Any:
     return np.asarray(leaf) if foreign else leaf
 
 
-def count(value: Any) -> int:
+def count(value: Any, name: str = "element") -> int:
     """The number of rows, on which all the leaves must agree."""
     if type(value) is list or (type(value) is np.ndarray and value.ndim):
         return len(value)
-    lengths = {path: _length(path, leaf) for path, leaf in structure.leaves(value)}
+    lengths = {path: _length(path, leaf) for path, leaf in structure.leaves(value, name)}
     if not lengths:
         raise ValueError(f"cannot slice {structure.outline(value)}, which has no leaves")
     first, rows = next(iter(lengths.items()))

@@ -31,7 +31,7 @@ class ParallelismTuner:
         self._calls = self._successes = self._running = 0
         self._seconds = 0.0
 
-    def record(self, round_: int, seconds: float, running: int, *, succeeded: bool) -> None:
+    def record(self, round_: int, seconds: float, running: int, *, succeeded: int) -> None:
         """Take note of a call that took `seconds`, as one of `running`."""
         if round_ != self.round:
             return

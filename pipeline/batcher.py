@@ -1,0 +1,132 @@
+"""`Batcher`: many callers, one vectorised call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+from ops.kernels.collate import pad_and_stack, stack
+from ops.runtime.functions import Function
+from ops.runtime.meter import Label
+from ops.runtime.run import Scope
+from ops.runtime.steps import Step
+from ops.stages.answering import AnswerStep
+from ops.stages.dispatch import BatcherStats, Dispatcher
+from pipeline.dataset import Dataset
+from pipeline.dsl import checks
+from pipeline.dsl.base import Executor
+from pipeline.plan import Node, declare
+from pipeline.stream import Stream
+
+
+class Batcher:
+    """Gathers concurrent requests into batches, and gives each caller its own answer.
+
+    A batch goes to `batch_func` once one of `num_parallel_calls` slots is free, and either
+    `batch_size` requests are waiting or the oldest has waited `timeout` seconds. It is
+    collated as by `Dataset.batch`. The function returns one result for each request, in order:
+    a list, or a structure of arrays.
+
+    A result that is an exception is raised to that caller alone, and so is the error of a
+    request that cannot be collated with the others. If the call raises, or returns the wrong
+    number of results, that batch fails and no other.
+
+    Leaving `async with` normally answers all that was let in. Leaving it with an exception
+    stops the work, and raises `RuntimeError` to the callers who are still waiting.
+
+    >>> async def main():
+    ...     async with Batcher(lambda batch: (batch * 10).tolist(), 8) as times_ten:
+    ...         answers = await asyncio.gather(times_ten(1), times_ten(2), times_ten(3))
+    ...     return answers, times_ten.stats().batch_sizes
+    >>> asyncio.run(main())
+    ([10, 20, 30], {3: 1})
+    """
+
+    def __init__(
+        self,
+        batch_func: Callable[[Any], Any],
+        batch_size: int,
+        timeout: float = 0.005,
+        *,
+        max_pending: int = 1024,
+        num_parallel_calls: int | None = 1,
+        collate: Callable[[list[Any]], Any] | None = None,
+        executor: Executor = "thread",
+    ) -> None:
+        function = checks.function("batch_func", batch_func, unpack=False)
+        function = function.adapted(lambda call: lambda pair: call(pair[1]))
+        self._label = declare("Batcher", None, function)
+        light, heavy = _collating(collate, self._label)
+        parallelism = 1 if num_parallel_calls is None else num_parallel_calls
+        self._build = partial(
+            Dispatcher,
+            answer=AnswerStep(function, checks.executor(executor), self._label, paired=True),
+            collate=light,
+            collate_heavy=heavy,
+            size=checks.integer("batch_size", batch_size, least=1),
+            timeout=checks.seconds("timeout", timeout),
+            max_pending=checks.integer("max_pending", max_pending, least=1),
+            parallelism=checks.tunable("num_parallel_calls", parallelism),
+        )
+        self._stream: Stream[Any] | None = None
+        self._dispatcher: Dispatcher | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._stream is not None:
+            raise RuntimeError("the Batcher is open already; share it, and enter it only once")
+
+        def build(scope: Scope) -> Dispatcher:
+            self._dispatcher = self._build(scope)
+            return self._dispatcher
+
+        # As the one stage of a stream, it starts and ends the way that any pipeline does.
+        self._stream = await Dataset._of(Node(self._label, build)).open().__aenter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._stream is not None
+        stream = self._stream
+        try:
+            if error is None:
+                stream.finish()
+                await anext(stream, None)
+        except BaseException as interruption:
+            error = interruption
+            raise
+        finally:
+            self._stream = None
+            await stream._close(error)
+
+    async def __call__(self, request: Any) -> Any:
+        """Return this request's result, or raise its exception.
+
+        `Overloaded` is raised at once if `max_pending` requests are waiting for a batch. A
+        request that is cancelled before its batch is formed never reaches the function.
+        """
+        if self._dispatcher is None:
+            raise RuntimeError("the Batcher is not open: use `async with Batcher(...) as batcher`")
+        return await self._dispatcher.ask(request)
+
+    def stats(self) -> BatcherStats:
+        """The counters since it was last opened. They can be read from any thread, at any time."""
+        return BatcherStats() if self._dispatcher is None else self._dispatcher.stats()
+
+    def __repr__(self) -> str:
+        return f"<{self._label.name}>"
+
+
+def _collating(collate: Callable[[list[Any]], Any] | None, label: Label) -> tuple[Step, Step]:
+    """The steps that collate a light batch and a heavy one."""
+    if collate is None or collate is pad_and_stack:
+        ours = Function(collate or stack, unpack=False)
+        return Step(ours, "inline", label), Step(ours, "thread", label)
+    function = checks.function("collate", collate, unpack=False)
+    step = Step(function, "inline" if collate is list else "auto", label)
+    return step, step

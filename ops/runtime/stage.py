@@ -43,6 +43,8 @@ class Stage(ABC, Generic[T]):
         self.inputs = list(inputs)
         self.counted = False
         """Whether this stage's output is its operator's, which may be made of several."""
+        self.paced = False
+        """Whether elements leave at set times, so that queueing them would undo a rate limit."""
         self.stopped = False
         self._owned: set[asyncio.Future[Any]] = set()
         self._spared: set[asyncio.Task[Any]] = set()

@@ -30,6 +30,7 @@ class Map(Buffered[Any]):
         policy: Policy | None = None,
     ) -> None:
         super().__init__(scope, upstream)
+        self.paced = upstream.paced
         self.chain = Chain(scope, steps)
         self.pending: list[Any] = []
         self._backlog: deque[tuple[int, tuple[Any, ...]]] = deque()

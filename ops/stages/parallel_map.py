@@ -107,7 +107,8 @@ class ParallelMap(Buffered[Any]):
             window = max(window, _KEYED_WINDOW)
         elif self._can_sweep():
             window = 0 if self._admitted else max(window, self.wanted)
-        return min(window, max(self._limit, self.fits)) - self._admitted - len(self.items)
+        free = min(window, max(self._limit, self.fits)) - self._admitted - len(self.items)
+        return min(free, self._limit - self._workers) if self._upstream.paced else free
 
     def _may_admit(self) -> bool:
         return self._free() > 0 and self.failure is None and not self.run.paused
@@ -218,6 +219,8 @@ class ParallelMap(Buffered[Any]):
             turn = slicer.turn
         self._workers -= 1
         self._spare_callers.append(caller)
+        if self._upstream.paced:
+            self._room.notify()
 
     async def _call_tuned(self, caller: Caller, element: Any, tuner: ParallelismTuner) -> Any:
         round_, start = tuner.round, self.run.loop.time()

@@ -24,6 +24,7 @@ class Throttle(Stage[Any]):
 
     def __init__(self, scope: Scope, upstream: Stage[Any], count: int, per: float) -> None:
         super().__init__(scope, upstream)
+        self.paced = True
         self._upstream = upstream
         self._count = count
         self._per = per

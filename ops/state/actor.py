@@ -1,6 +1,7 @@
 """What tables, vocabularies and variables share: a mailbox, `sync`, statistics and saving."""
 
 import functools
+import os
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
@@ -89,6 +90,39 @@ class Actor(Generic[S]):
         """Counters as they stand now. This never waits, and is no message itself."""
         return ActorStats(self._mailbox.messages, self._mailbox.backlog)
 
+    async def save(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
+        """Write the contents, as they are at one moment, and the settings to a local file.
+
+        The actor serves other callers while the file is written. It replaces any earlier one
+        whole or not at all, even if the process is killed or the disk is full. Objects other
+        than plain values raise `CheckpointError`, unless `allow_pickle` is set.
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     asyncio.run(Variable([1, 2]).save(f"{folder}/counts"))
+        ...     Variable.load(f"{folder}/counts").sync.read()
+        array([1, 2])
+        """
+        path = os.fspath(path)
+        await self._caller.run(_write, await self._export_state(), path, self._kind, allow_pickle)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> Self:
+        """A new actor like the one that was saved to `path`. This call blocks.
+
+        It runs no code from the file unless `allow_pickle` is set. A file that is damaged, or
+        holds another kind of actor, raises `CheckpointError`.
+        """
+        from ops.storage import codec
+
+        about_to_block()
+        with open(os.fspath(path), "rb") as file:
+            try:
+                state = codec.load_only(file, kind=cls._kind, allow_pickle=allow_pickle)
+            except CheckpointError as error:
+                raise CheckpointError(f"{os.fspath(path)}: {error}") from error.__cause__
+        return cls._restored(state)
+
     async def _export_state(self) -> object:
         """A private copy of the contents and settings, taken in one message."""
         state = await self._caller.read(self._store.whole_cost, self._store.export_state)
@@ -131,6 +165,13 @@ class Actor(Generic[S]):
         return twin
 
 
+def _write(state: object, path: str, kind: str, allow_pickle: bool) -> None:
+    from ops.storage import atomic, codec  # Not at the top, so that importing stays quick.
+
+    with atomic.atomic_write(path) as file:
+        codec.dump(state, file, kind=kind, allow_pickle=allow_pickle)
+
+
 def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
@@ -155,3 +196,9 @@ class Blocking:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._actor, "sync")
+
+    def stats(self) -> Any:
+        """The actor's `stats`."""
+        return self._actor.stats()
+
+    save = blocking(Actor.save)

@@ -1,6 +1,7 @@
 """The vocabulary actor."""
 
 import operator
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from ops.kernels.convert import ElementType, as_numbers, element_type, infer_type
 from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
 from ops.state.costs import free
+from ops.state.token_file import read_tokens
 from ops.state.vocabulary_store import VocabularyStore
 
 
@@ -49,6 +51,23 @@ class Vocabulary(Actor[VocabularyStore]):
         store = VocabularyStore(_token_type(listed), buckets, int(default))
         store.fill(listed)
         super().__init__(store, name)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoding: str = "utf-8-sig",
+        num_oov_buckets: int = 0,
+        default_value: int = -1,
+    ) -> Self:
+        """The tokens of a local text file, one a line, with ids from 0. This call blocks.
+
+        Spaces belong to the token. An empty line or a repeated token would shift every later
+        id, so it raises a `DataError` that names the lines.
+        """
+        tokens = read_tokens(os.fspath(path), encoding)
+        return cls(tokens, num_oov_buckets=num_oov_buckets, default_value=default_value)
 
     @cached_property
     def sync(self) -> "BlockingVocabulary":

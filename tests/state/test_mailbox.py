@@ -166,7 +166,7 @@ def test_sync_has_every_method_with_its_signature(actor):
         if not name.startswith("_")
     }
 
-    assert set(methods) == {name for name in dir(actor.sync) if not name.startswith("_")}
+    assert {"stats", *methods} == {name for name in dir(actor.sync) if not name.startswith("_")}
     for name, method in methods.items():
         assert inspect.signature(getattr(actor.sync, name)) == inspect.signature(method)
         assert not inspect.iscoroutinefunction(getattr(actor.sync, name))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline import Vocabulary
+from pipeline import DataError, Vocabulary
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 50, 40_000])
@@ -87,3 +87,38 @@ async def test_stats_count_new_and_unknown_tokens_as_misses():
 
     stats = vocab.stats()
     assert (stats.messages, stats.hits, stats.misses) == (2, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        ("é\n b \nc\rd\u2028\n".encode(), {}),
+        ("é\r\n b \r\nc\rd\u2028".encode("utf-8-sig"), {}),
+        ("é\r\n b \r\nc\rd\u2028\r\n".encode("utf-16"), {"encoding": "utf-16"}),
+    ],
+)
+def test_a_file_gives_a_token_a_line(tmp_path, data, options):
+    (tmp_path / "vocab.txt").write_bytes(data)
+
+    vocab = Vocabulary.from_file(tmp_path / "vocab.txt", num_oov_buckets=1, **options)
+
+    assert vocab.sync.find(["é", " b ", "c\rd\u2028", "b"]).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("data", "line", "message"),
+    [
+        (b"a\nb\nc\nb\n", 4, "line 4 repeats 'b' from line 2"),
+        (b"a\r\n\r\nb", 2, "line 2 is blank"),
+        (b"a\nb\n\xe9\n", 3, "line 3 .* encoding="),
+        ("a".encode("utf-16"), 1, "encoding="),
+        (b"", None, "no tokens"),
+    ],
+)
+def test_a_bad_file_names_its_lines(tmp_path, data, line, message):
+    (tmp_path / "vocab.txt").write_bytes(data)
+
+    with pytest.raises(DataError, match=message) as caught:
+        Vocabulary.from_file(tmp_path / "vocab.txt")
+
+    assert (caught.value.path, caught.value.line) == (str(tmp_path / "vocab.txt"), line)

@@ -1,0 +1,43 @@
+"""Reads a vocabulary file: one token a line."""
+
+from ops.errors import DataError
+from ops.runtime.placement import about_to_block
+
+
+def read_tokens(path: str, encoding: str) -> list[str]:
+    """The lines without their LF or CRLF. Each must be there, and differ from the others."""
+    about_to_block()
+    lines: dict[str, int] = {}
+    with open(path, encoding=encoding, newline="\n") as file:
+        try:
+            for number, line in enumerate(file, 1):
+                token = line.removesuffix("\n").removesuffix("\r")
+                if not token or lines.setdefault(token, number) != number:
+                    fault = f"repeats {token!r} from line {lines[token]}" if token else "is blank"
+                    raise DataError(
+                        f"{path}: line {number} {fault}. A token's id is its place in the file, "
+                        "so remove the line or give it a token of its own.",
+                        path,
+                        number,
+                    )
+        except UnicodeError as error:
+            raise _undecodable(path, encoding) from error
+    if not lines:
+        raise DataError(f"{path} holds no tokens. For an empty vocabulary, use Vocabulary().", path)
+    return list(lines)
+
+
+def _undecodable(path: str, encoding: str) -> DataError:
+    # The decoder reads ahead, so the line has to be found afresh.
+    number = 1
+    with open(path, "rb") as file:
+        try:
+            file.read().decode(encoding)
+        except UnicodeDecodeError as error:
+            number += error.object[: error.start].decode(encoding, "replace").count("\n")
+    return DataError(
+        f"{path}: line {number} is not valid {encoding}. Pass the file's encoding=, "
+        'such as "utf-16" or "cp1252".',
+        path,
+        number,
+    )

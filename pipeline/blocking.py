@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
 
-PATIENCE = 0.005
+_PATIENCE = 0.005
 """The consumer's seconds for a chunk. It holds up no loop, and each chunk costs a hand-over."""
 
 
@@ -30,6 +30,7 @@ class BlockingStream(Generic[T]):
     def __init__(self, stream: Stream[T]) -> None:
         self._stream = stream
         self._ready = stream._ready
+        stream._patience = _PATIENCE
         self._portal: BlockingPortal | None = None
         self._lock = threading.Lock()
 
@@ -78,6 +79,14 @@ class BlockingStream(Generic[T]):
     def stats(self) -> Stats:
         """As `Stream.stats`."""
         return self._stream.stats()
+
+    def snapshot(self) -> bytes:
+        """As `Stream.snapshot`."""
+        return self._call(self._stream.snapshot)
+
+    def save(self) -> None:
+        """As `Stream.save`."""
+        self._call(self._stream.save)
 
     def _call(self, method: Callable[[], Coroutine[Any, Any, R]]) -> R:
         if self._portal is None:

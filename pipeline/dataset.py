@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Literal, TypeVar, overload
 
 from ops.stages.stateful import ReduceStep
 from pipeline import explain
-from pipeline.blocking import PATIENCE, BlockingStream
+from pipeline.blocking import BlockingStream
+from pipeline.checkpoint import check_state
 from pipeline.dsl import checks
 from pipeline.dsl.batching import Batching
 from pipeline.dsl.combining import Combining
@@ -24,6 +26,8 @@ from pipeline.stream import BareIterator, Options, Stream
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
+
+_SHORT_FORM = Options()
 
 
 class Dataset(
@@ -48,7 +52,15 @@ class Dataset(
     """
 
     def open(
-        self, *, epoch: int | None = None, read_ahead: bool = True, close_timeout: float = 5.0
+        self,
+        *,
+        epoch: int | None = None,
+        read_ahead: bool = True,
+        close_timeout: float = 5.0,
+        checkpoint: str | os.PathLike[str] | None = None,
+        restore: bytes | None = None,
+        state: Mapping[str, object] | None = None,
+        allow_pickle: bool = False,
     ) -> Stream[T]:
         """Prepare a run, for `async with`. Leaving the block, in any way, stops all its work.
 
@@ -57,16 +69,42 @@ class Dataset(
         when asked for it. A call that has not stopped `close_timeout` seconds after the end
         is left behind with a warning.
 
+        The run resumes from the local file `checkpoint` if that exists, or from the snapshot
+        `restore`. `state` names the actors, and the objects with `state_dict` and
+        `load_state_dict`, that are saved and restored with it. Only with `allow_pickle` can a
+        checkpoint hold arbitrary objects, and then loading it runs code.
+
         >>> async def first(dataset):
         ...     async with dataset.open() as stream:
         ...         return await anext(stream)
         >>> asyncio.run(first(Dataset.counter(7)))
         7
         """
-        return Stream(self._compiled, self._options(epoch, read_ahead, close_timeout))
+        if checkpoint is not None and restore is not None:
+            raise ValueError("pass either checkpoint or restore: a run resumes from only one")
+        if not isinstance(restore, bytes | bytearray | memoryview | None):
+            raise TypeError("restore takes the bytes of a snapshot; for a file, pass checkpoint=")
+        options = Options(
+            checks.optional_integer("epoch", epoch, least=0),
+            bool(read_ahead),
+            checks.seconds("close_timeout", close_timeout),
+            None if checkpoint is None else checks.local_path("checkpoint", checkpoint),
+            None if restore is None else bytes(restore),
+            check_state(state),
+            bool(allow_pickle),
+        )
+        return self._stream(options)
 
     def open_sync(
-        self, *, epoch: int | None = None, read_ahead: bool = True, close_timeout: float = 5.0
+        self,
+        *,
+        epoch: int | None = None,
+        read_ahead: bool = True,
+        close_timeout: float = 5.0,
+        checkpoint: str | os.PathLike[str] | None = None,
+        restore: bytes | None = None,
+        state: Mapping[str, object] | None = None,
+        allow_pickle: bool = False,
     ) -> BlockingStream[T]:
         """As `open`, for a plain `with`. The pipeline runs on a private loop in a thread.
 
@@ -74,14 +112,22 @@ class Dataset(
         ...     list(stream)
         [0, 1, 2]
         """
-        options = self._options(epoch, read_ahead, close_timeout)
-        return BlockingStream(Stream(self._compiled, options, patience=PATIENCE))
+        stream = self.open(
+            epoch=epoch,
+            read_ahead=read_ahead,
+            close_timeout=close_timeout,
+            checkpoint=checkpoint,
+            restore=restore,
+            state=state,
+            allow_pickle=allow_pickle,
+        )
+        return BlockingStream(stream)
 
     def __aiter__(self) -> AsyncIterator[T]:
-        return BareIterator(self.open())
+        return BareIterator(self._stream())
 
     def __iter__(self) -> Iterator[T]:
-        return self.open_sync()._elements()
+        return BlockingStream(self._stream())._elements()
 
     async def collect(self) -> list[T]:
         """Run to the end, and return the elements.
@@ -90,7 +136,7 @@ class Dataset(
         [0, 1, 2]
         """
         elements: list[T] = []
-        await self._consume(self.open(), elements.extend)
+        await self._consume(self._stream(), elements.extend)
         return elements
 
     async def drain(self) -> int:
@@ -99,7 +145,7 @@ class Dataset(
         >>> asyncio.run(Dataset.range(3).drain())
         3
         """
-        return await self._consume(self.open(), len)
+        return await self._consume(self._stream(), len)
 
     @overload
     async def reduce(
@@ -128,7 +174,7 @@ class Dataset(
             nonlocal state
             state = states[-1]
 
-        await self._consume(self._step(step).open(epoch=self._next_epoch()), keep_last)
+        await self._consume(self._step(step)._stream(Options(self._epochs.next())), keep_last)
         return state
 
     def cardinality(self) -> int:
@@ -170,14 +216,8 @@ class Dataset(
     def __repr__(self) -> str:
         return f"<Dataset {self._node.label.name} element_spec={self.element_spec}>"
 
-    def _options(self, epoch: int | None, read_ahead: bool, close_timeout: float) -> Options:
-        close_timeout = checks.seconds("close_timeout", close_timeout)
-        epoch = self._next_epoch() if epoch is None else checks.integer("epoch", epoch, least=0)
-        return Options(epoch, bool(read_ahead), close_timeout)
-
-    def _next_epoch(self) -> int:
-        self._runs += 1
-        return self._runs - 1
+    def _stream(self, options: Options = _SHORT_FORM) -> Stream[T]:
+        return Stream(self._node, self._compiled, self._epochs, options)
 
     @staticmethod
     async def _consume(stream: Stream[Any], take: Callable[[list[Any]], object]) -> int:

@@ -58,6 +58,8 @@ class Node:
     """The arguments that decide only how the work is done."""
     cardinality: int = UNKNOWN
     spec: Any = None
+    rows: int | None = None
+    """The length of every element's first axis, if that is fixed, even where `spec` is not."""
     order: Order = Order.FIXED
     shards: tuple[int, ...] = ()
     """The index of each `shard` upstream, so that each worker draws its own random numbers."""

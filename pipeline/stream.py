@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
 
+from ops.errors import CheckpointError
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.meter import Meter
 from ops.runtime.run import Run, Scope
@@ -18,19 +21,36 @@ from ops.runtime.slices import SLICE, Pace
 from ops.runtime.stage import Stage
 from ops.runtime.threads import on_loop
 from pipeline import compiler
+from pipeline.checkpoint import Checkpoints
 from pipeline.plan import Node
 from pipeline.stats import Stats, collect_stats
 
 T = TypeVar("T", covariant=True)
 
 
+class Epochs:
+    """Counts the runs of one dataset."""
+
+    def __init__(self) -> None:
+        self.upcoming = 0
+
+    def next(self) -> int:
+        self.upcoming += 1
+        return self.upcoming - 1
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     """The checked arguments of `Dataset.open`."""
 
-    epoch: int
-    read_ahead: bool
-    close_timeout: float
+    epoch: int | None = None
+    read_ahead: bool = True
+    close_timeout: float = 5.0
+    checkpoint: Path | None = None
+    restore: bytes | None = None
+    state: Mapping[str, Any] | None = None
+    """`None` for a run of which nobody can take a checkpoint."""
+    allow_pickle: bool = False
 
 
 class Stream(Generic[T]):
@@ -40,13 +60,17 @@ class Stream(Generic[T]):
     it can be read on. Several tasks may read at once, and each element goes to one of them.
     """
 
-    def __init__(self, plan: Node, options: Options, *, patience: float = 2 * SLICE) -> None:
+    def __init__(self, plan: Node, compiled: Node, epochs: Epochs, options: Options) -> None:
         self._plan = plan
+        self._compiled = compiled
+        self._epochs = epochs
         self._options = options
-        self._patience = patience
+        self._patience = 2 * SLICE
+        """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
         self._ready: list[Any] = []
         """The rest of the last chunk, last first."""
+        self._stages: list[Stage[Any]] = []
         self._opened = False
 
     async def __aenter__(self) -> Self:
@@ -62,10 +86,37 @@ class Stream(Generic[T]):
         self._lock = asyncio.Lock()
         self._pace = Pace(self._run.loop, self._patience)
         self._lent = 0
-        scope = Scope(self._run, self._meter, (options.epoch,), not options.read_ahead, {})
-        self._root = compiler.build(self._plan, "root", scope)
         self._opened = True
+        try:
+            await self._build(Scope(self._run, self._meter, (), not options.read_ahead, {}))
+        except BaseException as error:
+            await self._close(error)
+            raise
         return self
+
+    async def _build(self, scope: Scope) -> None:
+        options, run, saved = self._options, self._run, None
+        run.checkpoints = options.state is not None
+        if options.state is not None:
+            self._checkpoints = Checkpoints(scope, self._plan, options.state, options.allow_pickle)
+            self._stages.append(self._checkpoints.chores)
+            saved = await self._checkpoints.read(options.checkpoint or options.restore)
+            scope = scope._replace(bindings=self._checkpoints.bindings)
+        if saved is None:
+            self._epoch = self._epochs.next() if options.epoch is None else options.epoch
+        elif options.epoch in (None, saved["epoch"]):
+            self._epoch, self._epochs.upcoming = saved["epoch"], saved["epoch"] + 1
+        else:
+            raise CheckpointError(
+                f"the checkpoint is of epoch {saved['epoch']}, not {options.epoch}. Give each "
+                "epoch a file of its own, or open one run of dataset.repeat(epochs)."
+            )
+        run.restored = saved is not None
+        self._root = compiler.build(self._compiled, "root", scope.inside(self._epoch))
+        self._stages.append(self._root)
+        if saved is not None:
+            await self._checkpoints.resume(saved, self._root)
+            self._ready += reversed(saved["ready"])
 
     async def __aexit__(
         self,
@@ -97,12 +148,30 @@ class Stream(Generic[T]):
         self._check_opened()
         return collect_stats(self._meter, self._roots())
 
+    async def snapshot(self) -> bytes:
+        """A checkpoint, for `open(restore=...)`: what follows the last element that was read.
+
+        It lets running calls finish, never waits for a source, and takes the stages and the
+        named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
+        """
+        self._check_opened()
+        return await self._checkpoints.take(self._root, self._ready, self._epoch)
+
+    async def save(self) -> None:
+        """Write a snapshot to the file `checkpoint`. If that fails, the last one stays intact."""
+        self._check_opened()
+        if (path := self._options.checkpoint) is None:
+            raise CheckpointError(
+                "save() needs a file: pass checkpoint= to open(), or use snapshot()"
+            )
+        await self._checkpoints.take(self._root, self._ready, self._epoch, path)
+
     def _check_opened(self) -> None:
         if not self._opened:
             raise RuntimeError("the stream is not open: use `async with dataset.open() as stream`")
 
     def _roots(self) -> list[Stage[Any]]:
-        return [self._root, *self._run.branches]
+        return [*self._stages, *self._run.branches]
 
     def _finish(self) -> None:
         if not self._run.finishing:

@@ -51,6 +51,8 @@ class Caller:
         try:
             result = await self._only.call(element)
         except BaseException as error:
+            if is_interruption(error):
+                raise
             return self._fail(0, element, error)
         finally:
             chain.meters[0].busy += now() - start
@@ -63,6 +65,8 @@ class Caller:
         try:
             result = await suspended.coroutine
         except BaseException as error:
+            if is_interruption(error):
+                raise
             return self._fail(index, suspended.element, error)
         finally:
             chain.meters[index].busy += now() - start
@@ -110,8 +114,6 @@ class Caller:
         return outcome
 
     def _fail(self, index: int, element: Any, error: BaseException) -> Failure:
-        if is_interruption(error):
-            raise error
         failure = self._chain.fail(index, element, error)
         if _is_cancelled() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup_errors.append(failure.error)

@@ -41,8 +41,8 @@ class Run:
         self.checkpoints = True
         """Whether anyone can ask for a checkpoint of this run."""
         self.restored = False
-        self.recalled = False
-        """Whether restoring has called a user's function, to open an inner dataset again."""
+        self.recalls = False
+        """Whether restoring the last snapshot will call a function, to open an inner dataset."""
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
         self.error: BaseException | None = None

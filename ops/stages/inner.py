@@ -111,6 +111,10 @@ class Opening(Map):
         """A result, as a checkpoint holds it: a container's items, or else what to call again."""
         if type(inner) in CONTAINERS:
             return "items", inner if type(inner) in SLICEABLE else list(inner)
+        return self._to_call(inner, element)
+
+    def _to_call(self, inner: Any, element: Any) -> tuple[Any, ...]:
+        self.run.recalls = True
         return "call", element, _outline(inner)
 
     async def thaw(self, entry: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -118,7 +122,6 @@ class Opening(Map):
         if entry[0] == "items":
             return entry[1], None
         _, element, outline = entry
-        self.run.recalled = True
         self.pending = [element]
         try:
             [(inner, _)] = await self.pull(1)
@@ -138,7 +141,7 @@ class Opening(Map):
         state = reader.snapshot()
         if state is None or (isinstance(reader, Items) and reader.given):
             return {"opened": ("items", ()), "reader": state}
-        return {"opened": ("call", element, _outline(inner)), "reader": state}
+        return {"opened": self._to_call(inner, element), "reader": state}
 
     def _snapshot(self) -> State:
         return super()._snapshot() | {"ready": [self.freeze(*pair) for pair in self.items]}

@@ -183,7 +183,7 @@ class AsyncIteratorSource(IteratorSource):
         self._begun = self._advancing = False
 
     async def _advance(self) -> None:
-        if self._task is None:
+        if self._task is None and not self._begun:
             self._task = self.spawn(self._live())
         self._room.notify()
         await self.changed.until(lambda: self.ready() or self.run.finishing)
@@ -221,6 +221,7 @@ class AsyncIteratorSource(IteratorSource):
         finally:
             if self._task is not None:
                 self.spare(self._task)
+                self._task = None  # Its traceback would tie it to this stage in a cycle.
             await self._close(iterator)
         self.ended = True
         self.changed.notify()

@@ -64,7 +64,7 @@ class Map(Buffered[Any]):
                 if not self.pending:
                     return []
                 if not self.scope.frugal:  # If this chunk gives nothing, a filter needs more.
-                    ask = run.max_chunk
+                    ask = min(2 * ask, run.max_chunk)
             elif self.chain.awaits or self._policy or not self._on_loop():
                 self._start(None)
             elif run.slicer.spent():

@@ -226,7 +226,8 @@ class ParallelMap(Buffered[Any]):
         round_, start = tuner.round, self.run.loop.time()
         outcome = await caller.call(element)
         seconds = self.run.loop.time() - start
-        tuner.record(round_, seconds, self._workers, succeeded=type(outcome) is not Failure)
+        if len(self.items) < 2 * self._limit:  # Or else the consumer sets the pace, not the calls.
+            tuner.record(round_, seconds, self._workers, succeeded=type(outcome) is not Failure)
         if tuner.limit != self._limit:
             self._limit = self.meter.parallelism = tuner.limit
             self._hire()

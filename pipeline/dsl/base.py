@@ -15,6 +15,7 @@ from ops.runtime.stage import Recipe, Stage
 from ops.runtime.steps import Step
 from pipeline import compiler
 from pipeline.plan import Build, Node
+from pipeline.stream import Epochs
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -32,7 +33,7 @@ class Base(Recipe, Generic[T]):
         if not isinstance(node, Node):
             raise TypeError("make a Dataset with a source, such as Dataset.from_iterable(items)")
         self._node = node
-        self._runs = 0
+        self._epochs = Epochs()
 
     @classmethod
     def _of(cls, node: Node) -> Dataset[Any]:
@@ -55,6 +56,7 @@ class Base(Recipe, Generic[T]):
             "inputs": (node,),
             "cardinality": node.cardinality,
             "spec": node.spec,
+            "rows": None if "spec" in fields else node.rows,
             "order": node.order,
             "shards": node.shards,
         }

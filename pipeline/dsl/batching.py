@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
+_KEEP_ROWS = {stack.__code__, pad_and_stack.__code__}
+
 
 class Batching(Base[T]):
     @overload
@@ -185,7 +187,7 @@ class Batching(Base[T]):
         """
         label, spec = declare("unbatch", name), self._node.spec
         lengths = {leaf.shape[0] for _, leaf in structure.leaves(spec) if leaf and leaf.shape}
-        length = next(iter(lengths - {None}), None)
+        length = next(iter(lengths - {None}), self._node.rows)
         return self._then(
             label,
             lambda scope, source: Unbatch(scope, _with_lengths(scope, source, label)),
@@ -248,6 +250,7 @@ class Batching(Base[T]):
                 "collate": None if function.original is stack else function.name,
             },
             tuning={"timeout": timeout},
+            rows=size if drop_remainder and collate.function.code in _KEEP_ROWS else None,
             cardinality=finite(
                 cardinality, lambda n: n // size if drop_remainder else -(-n // size)
             ),

@@ -3,7 +3,9 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from ops.kernels import structure
@@ -58,6 +60,17 @@ def function(name: str, value: Any, *, unpack: bool = True) -> Function:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not a {type(value).__name__}")
     return Function(value, unpack=unpack)
+
+
+def local_path(name: str, value: Any) -> Path:
+    """Absolute, so that a later change of the working directory does not move it."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
+    if "://" in os.fspath(value):
+        raise ValueError(
+            f"{name} must be a local file, which can be replaced atomically, not a URL"
+        )
+    return Path(value).absolute()
 
 
 def executor(value: Any) -> Any:

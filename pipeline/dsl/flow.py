@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +13,7 @@ from ops.runtime.steps import EffectStep
 from ops.runtime.tuner import AUTOTUNE
 from ops.stages.cache import Memory, MemoryCache
 from ops.stages.faults import IgnoreErrors
+from ops.stages.file_cache import FileCache
 from ops.stages.prefetch import Prefetch
 from ops.stages.progress import Progress, bar_class
 from ops.stages.tap import Tap
@@ -49,19 +51,36 @@ class Flow(Base[T]):
         tuning = {"buffer_size": "AUTOTUNE" if size == AUTOTUNE else size}
         return self._then(declare("prefetch", name), build, tuning=tuning)
 
-    def cache(self, filename: None = None, name: str | None = None) -> Dataset[T]:
+    def cache(
+        self,
+        filename: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        *,
+        allow_pickle: bool = False,
+    ) -> Dataset[T]:
         """Keep the elements of the first pass that ends without an error, for all later passes.
 
-        They are kept as they are, not copied, so do not change them in place downstream.
+        In memory they are kept as they are, so do not change them in place downstream. The local
+        file `filename` appears only when it is complete, and from then on is read in place of
+        the input, in any process: delete it when the input changes. It holds what a checkpoint
+        can, and other objects with `allow_pickle`.
 
         >>> calls = []
         >>> cached = Dataset.range(2).map(calls.append).cache()
         >>> len(list(cached.repeat(3))), calls
         (6, [0, 1])
         """
+        label = declare("cache", name)
+        if filename is not None and filename != "":
+            path = checks.local_path("filename", filename)
+            return self._then(
+                label,
+                lambda scope, source: FileCache(scope, source, path, allow_pickle),
+                arguments={"in_file": True},
+            )
         memory = Memory()
         return self._then(
-            declare("cache", name),
+            label,
             lambda scope, source: MemoryCache(scope, source, memory),
             kept=memory,
         )

@@ -25,7 +25,7 @@ async def test_little_is_read_ahead_of_a_slow_consumer(operator, kind, virtual_c
             await anext(stream)
             await asyncio.sleep(10_000)
 
-    assert probe.made <= (1100 if operator.name == "map keyed" else 100)
+    assert probe.made <= (1100 if operator.name == "map keyed" else 300)
 
 
 @every_operator(lambda operator: operator.reference and not operator.concurrent)

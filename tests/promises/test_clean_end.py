@@ -142,13 +142,10 @@ async def test_a_call_that_will_not_stop_is_left_behind(caller, virtual_clock):
         await release.wait()
         return x
 
-    with pytest.warns(RuntimeWarning, match="close_timeout=7"):
-        with contextlib.suppress(TimeoutError):
-            async with (
-                asyncio.timeout(1),
-                caller(Dataset.counter(), stubborn).open(close_timeout=7) as stream,
-            ):
-                await anext(stream)
+    stream = caller(Dataset.counter(), stubborn).open(close_timeout=7)
+    with pytest.warns(RuntimeWarning, match="close_timeout=7"), pytest.raises(TimeoutError):
+        async with asyncio.timeout(1), stream:
+            await anext(stream)
 
     assert virtual_clock.now == 8
     release.set()

@@ -51,10 +51,12 @@ class Buffered(Stage[T]):
         held = len(self.items)
         return held < self.wanted and held < self.fits and self.failure is None
 
-    def weigh(self, samples: Iterable[object]) -> None:
+    def weigh(self, samples: Iterable[object], *, forget: bool = True) -> None:
         """Update `fits` from some recent elements. A large one is forgotten only slowly."""
         heaviest = max(map(estimate_bytes, samples), default=0)
-        self._item_bytes = max(heaviest, self._item_bytes * 7 // 8, 1)
+        self._item_bytes = max(
+            heaviest, self._item_bytes * 7 // 8 if forget else self._item_bytes, 1
+        )
         self.fits = max(1, self._max_bytes // self._item_bytes)
 
     def weigh_once_a_slice(self) -> None:

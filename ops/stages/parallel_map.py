@@ -107,7 +107,8 @@ class ParallelMap(Buffered[Any]):
             window = max(window, _KEYED_WINDOW)
         elif self._can_sweep():
             window = 0 if self._admitted else max(window, self.wanted)
-        free = min(window, max(self._limit, self.fits)) - self._admitted - len(self.items)
+        asked_for = 1 if self._tuner else self._limit  # Only a user may exceed the byte limit.
+        free = min(window, max(asked_for, self.fits)) - self._admitted - len(self.items)
         return min(free, self._limit - self._workers) if self._upstream.paced else free
 
     def _may_admit(self) -> bool:
@@ -131,7 +132,8 @@ class ParallelMap(Buffered[Any]):
             elif self._can_sweep() and not self._admitted:
                 await self._sweep()
             else:
-                self.weigh([self._pending[0], *self.items[-1:]])
+                # Small inputs say nothing of the size of their results.
+                self.weigh([self._pending[0], *self.items[-1:]], forget=False)
                 for item in self._pending[:count]:
                     self._admit(self._call_for(item))
                 del self._pending[:count]

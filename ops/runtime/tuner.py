@@ -1,23 +1,43 @@
 """The controllers behind `AUTOTUNE`."""
 
+from dataclasses import dataclass
+
 AUTOTUNE = -1
 
 _MIN_SAMPLES = 16
-_MIN_SECONDS = 0.005
+_MIN_SECONDS = 0.02
 _NUDGE = 1.25
-_WORTHWHILE = 0.35
+_WORTHWHILE = 0.3
 """The share of the ideal gain in throughput for which more parallel calls are kept."""
+_MOST_PATIENCE = 3
+
+
+@dataclass(slots=True)
+class _Sample:
+    """The calls that have started and ended under one setting."""
+
+    calls: int = 0
+    successes: int = 0
+    running: int = 0
+    seconds: float = 0.0
+    squares: float = 0.0
+    awaited: bool = False
+
+    def throughput(self) -> float:
+        """By Little's law, which needs no settling time. Slots that stay empty add nothing."""
+        return self.running / self.calls * self.successes / (self.seconds + 1e-9)
+
+    def is_within(self, error: float) -> bool:
+        """Whether the standard error of the mean duration is at most this share of it."""
+        return self.squares <= self.seconds**2 * (error**2 + 1 / self.calls)
 
 
 class ParallelismTuner:
     """Finds, and follows, the fewest parallel calls that give nearly the best throughput.
 
     It alternates between measuring its setting and trying a neighbour. A step that pays is
-    kept and followed by a longer one; otherwise the next trial goes the other way.
-
-    Throughput comes from Little's law, as calls running over seconds a success, and only
-    from calls that started under the setting. That needs no settling time, and a setting
-    that the load does not fill shows no gain.
+    kept and followed by a longer one. Otherwise the next trial goes the other way, and comes
+    later, since a trial that fails costs throughput.
     """
 
     def __init__(self, most: int) -> None:
@@ -27,43 +47,71 @@ class ParallelismTuner:
         self._most = most
         self._up = True
         self._factor = 2.0
+        self._patience = 0
         self._base: tuple[int, float] | None = None
-        self._calls = self._successes = self._running = 0
-        self._seconds = 0.0
+        """During a trial, the setting that it left, and that setting's throughput."""
+        self._sample = _Sample()
 
-    def record(self, round_: int, seconds: float, running: int, *, succeeded: int) -> None:
-        """Take note of a call that took `seconds`, as one of `running`."""
+    def record(
+        self, round_: int, seconds: float, running: int, *, succeeded: int, awaited: bool = True
+    ) -> None:
+        """Take note of a call that took `seconds`, as one of `running`.
+
+        It was `awaited` if the consumer was waiting for a result as it ended.
+        """
         if round_ != self.round:
             return
-        self._calls += 1
-        self._successes += succeeded
-        self._running += running
-        self._seconds += seconds
-        enough = max(_MIN_SAMPLES, self.limit)
-        timed = self._seconds >= _MIN_SECONDS * self.limit or self._calls >= 64 * enough
-        if self._calls >= enough and timed:
-            self._decide(self._running / self._calls * self._successes / (self._seconds + 1e-9))
+        sample = self._sample
+        sample.calls += 1
+        sample.successes += succeeded
+        sample.running += running
+        sample.seconds += seconds
+        sample.squares += seconds * seconds
+        sample.awaited |= awaited
+        if sample.calls >= self.limit and self._is_enough(sample):
+            if sample.awaited:
+                self._decide(sample.throughput())
+            else:
+                # Calls that only fill the window faster would look like a gain, without end.
+                self._go_back()
             self.round += 1
-            self._calls = self._successes = self._running = 0
-            self._seconds = 0.0
+            self._sample = _Sample()
+
+    def _is_enough(self, sample: _Sample) -> bool:
+        length = 1 if self._base else max(1, self._patience)
+        least = length * max(_MIN_SAMPLES, self.limit)
+        if sample.calls >= 64 * least:
+            return True
+        if sample.calls < least or sample.seconds < length * _MIN_SECONDS * self.limit:
+            return False
+        # The smaller the step, the smaller the gain that has to be told from noise.
+        return sample.calls >= 4 * least or sample.is_within(_WORTHWHILE * (self._factor - 1) / 2)
 
     def _decide(self, throughput: float) -> None:
         if self._base is not None:
             (few, slow), (many, fast) = sorted([self._base, (self.limit, throughput)])
             more_pays = fast > slow * (1 + _WORTHWHILE * (many / few - 1))
             if more_pays != self._up:
-                self.limit, self._base = self._base[0], None
-                self._up, self._factor = not self._up, _NUDGE
+                self._go_back()
+                self._turn()
+                self._patience = min(self._patience + 1, _MOST_PATIENCE)
                 return
-            self._factor = min(2.0, self._factor * 1.15)
+            self._factor, self._patience = min(2.0, self._factor * 1.15), 0
 
         if self.limit == (self._most if self._up else 1):
-            self._up, self._factor = not self._up, _NUDGE
+            self._turn()
         self._base = self.limit, throughput
         if self._up:
             self.limit = min(self._most, max(self.limit + 1, round(self.limit * self._factor)))
         else:
             self.limit = max(1, min(self.limit - 1, round(self.limit / self._factor)))
+
+    def _go_back(self) -> None:
+        if self._base is not None:
+            self.limit, self._base = self._base[0], None
+
+    def _turn(self) -> None:
+        self._up, self._factor = not self._up, _NUDGE
 
 
 class BufferTuner:
@@ -79,14 +127,19 @@ class BufferTuner:
         self._most = max(least, most)
         self._was_full = False
         self._unhurried = 0
+        self._taken = 0
+        self._burst = 0
+        """The elements between the last two times that it ran dry. A long while is more."""
 
     def taking(self, held: int, count: int) -> None:
         """Take note that the consumer asks for `count` elements while `held` are buffered."""
         self._was_full |= held >= self.capacity
+        self._taken += min(held, count)
         if held <= count and self._was_full:
             self.capacity = min(2 * self.capacity, self._most)
+            self._burst, self._taken = min(self._taken, self._most), 0
             self._was_full = False
         self._unhurried = self._unhurried + count if held - count > self.capacity // 2 else 0
-        if self._unhurried > 8 * self.capacity:
+        if self._unhurried > max(8 * self.capacity, 2 * self._burst):
             self.capacity = max(self._least, self.capacity * 3 // 4)
             self._unhurried = 0

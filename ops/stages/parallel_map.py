@@ -228,8 +228,8 @@ class ParallelMap(Buffered[Any]):
         round_, start = tuner.round, self.run.loop.time()
         outcome = await caller.call(element)
         seconds = self.run.loop.time() - start
-        if len(self.items) < 2 * self._limit:  # Or else the consumer sets the pace, not the calls.
-            tuner.record(round_, seconds, self._workers, succeeded=type(outcome) is not Failure)
+        succeeded = type(outcome) is not Failure
+        tuner.record(round_, seconds, self._workers, succeeded=succeeded, awaited=not self.items)
         if tuner.limit != self._limit:
             self._limit = self.meter.parallelism = tuner.limit
             self._hire()

@@ -48,7 +48,8 @@ async def observe(stream, seconds, pause=0):
         if clock() > start + seconds / 2 and count % 10 == 0:
             settings.append(stream.stats().stages[1].parallelism)
         if clock() > start + seconds:
-            return count / seconds, statistics.median(settings)
+            break
+    return count / seconds, statistics.median(settings)
 
 
 @pytest.mark.parametrize("seed", range(2))

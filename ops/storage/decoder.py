@@ -2,7 +2,7 @@
 
 import pickle
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -21,23 +21,13 @@ class Decoder:
 
     def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
         self._frames = frames
-        self._byte = frames.byte
+        self._byte, self._size, self._blob = frames.byte, frames.size, frames.blob
         self._allow_pickle = allow_pickle
         self._pacer = Pacer()
 
     def value(self) -> Any:
         """The next value."""
         return _READERS[self._byte()](self)
-
-    def _size(self) -> int:
-        size = shift = 0
-        while (byte := self._byte()) > 127:
-            size |= (byte & 127) << shift
-            shift += 7
-        return size | byte << shift
-
-    def _blob(self) -> bytes:
-        return self._frames.take(self._size())
 
     def _text(self) -> str:
         return self._blob().decode("utf-8", "surrogatepass")
@@ -54,9 +44,7 @@ class Decoder:
         return result
 
     def _items(self) -> Iterable[Any]:
-        if 0 < (count := self._size()) <= tags.BLOCK:
-            return self._block(count)
-        return chain.from_iterable(map(self._block, _block_sizes(count)))
+        return chain.from_iterable(map(self._block, _block_sizes(self._size())))
 
     def _dict(self) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
@@ -141,7 +129,9 @@ class Decoder:
             raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
 
 
-def _block_sizes(count: int) -> Iterator[int]:
+def _block_sizes(count: int) -> Iterable[int]:
+    if 0 < count <= tags.BLOCK:
+        return (count,)
     return (min(tags.BLOCK, count - start) for start in range(0, count, tags.BLOCK))
 
 
@@ -152,7 +142,7 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.INT: lambda self: int.from_bytes(self._blob(), "little", signed=True),
     tags.FLOAT: lambda self: _FLOAT.unpack(self._frames.take(_FLOAT.size))[0],
     tags.STR: Decoder._str,
-    tags.BYTES: Decoder._blob,
+    tags.BYTES: lambda self: self._blob(),
     tags.BYTEARRAY: Decoder._bytearray,
     tags.LIST: lambda self: list(self._items()),
     tags.TUPLE: lambda self: tuple(self._items()),

@@ -2,7 +2,7 @@
 
 import pickle
 import struct
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from itertools import islice
 from typing import Any
 
@@ -80,6 +80,9 @@ class Encoder:
         self.pending += _FLOAT.pack(value)
 
     def _str(self, value: str) -> None:
+        if 0 < len(value) < 128 and value.isascii():  # The same bytes, sooner.
+            self.pending += b"%c\1%c%b" % (tags.STR, len(value), value.encode())
+            return
         self.pending.append(tags.STR)
         starts = range(0, len(value), FRAME // 4)
         self._size(len(starts))
@@ -92,18 +95,15 @@ class Encoder:
 
     def _collection(self, value: Collection[Any]) -> None:
         self.pending.append(_COLLECTIONS[type(value)])
-        self._size(count := len(value))
-        self._blocks(count, *((value, value.values()) if isinstance(value, dict) else (value,)))
-
-    def _blocks(self, count: int, *columns: Iterable[Any]) -> None:
-        """A block of each column in turn, until `count` items of each are out."""
-        iterators = [iter(column) for column in columns]
-        for start in range(0, count, tags.BLOCK):
-            size = min(tags.BLOCK, count - start)
-            for iterator in iterators:
-                if len(items := list(islice(iterator, size))) < size:
+        self._size(left := len(value))
+        columns = (iter(value), iter(value.values())) if type(value) is dict else (iter(value),)
+        while left:
+            size = left if left < tags.BLOCK else tags.BLOCK
+            for column in columns:
+                if len(items := list(islice(column, size))) < size:
                     raise CheckpointError("a container changed while it was being saved")
                 self._block(items)
+            left -= size
 
     def _block(self, items: list[Any]) -> None:
         if len(items) >= _WORTH_PACKING and (packed := _packed(items)):

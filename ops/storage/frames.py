@@ -81,6 +81,22 @@ class FrameReader:
         self._at += 1
         return self._frame[self._at - 1]
 
+    def size(self) -> int:
+        """The next LEB128 number."""
+        size = shift = 0
+        while (byte := self.byte()) > 127:
+            size |= (byte & 127) << shift
+            shift += 7
+        return size | byte << shift
+
+    def blob(self) -> bytes:
+        """The bytes that follow a `size`."""
+        frame, start = self._frame, self._at + 1
+        if start + 127 < len(frame) and (count := frame[start - 1]) < 128:
+            self._at = start + count
+            return frame[start : start + count]
+        return self.take(self.size())
+
     def take(self, count: int) -> bytes:
         """The next `count` bytes."""
         if (end := self._at + count) > len(self._frame):

@@ -12,6 +12,10 @@ Array = NDArray[Any]
 Rows = NDArray[np.intp]
 Shape = tuple[int, ...]
 
+HEADROOM = 16384
+"""A batch of up to this many keys gets room for all, new or not. Otherwise a full table would
+look about to grow at every batch, and none could ever run on the event loop."""
+
 _NUMBERS_A_PIECE = 1 << 18
 
 
@@ -40,7 +44,7 @@ def with_room(array: Array, used: int, needed: int) -> Array:
 def take_rows(array: Array, rows: Rows) -> Array:
     """A copy of the given rows."""
     if not array.dtype.hasobject:
-        return array.take(rows, axis=0)
+        return array.take(rows, 0, None, "clip")  # Quicker than "raise", and no row is bad.
     result = np.empty((len(rows), *array.shape[1:]), object)
     for piece in row_pieces(array, len(rows)):
         result[piece] = array.take(rows[piece], axis=0)

@@ -5,6 +5,7 @@ text and strip NULs. Here the target type is known, and every element is checked
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -61,6 +62,13 @@ def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = Tru
     """
     if type(value) is np.ndarray and value.dtype == dtype:
         return value
+    if type(value) is int and dtype.kind in "iu":
+        try:
+            return np.array(value, dtype)
+        except OverflowError:
+            raise _overflow(what, dtype) from None
+    if type(value) is float and dtype == np.float64:
+        return np.array(value)
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
         return _cast(array, dtype, what, bools)
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
@@ -104,7 +112,7 @@ def as_objects(value: Any, shape: Shape, what: str) -> Array:
         return value
     items = [value]
     for length in shape:
-        if not all(_nests(type(item)) and len(item) == length for item in items):
+        if not all(map(_nests, _types(items))) or set(map(len, items)) - {length}:
             raise ValueError(f"{what} must have shape {shape}, with one object in each place")
         items = list(chain.from_iterable(items))
     return object_array(items).reshape(shape)
@@ -137,7 +145,7 @@ def detached(value: Any) -> Any:
         return value
     if hasattr(value, "__array__"):
         return np.asarray(value).copy()
-    if not isinstance(value, Sequence):
+    if not isinstance(value, Sequence) or isinstance(value, bytearray):
         return value
     if value and isinstance(value[0], SCALARS):
         return list(value)
@@ -174,12 +182,14 @@ def _types(items: list[Any]) -> set[type]:
     return {each for piece in pieces(len(items)) for each in set(map(type, items[piece]))}
 
 
+@lru_cache(64)
 def _nests(cls: type) -> bool:
     if issubclass(cls, SCALARS) or cls is bytearray:
         return False
     return issubclass(cls, Sequence) or hasattr(cls, "__array__")
 
 
+@lru_cache(64)
 def _kind(cls: type) -> str:
     if issubclass(cls, np.generic):
         return np.dtype(cls).kind

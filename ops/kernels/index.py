@@ -40,6 +40,9 @@ class Index(Protocol):
     def add(self, keys: Any) -> Rows:
         """The row of each key. New keys get the next rows, in order of appearance."""
 
+    def add_one(self, key: Any) -> int:
+        """`add`, for one key of type `scalar`."""
+
     def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
         """Forget the keys of `rows`, and move those of the last rows, `movers`, to `holes`."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, Rows, Shape, with_room
+from ops.kernels.arrays import HEADROOM, Array, Rows, Shape, with_room
 from ops.kernels.convert import as_numbers
 from ops.pieces import pieces
 
@@ -59,10 +59,14 @@ class IntegerIndex:
             raise OverflowError(f"the key {key} does not fit in {self._dtype}")
         return self._row(key & _MASK)
 
+    def add_one(self, key: int) -> int:
+        self._reserve(1)
+        return self.find_one(key) or self._add_one(key & _MASK)
+
     def add(self, keys: Array) -> Rows:
         rows = self.find(keys)
         absent = (rows == 0).nonzero()[0]
-        self._reserve(len(absent))
+        self._reserve(max(len(absent), min(len(keys), HEADROOM)))
         if len(absent) <= _FEW:
             for position in absent.tolist():
                 rows[position] = self._add_one(keys.item(position))
@@ -111,19 +115,25 @@ class IntegerIndex:
         return mixed >> shift, (mixed * c & _MASK) >> shift
 
     def _row(self, key: int) -> int:
-        for slot in self._both(key):
-            if (row := self._row_at[slot]) and self._key_at[row] == key:
-                return row
-        return 0
+        a, b, c, shift = self._constants  # `_both`, but the second slot is seldom needed.
+        mixed = key * a & _MASK
+        mixed = (mixed ^ mixed >> 32) * b & _MASK
+        if (row := self._row_at[mixed >> shift]) and self._key_at[row] == key:
+            return row
+        row = self._row_at[(mixed * c & _MASK) >> shift]
+        return row if self._key_at[row] == key else 0
 
     def _probe(self, keys: Array) -> Rows:
         mixed = self._mix(keys)
-        rows: Rows = self._slots.take(self._first(mixed)).astype(np.intp)
-        rows *= self._keys.take(rows) == keys
+        rows = self._matches(self._first(mixed), keys)
         rest = (rows == 0).nonzero()[0]
-        others = self._slots.take(self._second(mixed.take(rest))).astype(np.intp)
-        others *= self._keys.take(others) == keys.take(rest)
-        rows[rest] = others
+        rows[rest] = self._matches(self._second(mixed.take(rest)), keys.take(rest))
+        return rows
+
+    def _matches(self, slots: Array, keys: Array) -> Rows:
+        """The row in each slot if it holds that key, or else 0."""
+        rows: Rows = self._slots.take(slots, mode="clip").astype(np.intp)
+        rows *= self._keys.take(rows, mode="clip") == keys
         return rows
 
     def _repoint(self, rows: Rows, targets: Rows | int) -> None:
@@ -141,7 +151,9 @@ class IntegerIndex:
     def _rehash(self, bits: int) -> None:
         """Place every key anew. Random factors, so that no choice of keys can always collide."""
         while True:
-            self._slots = np.zeros(1 << bits, np.int32 if bits <= 32 else np.int64)
+            self._slots = np.empty(1 << bits, np.int32 if bits <= 32 else np.int64)
+            for piece in pieces(1 << bits, 1 << 19):  # Or one piece of keys would fault it all in.
+                self._slots[piece] = 0
             self._row_at = self._slots.data
             factors = [int.from_bytes(os.urandom(8)) | 1 for _ in range(3)]
             self._constants = (*factors, 64 - bits)

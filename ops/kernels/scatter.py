@@ -4,6 +4,8 @@ Every function takes a C-contiguous `target` of shape (rows, width), indices tha
 be in range, and `updates` of shape (indices, width) or (). None of them warns.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,6 +89,16 @@ def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> No
     edges = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
     starts, counts = edges[:-1], edges[1:] - edges[:-1]
 
+    if 8 * len(starts) > 7 * len(indices):
+        # Nearly all differ, and reading the updates in place saves more than a few wasted rows.
+        starts, counts = starts[counts > 1], counts[counts > 1]
+        repeated = ordered.take(starts)
+        before = target.take(repeated, axis=0)
+        _round(ufunc, target, indices, updates.__getitem__)
+        target[repeated] = before
+        if not len(repeated):
+            return
+
     # A round costs about as much as two folds. Choose the number of rounds that costs least.
     folds_left = len(counts) - np.bincount(counts).cumsum()
     rounds = int((2 * np.arange(len(folds_left)) + folds_left).argmin())
@@ -99,17 +111,24 @@ def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> No
         if done:
             more = counts > done
             starts, counts = starts[more] + 1, counts[more]
-        _round(ufunc, target, ordered.take(starts), updates, positions.take(starts))
+        _round(ufunc, target, ordered.take(starts), partial(_some, updates, positions.take(starts)))
 
 
-def _round(ufunc: np.ufunc, target: Array, distinct: Rows, updates: Array, positions: Rows) -> None:
+def _some(updates: Array, positions: Rows, block: slice) -> Array:
+    return updates.take(positions[block], axis=0)
+
+
+def _round(
+    ufunc: np.ufunc, target: Array, indices: Rows, updates: Callable[[slice], Array]
+) -> None:
+    """Update rows all at once. A row whose index is repeated ends up wrong."""
     whole_row: Any = np.dtype((np.void, target.shape[1] * target.itemsize))
     step = max(1, _BLOCK // target.shape[1])
-    for start in range(0, len(distinct), step):
-        indices = distinct[start : start + step]
-        rows = target.take(indices, axis=0)
-        ufunc(rows, updates.take(positions[start : start + step], axis=0), out=rows)
-        target.view(whole_row).put(indices, rows.view(whole_row))
+    for start in range(0, len(indices), step):
+        block = slice(start, start + step)
+        rows = target.take(indices[block], axis=0)
+        ufunc(rows, updates(block), out=rows)
+        target.view(whole_row).put(indices[block], rows.view(whole_row))
 
 
 def _fold(ufunc: np.ufunc, row: Array, updates: Array, positions: Rows) -> None:

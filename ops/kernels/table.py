@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, Rows, with_room
+from ops.kernels.arrays import HEADROOM, Array, Rows, with_room
 from ops.kernels.convert import ElementType
 from ops.kernels.index import new_index
 from ops.kernels.recency import Recency
@@ -39,11 +39,21 @@ class Table:
         # Room is made first: running out of memory must not leave a key without a value.
         count = len(self.index)
         if not self.has_room(len(keys)):
-            absent = len(keys) - (np.count_nonzero(self.index.find(keys)) if count else 0)
-            self.values = with_room(self.values, count + 1, count + int(absent) + 1)
+            last = count + len(keys)
+            if count and len(keys) > HEADROOM:
+                last -= int(np.count_nonzero(self.index.find(keys)))
+            self.values = with_room(self.values, count + 1, last + 1)
             for order in self.orders:
-                order.reserve(len(keys), count + int(absent))
+                order.reserve(len(keys), last)
         return self.index.add(keys)
+
+    def add_one(self, key: Any) -> int:
+        """`add`, for one key of the index's `scalar` type."""
+        count = len(self.index)
+        self.values = with_room(self.values, count + 1, count + 2)
+        for order in self.orders:
+            order.reserve(1, count + 1)
+        return self.index.add_one(key)
 
     def remove(self, rows: Rows) -> None:
         """Remove rows that are in use. They may repeat."""

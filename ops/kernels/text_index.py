@@ -2,15 +2,18 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from itertools import count, islice, repeat
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, Rows, Shape, object_array
+from ops.kernels.arrays import Array, Rows, Shape
 from ops.kernels.convert import as_text
 from ops.pieces import pieces
+
+_FEW = 64
 
 
 class TextIndex:
@@ -34,10 +37,7 @@ class TextIndex:
         return key
 
     def find(self, keys: list[Any]) -> Rows:
-        rows = np.empty(len(keys), np.intp)
-        for piece in pieces(len(keys)):
-            _fill(rows, piece, map(self._rows.get, keys[piece], repeat(0)))
-        return rows
+        return _in_pieces(self._find, keys)
 
     def find_one(self, key: Any) -> int:
         return self._rows.get(key, 0)
@@ -47,23 +47,19 @@ class TextIndex:
 
         If one is not exactly of the right type, this raises `TypeError` and adds nothing.
         """
-        rows = np.empty(len(keys), np.intp)
         before = len(self._keys)
         try:
-            for piece in pieces(len(keys)):
-                found = itemgetter(*keys[piece])(self._rows)
-                _fill(rows, piece, found if type(found) is tuple else (found,))
-                if added := len(self._rows) + 1 - len(self._keys):
-                    new = list(islice(reversed(self._rows), added))
-                    if set(map(type, new)) != {self.scalar}:
-                        raise TypeError(f"keys must be {self.scalar.__name__}")
-                    self._keys += reversed(new)
+            return _in_pieces(self._add, keys)
         except BaseException:
             while len(self._rows) >= before:
                 self._rows.popitem()
             self._truncate(before)
             raise
-        return rows
+
+    def add_one(self, key: Any) -> int:
+        if (row := self._rows[key]) == len(self._keys):
+            self._keys.append(key)
+        return row
 
     def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
         for row in rows.tolist():
@@ -74,21 +70,36 @@ class TextIndex:
         self._truncate(len(self._keys) - len(rows))
 
     def keys(self, rows: Rows) -> Array:
-        keys: list[Any] = []
+        keys = np.empty(len(rows), object)
         for piece in pieces(len(rows)):
-            keys += map(self._keys.__getitem__, rows[piece].tolist())
-        return object_array(keys)
+            keys[piece] = np.fromiter(map(self._keys.__getitem__, rows[piece].tolist()), object)
+        return keys
 
     def has_room(self, count: int) -> bool:
         return True  # A dict holds the GIL as it grows, so a thread would gain nothing.
+
+    def _find(self, keys: list[Any]) -> Iterable[int]:
+        return map(self._rows.get, keys, repeat(0))
+
+    def _add(self, keys: list[Any]) -> Iterable[int]:
+        rows = itemgetter(*keys)(self._rows) if len(keys) > 1 else [self._rows[key] for key in keys]
+        if added := len(self._rows) + 1 - len(self._keys):
+            new = list(islice(reversed(self._rows), added))
+            if set(map(type, new)) != {self.scalar}:
+                raise TypeError(f"keys must be {self.scalar.__name__}")
+            self._keys += reversed(new)
+        return rows
 
     def _truncate(self, end: int) -> None:
         del self._keys[end:]
         self._rows.default_factory = count(end).__next__
 
 
-def _fill(rows: Rows, piece: slice, numbers: Any) -> None:
-    # struct converts Python ints three times as fast as numpy does.
-    struct.pack_into(
-        f"{piece.stop - piece.start}n", rows.data, piece.start * rows.itemsize, *numbers
-    )
+def _in_pieces(look_up: Callable[[list[Any]], Iterable[int]], keys: list[Any]) -> Rows:
+    if len(keys) <= _FEW:
+        return np.fromiter(look_up(keys), np.intp, len(keys))
+    rows = np.empty(len(keys), np.intp)
+    for piece in pieces(len(keys)):
+        # struct converts Python ints faster than numpy does.
+        struct.pack_into(f"{piece.stop - piece.start}n", rows[piece].data, 0, *look_up(keys[piece]))
+    return rows

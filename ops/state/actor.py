@@ -4,9 +4,12 @@ import functools
 import os
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast
+
+import numpy as np
 
 from ops.errors import CheckpointError
+from ops.kernels.arrays import row_pieces
 from ops.runtime.placement import about_to_block
 from ops.state.callers import Caller, TaskCaller, ThreadCaller, complete
 from ops.state.costs import heavy
@@ -50,6 +53,7 @@ class Store(Protocol):
 
 
 S = TypeVar("S", bound=Store)
+Stats = TypeVar("Stats", bound=ActorStats)
 
 
 def check_same(state: State, **ours: object) -> None:
@@ -165,11 +169,15 @@ class Actor(Generic[S]):
         return twin
 
 
-def _write(state: object, path: str, kind: str, allow_pickle: bool) -> None:
+def _write(state: State, path: str, kind: str, allow_pickle: bool) -> None:
     from ops.storage import atomic, codec  # Not at the top, so that importing stays quick.
 
     with atomic.atomic_write(path) as file:
         codec.dump(state, file, kind=kind, allow_pickle=allow_pickle)
+    for part in state.values():
+        if isinstance(part, np.ndarray) and part.dtype.hasobject and part.ndim:
+            for piece in row_pieces(part, len(part)):  # Dropped at once, it would hold the GIL.
+                part[piece] = None
 
 
 def blocking(
@@ -178,14 +186,14 @@ def blocking(
     """The method of `Blocking` that stands for an actor's, with its signature and docstring."""
 
     @functools.wraps(method)
-    def call(self: "Blocking", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: "Blocking[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
         about_to_block()
         return complete(method(self._actor, *args, **kwargs))
 
     return call
 
 
-class Blocking:
+class Blocking(Generic[Stats]):
     """An actor's methods as blocking calls, for any thread."""
 
     def __init__(self, actor: Actor[Any]) -> None:
@@ -197,8 +205,8 @@ class Blocking:
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._actor, "sync")
 
-    def stats(self) -> Any:
+    def stats(self) -> Stats:
         """The actor's `stats`."""
-        return self._actor.stats()
+        return cast(Stats, self._actor.stats())
 
     save = blocking(Actor.save)

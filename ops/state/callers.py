@@ -63,7 +63,12 @@ class TaskCaller:
         if inspect.iscoroutinefunction(function):
             return await function(*args)
         reply: Reply[Any] = Reply()
-        _Errand(reply.compute, function, *args).start()
+
+        def errand() -> None:
+            reply.compute(function, *args)
+            reply.announce()
+
+        _Errand(errand).start()
         await reply.wait()
         result = reply.take()
         return await result if inspect.isawaitable(result) else result
@@ -131,6 +136,6 @@ class _Errand(threading.Thread):
 
     busy = True
 
-    def __init__(self, *call: Any) -> None:
+    def __init__(self, errand: Callable[[], None]) -> None:
         run = contextvars.copy_context().run
-        super().__init__(target=run, args=call, name="aiodataset-errand", daemon=True)
+        super().__init__(target=run, args=[errand], name="aiodataset-errand", daemon=True)

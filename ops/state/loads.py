@@ -3,22 +3,30 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from types import TracebackType
+from typing import Any, NamedTuple
 
+from ops.kernels.arrays import Array
 from ops.state.callers import Caller
 from ops.state.reply import Reply
 
-Loaded = dict[Any, Any]
+
+class Loaded(NamedTuple):
+    """What one load came to. A key that the loader omitted has the default value."""
+
+    rows: dict[Any, int]
+    values: Array
 
 
 class _Load(Reply[Loaded | None]):
     """Gives the values of its keys, or `None` if it was cancelled, as when its loop shut down."""
 
-    __slots__ = ("loop", "process")
+    __slots__ = ("loop", "process", "traceback")
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         super().__init__()
         self.value = None
+        self.traceback: TracebackType | None = None
         self.loop = loop
         self.process = os.getpid()
 
@@ -34,19 +42,19 @@ class Loads:
 
     async def get(
         self, keys: Iterable[Any], fetch: Callable[[list[Any]], Awaitable[Loaded]], caller: Caller
-    ) -> Loaded:
-        """Values for `keys`: from the loads that have them, and from a new `fetch` of the rest."""
-        found: Loaded = {}
+    ) -> list[Loaded]:
+        """The loads that cover `keys`: those in flight, and a new `fetch` of the rest."""
+        found = []
         while keys:
             shares, keys = self._share_out(keys, fetch, caller), []
             for load, its_keys in shares.items():
                 await caller.wait(load)
                 if load.error is not None:
-                    raise load.error
+                    raise load.error.with_traceback(load.traceback)  # Not every waiter's.
                 if load.value is None:
                     keys += its_keys
                 else:
-                    found.update((key, load.value[key]) for key in its_keys if key in load.value)
+                    found.append(load.value)
         return found
 
     def _share_out(
@@ -66,7 +74,7 @@ class Loads:
                 ours.error = RuntimeError("the loader was cancelled")
                 ours.error.__cause__ = error
             except BaseException as error:
-                ours.error = error
+                ours.error, ours.traceback = error, error.__traceback__
 
         def end() -> None:
             for key in shares[ours]:

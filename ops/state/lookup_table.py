@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ops.kernels.arrays import Array
+from ops.kernels.arrays import Array, Shape
 from ops.kernels.convert import as_objects, element_type, infer_type, shape_of
 from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
 from ops.state.loads import Loaded, Loads
 from ops.state.mailbox import Cost
-from ops.state.table_store import TableStore
+from ops.state.table_store import Positions, TableStore
 
 T = TypeVar("T")
 Loader = Callable[[list[Any]], Mapping[Any, Any] | Awaitable[Mapping[Any, Any]]]
@@ -72,13 +72,7 @@ class LookupTable(Actor[TableStore]):
         >>> codes.sync.find(["yes", "maybe"])
         array([ 1, -1])
         """
-        try:
-            value_type = infer_type(values, "values")
-        except ValueError:
-            if shape_of(default_value):
-                raise
-            value_type = object
-        table = cls(infer_type(keys, "keys"), value_type, default_value)
+        table = cls(infer_type(keys, "keys"), infer_type(values, "values"), default_value)
         table._store.insert(keys, values)
         if frozen:
             table._store.freeze(keys, values)
@@ -179,11 +173,13 @@ class LookupTable(Actor[TableStore]):
             raise TypeError(f"loader must be a function of a list of keys, got {loader!r}")
         self._check_writable()
         store = self._store
-        values, shape, missing = await self._read(store.write_cost, store.find_missing, keys, True)
-        if missing:
-            loaded = await self._loads.get(missing, partial(self._load, loader), self._caller)
-            for key, row in loaded.items():
-                values[missing[key]] = row
+        values, shape, missing = await self._find_missing(keys, counted=True)
+        for loaded in await self._loads.get(missing, partial(self._load, loader), self._caller):
+            found = missing.keys() & loaded.rows.keys()
+            targets = [position for key in found for position in missing[key]]
+            values[targets] = loaded.values[
+                [loaded.rows[key] for key in found for _ in missing[key]]
+            ]
         return store.shaped(values, shape)
 
     def stats(self) -> LookupStats:
@@ -197,23 +193,24 @@ class LookupTable(Actor[TableStore]):
         mailbox, store = self._mailbox, self._store
         return LookupStats(mailbox.messages, mailbox.backlog, store.hits, store.misses)
 
+    async def _find_missing(self, keys: Any, *, counted: bool) -> tuple[Array, Shape, Positions]:
+        return await self._read(self._store.missing_cost, self._store.find_missing, keys, counted)
+
     async def _load(self, loader: Loader, keys: list[Any]) -> Loaded:
-        """For each key that has a value by the end, an array of that one row."""
-        store = self._store
         # Another load may have come and gone since the caller missed these keys.
-        values, _, missing = await self._read(store.write_cost, store.find_missing, keys, False)
-        rows = {key: values[at : at + 1] for at, key in enumerate(keys) if key not in missing}
+        values, _, missing = await self._find_missing(keys, counted=False)
         if missing:
             mapping = await self._caller.run(loader, list(missing))
             if not isinstance(mapping, Mapping):
                 raise TypeError(
                     f"loader must return a dict of keys and values, got {type(mapping).__name__}"
                 )
-            keys = [key for key in missing if key in mapping]
-            given = self._boxed(keys, [mapping[key] for key in keys])
-            values = await self._write(store.write_cost, store.find_or_insert, keys, given, False)
-            rows.update((key, values[at : at + 1]) for at, key in enumerate(keys))
-        return rows
+            found = [key for key in missing if key in mapping]
+            given = self._boxed(found, [mapping[key] for key in found])
+            store = self._store
+            stored = await self._write(store.write_cost, store.find_or_insert, found, given, False)
+            values[[missing[key][0] for key in found]] = stored
+        return Loaded({key: row for row, key in enumerate(keys)}, values)
 
     def _read(self, cost: Cost, apply: Callable[..., T], *args: Any) -> Awaitable[T]:
         self._read_clock()
@@ -263,7 +260,7 @@ class LookupTable(Actor[TableStore]):
         return table
 
 
-class BlockingTable(Blocking):
+class BlockingTable(Blocking[LookupStats]):
     """What `LookupTable.sync` is."""
 
     find = blocking(LookupTable.find)

@@ -32,14 +32,18 @@ _LINGER = 0.05
 class _Letter(Reply[T]):
     """A message that has to wait, with its own copy of the arguments."""
 
-    __slots__ = ("apply", "args", "cost", "withdrawn")
+    __slots__ = ("apply", "args", "cost", "waiting")
 
     def __init__(self, cost: Cost, apply: Callable[..., T], args: tuple[Any, ...]) -> None:
         super().__init__()
         self.cost = cost
         self.apply = apply
         self.args = [detached(arg) for arg in args]
-        self.withdrawn = False
+        self.waiting = True
+        """Until it is taken up, or its sender withdraws it."""
+
+    def is_small(self) -> bool:
+        return self.cost(*self.args) <= _SMALL
 
 
 class Mailbox:
@@ -65,7 +69,7 @@ class Mailbox:
     @property
     def backlog(self) -> int:
         """How many messages are waiting."""
-        return sum(not (letter.done or letter.withdrawn) for letter in self._backlog.copy())
+        return sum(letter.waiting for letter in self._backlog.copy())
 
     async def send(self, cost: Cost, apply: Callable[..., T], *args: Any) -> T:
         """Apply a message without holding up the loop. If cancelled in time, it is withdrawn."""
@@ -87,7 +91,7 @@ class Mailbox:
                     await slicer.next_slice()
                 return result
         letter = _Letter(cost, apply, args)
-        small = cost(*letter.args) <= _SMALL
+        small = letter.is_small()
         try:
             self._backlog.append(letter)
             if small:  # The loop's next slice comes sooner than a thread's answer.
@@ -97,7 +101,7 @@ class Mailbox:
                 self._ring()
                 await letter.wait()
         finally:
-            letter.withdrawn = True
+            letter.waiting = False
         return letter.take()
 
     def call(self, cost: Cost, apply: Callable[..., T], *args: Any, here: bool) -> T:
@@ -120,18 +124,17 @@ class Mailbox:
                 self._drain()
             letter.block()
         finally:
-            letter.withdrawn = True
+            letter.waiting = False
         return letter.take()
 
     def _drain_within(self, slicer: Slicer) -> None:
         """Apply small letters on the loop, for as long as its slice lasts."""
         try:
             if self._owner.acquire(False):
-                while self._backlog and not slicer.spent():
-                    letter = self._backlog[0]
-                    if letter.cost(*letter.args) > _SMALL:
+                while self._backlog and self._backlog[0].is_small():
+                    self._apply_first().announce()
+                    if slicer.spent():
                         break
-                    self._apply_first()
         finally:
             with contextlib.suppress(RuntimeError):
                 self._owner.release()
@@ -140,16 +143,20 @@ class Mailbox:
         pacer = Pacer()
         while self._backlog:
             with self._owner:
-                if self._backlog:
-                    self._apply_first()
+                if not self._backlog:
+                    return
+                letter = self._apply_first()
+            # Only now: a sender that woke to find the actor busy would queue its next message too.
+            letter.announce()
             pacer.pause()
 
-    def _apply_first(self) -> None:
+    def _apply_first(self) -> _Letter[Any]:
         letter = self._backlog[0]
-        if not (letter.withdrawn or letter.done):
+        if letter.waiting:
+            letter.waiting = False
             self.messages += 1
             letter.compute(letter.apply, *letter.args)
-        self._backlog.popleft()
+        return self._backlog.popleft()
 
     def _ring(self) -> None:
         # Two workers at once are harmless, so no lock is needed to make sure of one.
@@ -157,29 +164,33 @@ class Mailbox:
         if not self._attended:
             _Worker(self).start()
 
-    def _attend(self) -> None:
-        while True:
-            self._attended = True
-            with contextlib.suppress(Empty):
-                while True:
-                    self._bell.get(timeout=_LINGER)
-                    self._drain()
-            self._attended = False
-            if self._bell.empty():  # Read after the flag is down, or a ring could go unheard.
-                return
-
 
 class _Worker(threading.Thread):
     """Drains one mailbox, and ends when that has been idle for a moment."""
 
     def __init__(self, mailbox: Mailbox) -> None:
-        super().__init__(target=mailbox._attend, name="aiodataset-actor", daemon=True)
+        super().__init__(name="aiodataset-actor", daemon=True)
         self._mailbox = mailbox
+        self._draining = False
 
     @property
     def busy(self) -> bool:
         """Whether a message is running or waiting."""
-        return not all(letter.withdrawn for letter in self._mailbox._backlog.copy())
+        return self._mailbox.backlog > 0 or self._draining
+
+    def run(self) -> None:
+        mailbox = self._mailbox
+        while True:
+            mailbox._attended = True
+            with contextlib.suppress(Empty):
+                while True:
+                    mailbox._bell.get(timeout=_LINGER)
+                    self._draining = True
+                    mailbox._drain()
+                    self._draining = False
+            mailbox._attended = False
+            if mailbox._bell.empty():  # Read after the flag is down, or a ring could go unheard.
+                return
 
 
 class _ForkGuard:

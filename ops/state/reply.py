@@ -27,12 +27,11 @@ class Reply(Generic[T]):
         self._listeners: list[Callable[[], object]] = []
 
     def compute(self, function: Callable[..., T], *args: Any) -> None:
-        """Call `function`, and give what it returns or raises."""
+        """Call `function`, and keep what it returns or raises. It is not announced yet."""
         try:
             self.value = function(*args)
         except BaseException as error:
             self.error = error
-        self.announce()
 
     def announce(self) -> None:
         """Wake the waiters, now that `value` or `error` is set."""

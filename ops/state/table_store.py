@@ -13,6 +13,8 @@ from ops.kernels.table import Table
 from ops.state.actor import State, check_same
 from ops.state.costs import BYTE, OBJECT, measure
 
+Positions = dict[Any, list[int]]
+
 _WRITE = 250
 _TOUCH = 40
 
@@ -57,10 +59,13 @@ class TableStore:
 
     def write_cost(self, keys: Any, values: Any = None, *_: Any) -> float:
         count, cost = measure(keys)
-        if not self._table.has_room(count):
+        if values is not None and not self._table.has_room(count):
             cost += self.whole_cost()
         each = _WRITE * (1 + len(self._table.orders)) + self._row_cost
         return cost + measure(values)[1] + count * each + self.expiry_cost()
+
+    def missing_cost(self, keys: Any, counted: bool) -> float:
+        return self.find_cost(keys) + measure(keys)[0] * _WRITE
 
     def expiry_cost(self) -> float:
         return self._expired_entries() * (_WRITE + self._row_cost)
@@ -74,6 +79,8 @@ class TableStore:
 
     def find(self, keys: Any, default: Any) -> Any:
         table = self._table if self.ttl is None else self._current()
+        if isinstance(keys, np.integer) and table.index.scalar is int:
+            keys = int(keys)
         if type(keys) is table.index.scalar and default is None:
             if row := table.index.find_one(keys):
                 self.hits += 1
@@ -94,7 +101,7 @@ class TableStore:
             values[absent] = default if default.shape == self.value_shape else default[absent]
         return self.shaped(values, shape)
 
-    def find_missing(self, keys: Any, counted: bool) -> tuple[Array, Shape, dict[Any, list[int]]]:
+    def find_missing(self, keys: Any, counted: bool) -> tuple[Array, Shape, Positions]:
         """Flat values, the shape of the keys, and the positions of each key that is absent."""
         index = self._current().index
         flat, shape = index.parse(keys, "keys")
@@ -102,7 +109,7 @@ class TableStore:
         absent = (rows == 0).nonzero()[0].tolist()
         if counted:
             self._count(len(rows), len(rows) - len(absent))
-        missing: dict[Any, list[int]] = {}
+        missing: Positions = {}
         for position in absent:
             missing.setdefault(index.plain(flat[position]), []).append(position)
         return self._fetch(rows), shape, missing
@@ -115,7 +122,15 @@ class TableStore:
         return (index.find(flat) != 0).reshape(shape)[()]
 
     def insert(self, keys: Any, values: Any) -> None:
-        self._insert(self._current(), keys, values)
+        table = self._current()
+        if type(keys) is not table.index.scalar:
+            return self._insert(table, keys, values)
+        value = self._rows_of(values, (), "values")
+        row = table.add_one(keys)
+        table.values[row : row + 1] = value
+        for order in table.orders:
+            order.touch_one(row, self.now)
+        return self._evict(table)
 
     def find_or_insert(self, keys: Any, values: Any, counted: bool = True) -> Any:
         table = self._current()

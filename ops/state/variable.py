@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ops.kernels.arrays import Array
 from ops.kernels.convert import element_type, infer_type, type_name
-from ops.state.actor import Actor, Blocking, State, blocking
+from ops.state.actor import Actor, ActorStats, Blocking, State, blocking
 from ops.state.variable_store import VariableStore
 
 
@@ -188,7 +188,7 @@ class Variable(Actor[VariableStore]):
         return cls.uninitialized(state["dtype"], state["shape"], name=state["name"])
 
 
-class BlockingVariable(Blocking):
+class BlockingVariable(Blocking[ActorStats]):
     """What `Variable.sync` is."""
 
     read = blocking(Variable.read)

@@ -9,10 +9,12 @@ from ops.kernels.arrays import Array
 from ops.kernels.convert import ElementType, as_numbers, type_name
 from ops.kernels.index import new_index
 from ops.kernels.text_index import TextIndex
+from ops.pieces import pieces
 from ops.state.actor import State, check_same
 from ops.state.costs import measure
 
 _ID = np.dtype(np.int64)
+_ONE = np.array(1, _ID)
 _FINGERPRINT = 500
 
 
@@ -29,11 +31,14 @@ class VocabularyStore:
             farmhash = require("farmhash", extra="farmhash", feature="num_oov_buckets")
             self._fingerprint = farmhash.fingerprint64
 
-    def cost(self, tokens: Any) -> float:
+    def find_cost(self, tokens: Any) -> float:
         count, cost = measure(tokens)
-        if not self._index.has_room(count):
-            cost += self.whole_cost()
         return cost + count * (_FINGERPRINT if self.buckets else self._index.nanoseconds)
+
+    def add_cost(self, tokens: Any) -> float:
+        count, cost = measure(tokens)
+        cost += count * self._index.nanoseconds
+        return cost if self._index.has_room(count) else cost + self.whole_cost()
 
     def whole_cost(self, *args: Any) -> float:
         return 100 * len(self._index)
@@ -66,7 +71,9 @@ class VocabularyStore:
         absent = (ids == 0).nonzero()[0]
         ids -= 1
         if self.buckets:
-            ids[absent] = [self._bucket(index.plain(flat[at])) for at in absent.tolist()]
+            for piece in pieces(len(absent), 1024):
+                places = absent[piece]
+                ids[places] = [self._bucket(index.plain(flat[at])) for at in places.tolist()]
         else:
             ids[absent] = self._default
         self.hits += len(ids) - len(absent)
@@ -83,7 +90,7 @@ class VocabularyStore:
         added = len(index) - before
         self.hits += ids.size - added
         self.misses += added
-        return (ids - 1).astype(_ID, copy=False)
+        return ids - _ONE
 
     def tokens(self, ids: Any) -> Any:
         count = len(self._index)

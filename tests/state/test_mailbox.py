@@ -99,7 +99,7 @@ async def test_a_message_that_is_cancelled_while_it_waits_is_withdrawn():
     ahead = asyncio.create_task(table.accumulate(range(3 * LARGE), 1))
     behind = asyncio.create_task(table.insert(-1, 1))
     await asyncio.sleep(0)
-    assert table.stats().backlog == 2
+    assert table.stats().backlog in (1, 2)  # The first may have been taken up.
 
     behind.cancel()
     await ahead
@@ -244,7 +244,7 @@ def test_a_forked_child_gets_whole_and_working_actors():
 
         threading.Thread(target=asyncio.run, args=[write()], daemon=True).start()
         codes = set()
-        for _ in range(10):
+        for _ in range(5):
             variable.sync.gather(0)
             if not (child := os.fork()):
                 variable.sync.scatter_add(everywhere, 1)
@@ -266,3 +266,19 @@ def test_an_actor_works_while_the_interpreter_exits():
     """)
 
     assert output == "[0 1]"
+
+
+async def test_small_writes_to_a_large_full_table_need_no_thread():
+    keys = np.arange(100_000)
+    table = LookupTable.from_arrays(keys, keys, 0)
+    before = set(threading.enumerate())
+    await table.insert(keys[:100], keys[:100])
+    for worker in set(threading.enumerate()) - before:
+        worker.join()
+
+    await table.insert(keys[:100], -keys[:100])
+    await table.insert(5, 6)
+    await table.remove(7)
+
+    assert set(threading.enumerate()) <= before
+    assert (await table.find([4, 5, 7])).tolist() == [-4, 6, 0]

@@ -1,5 +1,6 @@
 """`tap`: a second graph that is fed every element, and drained."""
 
+import asyncio
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,8 +16,11 @@ class _Feed(Buffered[Any]):
     def __init__(self, scope: Scope, taken: Signal) -> None:
         super().__init__(scope)
         self._taken = taken
+        self.appetite = 1
+        """How many elements the branch asked for last."""
 
     async def _pull(self, n: int) -> list[Any]:
+        self.appetite = n
         await self.changed.until(self.ready)
         self._taken.notify()
         return self.take(n)
@@ -35,10 +39,14 @@ class _Drain(Prefetch[Any]):
 
     orphaned = False
     """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
+    alarm: asyncio.Timeout | None = None
+    """Interrupts the tap's wait for its input, which a quiet source might never end."""
 
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
         self.items.clear()
+        if self.failure is not None and self.alarm is not None:
+            self.alarm.reschedule(0)
         if self.upstream.stopped and self.ended:
             self.run.branches.remove(self)
         return count
@@ -66,18 +74,33 @@ class Tap(Stage[Any]):
 
     async def _pull(self, n: int) -> list[Any]:
         feed, drain = self._feed, self._drain
-        if not feed.ended:
-            drain.start()
+        drain.start()
+        chunk = None
+        while chunk is None:
             await self._changed.until(lambda: not feed.items or drain.ready())
             drain.take(1)
-            if chunk := await self._upstream.pull(n):
-                if not (feed.stopped or drain.ended):
-                    feed.items += chunk
-                    feed.changed.notify()
-                return chunk
+            chunk = await self._pull_input(min(n, feed.appetite) if self._is_feeding() else n)
+        if not chunk:
             feed.end()
-        await drain.pull(1)
-        return []
+            await drain.pull(1)
+        elif self._is_feeding():
+            feed.items += chunk
+            feed.changed.notify()
+        return chunk
+
+    def _is_feeding(self) -> bool:
+        """Whether the branch still reads. It may end first, as after a `take`."""
+        return not (self._feed.stopped or self._drain.ended)
+
+    async def _pull_input(self, n: int) -> list[Any] | None:
+        """A chunk, or `None` if the branch fails first."""
+        try:
+            async with asyncio.timeout(None) as self._drain.alarm:
+                return await self._upstream.pull(n)
+        except TimeoutError:  # Never a user's, which would be inside a Failure.
+            return None
+        finally:
+            self._drain.alarm = None
 
     def on_stop(self) -> None:
         self._feed.end()

@@ -1,12 +1,16 @@
 """`throttle` and `window_by_time`."""
 
 import asyncio
+import contextlib
 import copy
 import math
 from collections import deque
 from collections.abc import Hashable
 from datetime import datetime
+from fractions import Fraction
 from typing import Any, Self
+
+import numpy as np
 
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage, State
@@ -30,6 +34,7 @@ class Throttle(Stage[Any]):
         self._per = per
         self._held: list[Any] = []
         self._expiries: deque[float] = deque()
+        self._busy_until = -math.inf
 
     @property
     def buffered(self) -> int:
@@ -48,12 +53,56 @@ class Throttle(Stage[Any]):
             if len(expiries) < self._count:
                 expiries.append(now + self._per)
                 return [self._held.pop(0)]
+            # A period whose allowance ran out counts as busy in full. The wait alone would
+            # hide the limit behind any stage that fills most of the period.
+            self.meter.busy += min(self._per, expiries[0] - self._busy_until)
+            self._busy_until = expiries[0]
             await asyncio.sleep(expiries[0] - now)
-            self.meter.busy += clock() - now
 
 
-class LateError(ValueError):
-    """An element came after its window had closed."""
+class Grid:
+    """Numbers the windows of `seconds`, by the decimals that the floats spell.
+
+    In binary, 0.5 // 0.1 is 4 and yet 5 * 0.1 is 0.5: that window would close on its own element.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._decimal = Fraction(repr(seconds))
+        self._is_exact = self._decimal == seconds
+
+    def number(self, time: float) -> int:
+        """The window that `time` is in."""
+        if self._is_exact:
+            return int(time // self._seconds)
+        quotient = time / self._seconds
+        if abs(quotient - round(quotient)) > 4 * math.ulp(quotient):
+            return math.floor(quotient)
+        return Fraction(repr(time)) // self._decimal
+
+    def start(self, number: int) -> float:
+        """When that window starts."""
+        return number * self._decimal.numerator / self._decimal.denominator
+
+
+def _as_seconds(timestamp: Any) -> float:
+    seconds = math.nan
+    if isinstance(timestamp, datetime):
+        seconds = timestamp.timestamp()
+    elif isinstance(timestamp, np.datetime64):
+        seconds = float((timestamp - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    else:
+        with contextlib.suppress(TypeError, ValueError):
+            seconds = float(timestamp)
+    if not abs(seconds) < 1e100:  # So that dividing by a window cannot overflow.
+        raise ValueError(
+            f"a timestamp must be a datetime or a finite number of seconds, not {timestamp!r}"
+        )
+    return seconds
+
+
+class LateError(Exception):
+    """Carries a late element to `on_late`, and never further."""
 
 
 class TimestampStep(Step):
@@ -61,9 +110,10 @@ class TimestampStep(Step):
 
     kind = "general"
 
-    def __init__(self, *args: Any, seconds: float, lateness: float) -> None:
+    def __init__(self, *args: Any, seconds: float, lateness: float, handled: bool) -> None:
         super().__init__(*args, paired=True)
-        self._seconds = seconds
+        self._grid = Grid(seconds)
+        self._error = LateError if handled else ValueError
         self._lateness = lateness
         self.state = [-math.inf]
 
@@ -79,12 +129,9 @@ class TimestampStep(Step):
         self.state[0] = state
 
     def finish(self, element: Any, result: Any) -> Any:
-        time = result.timestamp() if isinstance(result, datetime) else float(result)
-        if not math.isfinite(time):
-            raise ValueError(f"a timestamp must be a finite number of seconds, not {result!r}")
-        latest = self.state[0]
-        if (time // self._seconds + 1) * self._seconds <= latest - self._lateness:
-            raise LateError(
+        time, latest, number = _as_seconds(result), self.state[0], self._grid.number
+        if time < latest and number(time) < number(latest - self._lateness):
+            raise self._error(
                 f"an element with timestamp {time} came after one with {latest} had closed its "
                 "window. Raise lateness=, or pass on_late= to take such elements."
             )
@@ -106,23 +153,28 @@ class TimeWindows(Stage[Any]):
     ) -> None:
         super().__init__(scope, upstream)
         self._upstream = upstream
-        self._seconds = seconds
+        self._grid = Grid(seconds)
         self._lateness = lateness
-        self._open: dict[float, dict[Hashable, list[Any]]] = {}
+        self._open: dict[int, dict[Hashable, list[Any]]] = {}
         """The windows by their number, which is their start over `seconds`."""
         self._out: list[Any] = []
+        self._current = self._grid.number(self.run.loop.time())
 
     @property
     def buffered(self) -> int:
-        return sum(len(group) for groups in self._open.values() for group in groups.values())
+        # Statistics are read from any thread, and a loop in Python would see the dicts change.
+        held = sum(sum(map(len, groups.values())) for groups in list(self._open.values()))
+        return held + sum(len(group) for _, _, group in self._out[:])
 
     async def _pull(self, n: int) -> list[Any]:
-        most = 1 if self.scope.frugal else self.run.max_chunk
+        most, number = 1 if self.scope.frugal else self.run.max_chunk, self._grid.number
         while not self._out:
             if self._lateness is None and self._open:
-                end = (min(self._open) + 1) * self._seconds
-                if (chunk := await pull_until(self._upstream, most, end)) is None:
-                    self._close(end)
+                following = min(self._open) + 1
+                chunk = await pull_until(self._upstream, most, self._grid.start(following))
+                if chunk is None:
+                    self._current = following
+                    self._close(following)
                     continue
             else:
                 chunk = await self._upstream.pull(most)
@@ -130,18 +182,24 @@ class TimeWindows(Stage[Any]):
                 self._close(math.inf)
                 break
             if self._lateness is None:
-                now = self.run.loop.time()
-                chunk = [(now, key, element) for key, element in chunk]
-            for time, key, element in chunk:
-                self._open.setdefault(time // self._seconds, {}).setdefault(key, []).append(element)
-            self._close(max([time for time, _, _ in chunk]) - (self._lateness or 0))
+                # A timer may ring a little early, and its window must not open again.
+                self._current = max(self._current, number(self.run.loop.time()))
+                groups = self._open.setdefault(self._current, {})
+                for key, element in chunk:
+                    groups.setdefault(key, []).append(element)
+                self._close(self._current)
+            else:
+                for time, key, element in chunk:
+                    self._open.setdefault(number(time), {}).setdefault(key, []).append(element)
+                self._close(number(max([time for time, _, _ in chunk]) - self._lateness))
         chunk = self._out[:n]
         del self._out[:n]
         return chunk
 
-    def _close(self, time: float) -> None:
-        for number in sorted(n for n in self._open if (n + 1) * self._seconds <= time):
-            start = number * self._seconds
+    def _close(self, before: float) -> None:
+        """Give out the windows whose numbers are less than `before`."""
+        for number in sorted(n for n in self._open if n < before):
+            start = self._grid.start(number)
             self._out += [(key, start, group) for key, group in self._open.pop(number).items()]
 
     def _snapshot(self) -> State:
@@ -153,8 +211,5 @@ class TimeWindows(Stage[Any]):
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
-        if (
-            self._lateness is None
-            and max(self._open, default=0) * self._seconds > self.run.loop.time()
-        ):
+        if self._lateness is None and self._open and max(self._open) > self._current:
             self._close(math.inf)  # They are by a clock that has since been reset.

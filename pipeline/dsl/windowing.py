@@ -128,7 +128,14 @@ class Windowing(Base[T]):
         times = late = None
         if timestamp is not None:
             function = checks.function("timestamp", timestamp).adapted(_on_second)
-            times = TimestampStep(function, "auto", label, seconds=seconds, lateness=lateness)
+            times = TimestampStep(
+                function,
+                "auto",
+                label,
+                seconds=seconds,
+                lateness=lateness,
+                handled=on_late is not None,
+            )
         if on_late is not None:
             function = checks.function("on_late", on_late).adapted(_on_second)
             late = EffectStep(function, "auto", label, paired=True)

@@ -1,50 +1,76 @@
 """Draws a compiled plan, as text or as a Mermaid diagram."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from ops.runtime.chain import profile_of
 from ops.runtime.meter import Label
+from ops.runtime.tuner import AUTOTUNE
 from pipeline.plan import Node
+
+# All that Mermaid, Markdown or HTML could take for anything but text.
+_MARKUP = re.compile(
+    r"""
+    [^\w ,.=+()]
+    | ^[ +\d]                       # At the start, a list or a block of code.
+    | (?<![^\W_])_ | _(?![^\W_])    # Emphasis, unless within a word.
+    | \.(?!\d)                      # A link.
+    | (?<=direction)[ ]             # Mermaid's keyword, even between quotes.
+    """,
+    re.VERBOSE,
+)
 
 
 def as_text(node: Node) -> str:
-    """One stage a line, sources first. The inputs of a stage that has several are indented."""
+    """One stage a line, sources first. Several inputs, and a tap's branch, are indented."""
     return "\n".join(_lines(node))
 
 
 def _lines(node: Node) -> Iterator[str]:
-    if len(node.inputs) == 1:
-        yield from _lines(node.inputs[0])
+    inputs, branch = _sides(node)
+    if len(inputs) == 1:
+        yield from _lines(inputs[0])
     else:
-        for each in node.inputs:
+        for each in inputs:
             for number, line in enumerate(_lines(each)):
                 yield ("| " if number else "+ ") + line
     yield _describe(node)
+    if branch is not None:
+        yield from ("> " + line for line in _lines(branch))
+
+
+def _sides(node: Node) -> tuple[tuple[Node, ...], Node | None]:
+    """What feeds `node`, and the branch that it feeds."""
+    if node.label.operator == "tap":
+        return node.inputs[:1], node.inputs[1]
+    return node.inputs, None
 
 
 def as_mermaid(node: Node) -> str:
     """A flowchart with one box for each stage."""
     lines: list[str] = []
 
-    def draw(node: Node) -> str:
-        inputs = [draw(each) for each in node.inputs]
+    def draw(node: Node, tap: str) -> str:
+        inputs, branch = _sides(node)
+        boxes = [draw(each, tap) for each in inputs]
         box = f"s{len(lines)}"
-        lines.append(f'    {box}["{_escape(_describe(node))}"]')
-        lines.extend(f"    {each} --> {box}" for each in inputs)
+        text = _MARKUP.sub(lambda found: f"#{ord(found[0])};", _describe(node))
+        lines.append(f'    {box}["{text}"]')
+        lines.extend(f"    {each} --> {box}" for each in boxes)
+        if node.label.operator == "tapped":
+            lines.append(f"    {tap} -.-> {box}")
+        if branch is not None:
+            draw(branch, box)
         return box
 
-    draw(node)
+    draw(node, "")
     return "\n".join(["flowchart TD", *lines])
-
-
-def _escape(text: str) -> str:
-    """Spell as entities all that Mermaid, Markdown or HTML could take for anything but text."""
-    return "".join(c if c.isalnum() or c in " ,.=+()_" else f"#{ord(c)};" for c in text)
 
 
 def _describe(node: Node) -> str:
     if node.build is not None:
-        return " ".join(filter(None, [_name(node.label), _list(node.arguments, node.tuning)]))
+        tuning = {k: "AUTOTUNE" if v == AUTOTUNE else v for k, v in node.tuning.items()}
+        return " ".join(filter(None, [_name(node.label), _list(node.arguments, tuning)]))
     executor = node.steps[0].executor
     if node.steps[0].function.is_async:
         executor = "task"
@@ -60,7 +86,7 @@ def _name(label: Label) -> str:
 
 def _list(*groups: Mapping[str, object]) -> str:
     shown = [
-        f"{key}={value!r}"
+        f"{key}={value if isinstance(value, str) and value.isidentifier() else repr(value)}"
         for group in groups
         for key, value in group.items()
         if value is not None and value is not False

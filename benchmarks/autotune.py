@@ -70,7 +70,7 @@ async def compare(load: str, function: Callable[[int], object], settings: Sequen
 async def back_off() -> None:
     server = Server(48)
     async with Dataset.counter().map(server, AUTOTUNE).open() as stream:
-        for server.capacity in (48, 12, 48):  # noqa: B020
+        for server.capacity in (48, 12, 48):
             seen, start = [], perf_counter()
             async for _ in stream:
                 if (elapsed := perf_counter() - start) > SECONDS:

@@ -4,8 +4,6 @@ Every function takes a C-contiguous `target` of shape (rows, width), indices tha
 be in range, and `updates` of shape (indices, width) or (). None of them warns.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,59 +80,63 @@ def _by_element(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -
 
 
 def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> None:
-    """Round k applies the k-th update of every index. A frequent index is folded by itself."""
     tagged = indices << _POSITION_BITS | np.arange(len(indices))
     tagged.sort()  # Several times as fast as a stable argsort.
     positions, ordered = tagged & (1 << _POSITION_BITS) - 1, tagged >> _POSITION_BITS
     edges = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
     starts, counts = edges[:-1], edges[1:] - edges[:-1]
 
-    if 8 * len(starts) > 7 * len(indices):
-        # Nearly all differ, and reading the updates in place saves more than a few wasted rows.
-        starts, counts = starts[counts > 1], counts[counts > 1]
-        repeated = ordered.take(starts)
-        before = target.take(repeated, axis=0)
-        _round(ufunc, target, indices, updates.__getitem__)
-        target[repeated] = before
-        if not len(repeated):
-            return
-
-    # A round costs about as much as two folds. Choose the number of rounds that costs least.
-    folds_left = len(counts) - np.bincount(counts).cumsum()
-    rounds = int((2 * np.arange(len(folds_left)) + folds_left).argmin())
-
-    frequent = counts > rounds
-    for start, count in zip(starts[frequent].tolist(), counts[frequent].tolist(), strict=True):
-        _fold(ufunc, target[ordered[start]], updates, positions[start : start + count])
-    starts, counts = starts[~frequent], counts[~frequent]
-    for done in range(rounds):
-        if done:
-            more = counts > done
-            starts, counts = starts[more] + 1, counts[more]
-        _round(ufunc, target, ordered.take(starts), partial(_some, updates, positions.take(starts)))
+    # If nearly all indices differ, apply all updates where they lie, and redo the repeated rows.
+    mostly_distinct = 8 * len(starts) > 7 * len(indices)
+    repeated = (counts > 1).nonzero()[0]
+    chosen = repeated[counts.take(repeated).argsort()[::-1]]
+    if not mostly_distinct:
+        chosen = np.concatenate((chosen, (counts == 1).nonzero()[0]))
+    starts, counts = starts.take(chosen), counts.take(chosen)
+    touched = ordered.take(starts)
+    rows = target.take(touched, axis=0)
+    if mostly_distinct:
+        _all_at_once(ufunc, target, indices, updates)
+    if len(rows):
+        _in_rounds(ufunc, rows, updates, positions, starts, counts)
+        _put(target, touched, rows)
 
 
-def _some(updates: Array, positions: Rows, block: slice) -> Array:
-    return updates.take(positions[block], axis=0)
-
-
-def _round(
-    ufunc: np.ufunc, target: Array, indices: Rows, updates: Callable[[slice], Array]
-) -> None:
-    """Update rows all at once. A row whose index is repeated ends up wrong."""
-    whole_row: Any = np.dtype((np.void, target.shape[1] * target.itemsize))
+def _all_at_once(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> None:
+    """Right for every row whose index is not repeated."""
     step = max(1, _BLOCK // target.shape[1])
     for start in range(0, len(indices), step):
-        block = slice(start, start + step)
-        rows = target.take(indices[block], axis=0)
-        ufunc(rows, updates(block), out=rows)
-        target.view(whole_row).put(indices[block], rows.view(whole_row))
+        block = indices[start : start + step]
+        rows = target.take(block, axis=0)
+        _put(target, block, ufunc(rows, updates[start : start + step], out=rows))
 
 
-def _fold(ufunc: np.ufunc, row: Array, updates: Array, positions: Rows) -> None:
+def _in_rounds(
+    ufunc: np.ufunc, rows: Array, updates: Array, positions: Rows, starts: Rows, counts: Rows
+) -> None:
+    """Round k applies the k-th update of each row. The busiest rows are folded one by one.
+
+    A row's updates are at `positions[start : start + count]`, and `counts` is descending.
+    """
+    # With i rows folded, counts[i] rounds are left. A fold costs about as much as two rounds.
+    folds = int((np.append(counts, 0) + 2 * np.arange(len(counts) + 1)).argmin())
+    for row, start, count in zip(rows[:folds], starts, counts, strict=False):
+        _fold(ufunc, row, updates.take(positions[start : start + count], axis=0))
+    rows, starts = rows[folds:], starts[folds:]
+    unfinished = len(rows) - np.bincount(counts[folds:]).cumsum()[:-1]
+    for done, left in enumerate(unfinished.tolist()):
+        part = rows[:left]
+        ufunc(part, updates.take(positions[done:].take(starts[:left]), axis=0), out=part)
+
+
+def _fold(ufunc: np.ufunc, row: Array, stack: Array) -> None:
     # numpy reduces the slow axis of a C-contiguous array row by row, so the order is kept.
-    stack = updates.take(positions, axis=0)
     if stack.shape[1] != len(row):
         stack = stack.repeat(len(row), axis=1)
     ufunc(row, stack[0], out=stack[0])
     ufunc.reduce(stack, axis=0, dtype=row.dtype, out=row, initial=None)
+
+
+def _put(target: Array, indices: Rows, rows: Array) -> None:
+    whole_row: Any = np.dtype((np.void, target.shape[1] * target.itemsize))
+    target.view(whole_row).put(indices, rows.view(whole_row))

@@ -41,7 +41,9 @@ def numbers(rng, dtype, shape):
 async def test_scatter_equals_updates_made_one_by_one(operation, dtype, row):
     rng = np.random.default_rng(0)
     initial = numbers(rng, dtype, (300, *row)) * np.array(25, dtype)
-    for indices in (rng.integers(300, size=400), rng.zipf(1.3, 600) % 300, np.full(300, 7)):
+    distinct = rng.permutation(300)
+    nearly_distinct = np.append(distinct, [5, 5, 9])
+    for indices in (distinct, nearly_distinct, rng.zipf(1.3, 500) % 300, np.full(210, 7)):
         for shape in (indices.shape + row, ()):
             updates = numbers(rng, dtype, shape)
             variable = Variable(initial)

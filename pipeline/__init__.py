@@ -1,6 +1,7 @@
 """tf.data's input pipelines, lookup tables and variables for asyncio, without TensorFlow."""
 
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
+from ops.files.example import encode_example, parse_example
 from ops.kernels.collate import pad_and_stack
 from ops.kernels.spec import Spec
 from ops.runtime.tuner import AUTOTUNE
@@ -32,6 +33,8 @@ __all__ = [
     "UninitializedError",
     "Variable",
     "Vocabulary",
+    "encode_example",
     "pad_and_stack",
+    "parse_example",
     "raw_ops",
 ]

@@ -21,6 +21,7 @@ from pipeline.dsl.randomness import Randomness
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
 from pipeline.dsl.windowing import Windowing
+from pipeline.dsl.writers import Writers
 from pipeline.plan import declare
 from pipeline.stream import BareIterator, Options, Stream
 
@@ -41,6 +42,7 @@ class Dataset(
     Combining[T],
     Randomness[T],
     Flow[T],
+    Writers[T],
 ):
     """A recipe for a stream of elements.
 

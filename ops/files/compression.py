@@ -9,6 +9,7 @@ from typing import Any
 
 from ops.extras import require
 from ops.files.locations import shown
+from ops.files.parser import Damage
 
 SUFFIXES = {
     ".gz": "gzip",
@@ -24,10 +25,6 @@ SUFFIXES = {
 CHOICES = ("infer", None, *dict.fromkeys(SUFFIXES.values()))
 
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
-
-
-class Undecompressable(Exception):
-    """The stream is cut short, damaged or of another kind."""
 
 
 def resolve(compression: str | None, path: str) -> str | None:
@@ -50,11 +47,11 @@ def decompress(kind: str, blocks: Iterator[bytes], size: int) -> Iterator[bytes]
         member = _Inflater(_WINDOWS[kind]) if kind in _WINDOWS else _new(kind, "Decompressor")
         while not member.eof:
             if member.needs_input and not (data := data or next(blocks, b"")):
-                raise Undecompressable(f"the {kind} stream is cut short. Fetch the file again.")
+                raise Damage(f"the {kind} stream is cut short. Fetch the file again.")
             try:
                 block, data = member.decompress(data, size), b""
             except Exception as error:  # Each library has an exception of its own.
-                raise Undecompressable(
+                raise Damage(
                     f"this is not a valid {kind} stream ({error}). Unless the file is damaged, "
                     "pass the right compression=, or None."
                 ) from error

@@ -1,15 +1,18 @@
 """Local paths and fsspec URLs: finding, opening and naming them. What does I/O here blocks."""
 
+import contextlib
 import glob
 import os
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from ops.extras import require
+from ops.storage.atomic import atomic_write
 
 _URL = re.compile(r"([a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
-_PASSWORD = re.compile(r"(?<=://)[^/@]*@")
+_PASSWORD = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]*@")
 _QUERY = re.compile(r"(https?://[^?]*)\?.*")
 
 _REQUEST_BYTES = 8 * 2**20
@@ -39,14 +42,18 @@ class Location(NamedTuple):
         system.invalidate_cache()  # Its listings would otherwise date from an earlier run.
         return system, inner
 
-    def open(self) -> BinaryIO:
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
         """The file, for reading. A local one is unbuffered."""
         if is_url(self.path):
+            # Held meanwhile, as the file system of an archive closes it when dropped.
             system, inner = self.remote()
-            file: BinaryIO = system.open(inner, "rb", block_size=_REQUEST_BYTES)
-            return file
+            with system.open(inner, "rb", block_size=_REQUEST_BYTES) as file:
+                yield file
+            return
         try:
-            return open(self.path, "rb", buffering=0)
+            with open(self.path, "rb", buffering=0) as file:
+                yield file
         except (FileNotFoundError, IsADirectoryError) as error:
             if isinstance(error, IsADirectoryError) or glob.has_magic(self.path):
                 error.add_note("A reader takes files. To find them, use Dataset.list_files().")
@@ -78,3 +85,22 @@ class Location(NamedTuple):
             return [f"{url}::{system.fs.unstrip_protocol(path)}" for path in found]
         start = url.rstrip("/").removesuffix(inner.lstrip("/"))
         return [f"{start}{path.lstrip('/')}{chained}{outer}" for path in found]
+
+    @contextlib.contextmanager
+    def create(self) -> Iterator[BinaryIO]:
+        """A file that takes this place only if the block ends without an exception."""
+        if not is_url(self.path):
+            os.makedirs(os.path.dirname(self.path) or ".", exist_ok=True)
+            with atomic_write(self.path) as file:
+                yield file
+            return
+        system, inner = self.remote()
+        if getattr(system, "local_file", False) and "::" not in self.path:
+            with Location(inner).create() as file:
+                yield file
+            return
+        # Closing one of fsspec's own files would publish it, however little had been written.
+        with tempfile.TemporaryDirectory(prefix="aiodataset-") as folder:
+            with open(draft := os.path.join(folder, "draft"), "wb") as file:
+                yield file
+            system.put_file(draft, inner)

@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 from ops.errors import DataError
-from ops.files.locations import shown
 
 MAX_RECORD_BYTES = 256 * 2**20
+
+
+class Damage(Exception):
+    """Content that cannot be split into blocks. The parser, which knows the place, reports it."""
 
 
 class Parser(ABC):
@@ -19,8 +22,8 @@ class Parser(ABC):
 
     saved: ClassVar[tuple[str, ...]] = ()
     """The attributes that a checkpoint holds, under these names less their underscore."""
-    pieces: ClassVar[tuple[int, int]] = 2**12, 2**15
-    """The size of the first piece, and the most that is sure to be quick."""
+    pieces = 2**12, 2**15
+    """The least size of piece that is worth its fixed cost, and the most that stays quick."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -61,7 +64,7 @@ def data_error(
     """An error whose message begins with its place."""
     place = "" if offset is None else f", offset {offset}"
     place = place if line is None else f", line {line}"
-    return DataError(f"{shown(path)}{place}: {problem}", path, line, offset)
+    return DataError(f"{path}{place}: {problem}", path, line, offset)
 
 
 def too_large(what: str, limit: int) -> str:

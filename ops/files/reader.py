@@ -7,9 +7,8 @@ from typing import Any
 
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Split
-from ops.files.compression import Undecompressable
 from ops.files.locations import Location, shown
-from ops.files.parser import Parser
+from ops.files.parser import Damage, Parser
 from ops.runtime.failure import blame
 from ops.runtime.run import Scope, Signal
 from ops.runtime.slices import SLICE, Pace
@@ -60,7 +59,7 @@ class Reader(Stage[Any]):
         self._damage: Exception | None = None
         """What ended the file early. It comes after all that the parser has given."""
         if index < len(self._files):
-            self._parser = self._new_parser(self._files[index].path)
+            self._parser = self._new_parser(shown(self._files[index].path))
             self._pace.size = self._parser.pieces[0]
 
     @property
@@ -122,8 +121,10 @@ class Reader(Stage[Any]):
                 self._pace.start()
                 parser.feed(piece)
                 self._pace.stop(len(piece))
+                # A piece has a fixed cost too, which smaller ones would only pay more often.
+                self._pace.size = max(self._pace.size, parser.pieces[0])
                 self._offset += len(piece)
-        except Undecompressable as error:
+        except Damage as error:
             self._ended, self._damage = True, parser.error(str(error))
             self._damage.__cause__ = error.__cause__
         except Exception as error:

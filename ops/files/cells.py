@@ -1,0 +1,110 @@
+"""Converts the text of a CSV cell to the type that was asked for. What is ambiguous is refused."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime, time
+from typing import Any
+
+from ops.errors import DataError
+from ops.files.parser import data_error
+
+TYPES = (str, int, float, bool, date, datetime)
+
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, None)
+}
+_SPELLINGS = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<day>\d\d?)\.?[- ](?P<month>[a-z]+)\.?[- ](?P<year>\d{4})",
+    r"(?P<month>[a-z]+)\.? (?P<day>\d\d?),? (?P<year>\d{4})",
+)
+_TIME = r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:.*))?"
+
+
+def converter(kind: type, decimal: str) -> Callable[[str], Any]:
+    """The function for one of `TYPES`. It raises `ValueError` or `KeyError`."""
+    if kind is float and decimal == ",":
+        return _float_with_comma
+    special: dict[type, Any] = {bool: _bool, date: _date, datetime: _datetime}
+    return special.get(kind, kind)  # type: ignore[no-any-return]
+
+
+def _float_with_comma(cell: str) -> float:
+    if "." in cell:
+        raise ValueError(cell)
+    return float(cell.replace(",", "."))
+
+
+def _bool(cell: str) -> bool:
+    return _TRUTHS[cell.lower()]
+
+
+def _date(cell: str) -> date:
+    moment = _datetime(cell)
+    if moment.time() != time.min:
+        raise ValueError(cell)
+    return moment.date()
+
+
+def _datetime(cell: str) -> datetime:
+    try:
+        return datetime.fromisoformat(cell)
+    except ValueError:
+        for spelling in _SPELLINGS:
+            if parts := re.fullmatch(spelling + _TIME, cell, re.IGNORECASE):
+                month = parts["month"].lower()
+                day = date(int(parts["year"]), int(_MONTHS.get(month, month)), int(parts["day"]))
+                clock = f"{parts['hour'] or 0:0>2}{parts['rest'] or ''}"
+                return datetime.combine(day, time.fromisoformat(clock))
+        raise
+
+
+def unconvertible(path: str, line: int, column: str, cell: str, why: str) -> DataError:
+    """The error for one cell."""
+    shown = repr(cell) if len(cell) <= 60 else f"{cell[:60]!r}..."
+    return data_error(path, f"{shown} in the column {column!r} {why}", line=line)
+
+
+def complaint(cell: str, kind: type, decimal: str) -> str:
+    """Why `cell` is not of this type, and the cure."""
+    cure = "If it stands for a missing value, add it to na_values=; otherwise give a converter."
+    if kind in (int, float) and re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d([eE][-+]?\d+)?", cell):
+        other = "," if decimal == "." else "."
+        cure = "If its digits are grouped, give a converter that removes the separator."
+        if kind is int:
+            cure = f"If it has a fraction, ask for float. {cure}"
+        if cell.count(other) == 1 and decimal not in cell.partition(other)[2]:
+            cure = f'If "{other}" is its decimal mark, pass decimal="{other}". {cure}'
+    elif kind in (date, datetime) and (parts := re.match(r"\d\d?([-/.])\d\d?\1(\d+)", cell)):
+        pattern = parts[1].join(["%d", "%m", "%Y" if len(parts[2]) == 4 else "%y"])
+        cure = (
+            "The order of day and month is never guessed. Give a converter, such as "
+            f'lambda cell: datetime.strptime(cell, "{pattern}"){".date()" * (kind is date)}.'
+        )
+    elif kind is date and ":" in cell:
+        cure = "If it has a time of day, ask for datetime; otherwise give a converter."
+    return f"is not a valid {kind.__name__}. {cure}"
+
+
+def apply_converters(
+    converters: dict[str, Callable[[str], Any]], placed: tuple[dict[str, Any], str, int]
+) -> dict[str, Any]:
+    """Call the user's own converters on a row that has come with its path and line."""
+    row, path, line = placed
+    row = dict(row)
+    for name, convert in converters.items():
+        if (cell := row[name]) is not None:
+            try:
+                row[name] = convert(cell)
+            except Exception as error:
+                why = f"made its converter raise {error!r}. If it is missing, add it to na_values=."
+                raise unconvertible(path, line, name, cell, why) from error
+    return row

@@ -1,0 +1,71 @@
+"""JSON Lines."""
+
+import dataclasses
+import datetime
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from ops.files.text import Lines
+
+_scan: Any = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+
+
+class JsonLines(Lines):
+    """Gives the value on each line that is not blank."""
+
+    pieces = 2**12, 2**15
+
+    def accept(self, lines: list[str]) -> None:
+        append, first = self.out.append, self.line
+        for number, line in enumerate(lines, first):
+            # What `json.loads` comes down to for a line with nothing around its value.
+            try:
+                value, end = _scan(line, 0)
+                if end == len(line):
+                    append(value)
+                    continue
+            except (StopIteration, ValueError, RecursionError):
+                pass
+            self.line = number
+            self._load(line.removeprefix("\ufeff"))  # Joining files leaves their BOMs inside.
+        self.line = first + len(lines)
+
+    def _load(self, line: str) -> None:
+        try:
+            if line.strip():
+                self.out.append(json.loads(line))
+        except json.JSONDecodeError as error:
+            advice = "Each line must hold one whole value; to skip others, add ignore_errors()."
+            if "\0" in line:
+                advice = 'Pass the encoding= that the file was saved in, such as "utf-16-le".'
+            self.reject(self.error(f"not JSON at column {error.colno}: {error.msg}. {advice}"))
+        except (ValueError, RecursionError) as error:
+            self.reject(self.error(f"cannot load the value: {error}"))
+
+
+def json_lines(values: list[Any]) -> bytes:
+    """A line for each value."""
+    # A lone surrogate can only stand inside a string, where this is its JSON escape.
+    return "\n".join([*map(_encode, values), ""]).encode(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "m":
+        if value.dtype.kind == "M":  # `tolist` would make integers of nanoseconds.
+            texts = np.asarray(value).astype(str).astype(object)
+            texts[np.isnat(value)] = None
+            return texts.tolist()
+        return value.tolist()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}. Convert it with map() first.")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode

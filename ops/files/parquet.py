@@ -1,0 +1,140 @@
+"""Reads Parquet. pyarrow decodes it in the thread, a part of a row group at a time."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ops.errors import DataError
+from ops.extras import require
+from ops.files.blocks import BLOCK_BYTES
+from ops.files.parser import Damage, Parser, data_error
+
+_MOST_ROWS = 8192
+"""In a block: so few that making Python objects of one column is quick."""
+
+
+@cache
+def arrow() -> Any:
+    """pyarrow, with all imported that it would otherwise import in mid-work, on the loop."""
+    pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
+    for module in ("pyarrow.parquet", "pyarrow.compute"):
+        require(module, extra="parquet", feature="Parquet")
+    pyarrow.array([0])  # This makes it look for pandas.
+    return pyarrow
+
+
+def row_blocks(
+    columns: Sequence[str] | None, path: str, file: BinaryIO, offset: int
+) -> Iterator[Any]:
+    """The `Split` for rows: Arrow record batches. Row groups before `offset` are not read."""
+    pa = arrow()
+    try:
+        source = pa.parquet.ParquetFile(
+            file, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
+        names = _chosen(source.schema_arrow.names, columns)
+        for number in range(source.num_row_groups):
+            group = source.metadata.row_group(number)
+            if offset >= group.num_rows:
+                offset -= group.num_rows
+                continue
+            fitting = 4 * BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size)
+            rows = max(1, min(fitting, _MOST_ROWS))
+            for block in source.iter_batches(rows, [number], columns, use_threads=False):
+                yield block.select(names)[offset:]
+                offset = max(0, offset - len(block))
+    except (pa.ArrowException, OSError) as error:
+        # pyarrow reports some damage as a bare OSError. Any other comes from the file system.
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise
+        raise Damage(f"the file is damaged, or is not Parquet: {error}") from error
+
+
+def _chosen(names: list[str], columns: Sequence[str] | None) -> Sequence[str]:
+    for name in columns or names:
+        if name not in names:
+            raise Damage(f"there is no column {name!r}, only {names}. Correct columns=.")
+        if names.count(name) > 1:
+            raise Damage(f"the name {name!r} is repeated. Choose others with columns=.")
+    return columns or names
+
+
+def batch_blocks(
+    columns: Sequence[str] | None, size: int, path: str, file: BinaryIO, offset: int
+) -> Iterator[list[dict[str, Any]]]:
+    """The `Split` for batches of `size` rows: lists of dicts of arrays."""
+    held: list[dict[str, Any]] = []
+    missing = size
+    for block in row_blocks(columns, path, file, offset * size):
+        batches = []
+        while len(block):
+            part, block = block[:missing], block[missing:]
+            held.append(dict(zip(part.schema.names, map(_array, part.columns), strict=True)))
+            if not (missing := missing - len(part)):
+                batches.append(_joined(held))
+                held, missing = [], size
+        yield batches
+    if held:
+        yield [_joined(held)]
+
+
+def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _array(column: Any) -> Any:
+    types = arrow().types
+    if types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if types.is_nested(column.type) or (types.is_integer(column.type) and column.null_count):
+        # pyarrow would make floats of integers with nulls, which rounds the large ones.
+        return np.fromiter(column.to_pylist(), object, len(column))
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _values(column: Any) -> list[Any]:
+    pa, kind = arrow(), column.type
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        # Left to pyarrow, the result would depend on whether pandas is installed.
+        moments = column.cast(pa.timestamp("us", kind.tz), safe=False).to_pylist()
+        exact = column.to_numpy(zero_copy_only=False)
+        return [
+            moment if moment is None or not nanoseconds.astype(int) % 1000 else nanoseconds
+            for moment, nanoseconds in zip(moments, exact, strict=True)
+        ]
+    values: list[Any] = column.to_pylist()
+    return values
+
+
+class Batches(Parser):
+    """Passes on the batches that the thread has made."""
+
+    pieces = 16, 2**10
+
+    def feed(self, piece: Any) -> None:
+        self.out += piece
+
+    def finish(self) -> None:
+        pass
+
+    def error(self, problem: str) -> DataError:
+        return data_error(self.path, problem)
+
+
+class Rows(Batches):
+    """Makes a dict of Python values of each row."""
+
+    def feed(self, piece: Any) -> None:
+        names = piece.schema.names
+        try:
+            rows = zip(*map(_values, piece.columns), strict=True)
+            self.out += [dict(zip(names, row)) for row in rows]  # noqa: B905 (the keyword is slow)
+        except (ValueError, OverflowError) as error:
+            if len(piece) > 1:
+                for start in range(len(piece)):
+                    self.feed(piece[start : start + 1])
+            else:
+                advice = "Leave its column out of columns=, or read arrays with batch_size=."
+                self.reject(self.error(f"Python cannot hold a value ({error}). {advice}"))

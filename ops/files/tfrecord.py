@@ -1,0 +1,121 @@
+"""TFRecord framing: a length, its checksum, the data, its checksum."""
+
+import struct
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ops.extras import require
+from ops.files.framed import Framed
+from ops.files.parser import too_large
+
+_HEADER = struct.Struct("<QI")
+_HEAD, _FOOT = _HEADER.size, 4
+_MASK_DELTA = 0xA282EAD8
+
+
+@cache
+def crc32c() -> Any:
+    """The checksum function."""
+    return require("google_crc32c", extra="tfrecord", feature="TFRecord").value
+
+
+def _masked(crc: Any) -> Any:
+    """A checksum as it is stored: of an int, or of an array of uint32."""
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def _checksums(records: list[bytes]) -> bytes:
+    crcs = np.fromiter(map(crc32c(), records), np.uint32, len(records))
+    return bytes(_masked(crcs).astype("<u4").data)
+
+
+@lru_cache(maxsize=4096)
+def _header(length: int) -> bytes:
+    return _HEADER.pack(length, _masked(crc32c()(length.to_bytes(8, "little"))))
+
+
+def framed(records: list[bytes]) -> bytes:
+    """The records as they stand in a file."""
+    for kind in set(map(type, records)):
+        if not issubclass(kind, bytes):
+            raise TypeError(
+                f"a record must be bytes, not {kind.__name__}. For a dict of features, "
+                "add map(encode_example); for text, map(str.encode)."
+            )
+    checksums = _checksums(records)
+    parts: list[bytes] = []
+    for start, record in zip(range(0, len(checksums), _FOOT), records, strict=True):
+        parts += _header(len(record)), record, checksums[start : start + _FOOT]
+    return b"".join(parts)
+
+
+class TFRecords(Framed):
+    """Gives each record whose checksum is right. After a bad length, nothing can be trusted."""
+
+    def __init__(self, path: str, limit: int) -> None:
+        super().__init__(path)
+        self._limit = limit
+        self._lengths: dict[bytes, int] = {}
+        """Headers that have been checked. Most files have few different ones."""
+
+    def parse(self, data: bytes) -> int:
+        used = 0
+        while True:
+            used = self._take_records(data, used)
+            self.need = _HEAD
+            if used + _HEAD > len(data):
+                return used
+            if (length := self._length(data[used : used + _HEAD])) is not None:
+                self.need += length + _FOOT
+                return used
+            length, _ = _HEADER.unpack_from(data, used)
+            if data[used : used + _HEAD] != _header(length):
+                advice = "is damaged from here on"
+                if not self.offset + used:
+                    advice = "is not a TFRecord file, or needs the right compression="
+                raise self.error(f"a length has the wrong checksum. The file {advice}.", used)
+            self.reject(self.error(too_large(f"a record of {length} bytes", self._limit), used))
+            used += _HEAD + length + _FOOT
+
+    def _length(self, header: bytes) -> int | None:
+        """What a header says, if it is whole, sound and within the limit."""
+        length = int.from_bytes(header[:8], "little")
+        if length > self._limit or header != _header(length):
+            return None
+        if len(self._lengths) < 4096:
+            self._lengths[header] = length
+        return length
+
+    def _take_records(self, data: bytes, start: int) -> int:
+        """Take records for as long as they are whole and have good headers."""
+        records, ends, lengths, last = [], [], self._lengths, len(data) - _FOOT
+        while True:
+            body = start + 12
+            try:
+                end = body + lengths[data[start:body]]
+            except KeyError:
+                if (length := self._length(data[start:body])) is None:
+                    break
+                end = body + length
+            if end > last:
+                break
+            records.append(data[body:end])
+            ends.append(end)
+            start = end + 4
+        if records:
+            self._check(data, records, ends)
+        return start
+
+    def _check(self, data: bytes, records: list[Any], ends: list[int]) -> None:
+        words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+        stored, computed = words[np.fromiter(ends, np.intp, len(ends))], _checksums(records)
+        if stored.tobytes() != computed:
+            for i in np.flatnonzero(stored != np.frombuffer(computed, "<u4")).tolist():
+                records[i] = self.error(
+                    "the record has the wrong checksum. To skip it, add ignore_errors().",
+                    ends[i] - len(records[i]) - _HEAD,
+                )
+                self.rejected.append(len(self.out) + i)
+        self.out += records

@@ -1,0 +1,142 @@
+"""The stage that writes a dataset to files."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import perf_counter
+from typing import Any
+
+from ops.files.encoders import Encoder
+from ops.files.locations import Location, shown
+from ops.kernels.sizes import estimate_bytes
+from ops.runtime.failure import Failure, annotate, blame
+from ops.runtime.run import Scope
+from ops.runtime.slices import SLICE, Pace
+from ops.runtime.stage import Stage, State
+
+SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
+
+
+def shard_path(path: str, shard: int) -> str:
+    """The path of one shard. Unless told otherwise, its number is padded so that names sort."""
+    return SHARD.sub(lambda field: format(shard, field[1] or "05d"), path)
+
+
+class Writer(Stage[int]):
+    """Each pull writes one whole file, and gives the number of elements written so far.
+
+    A checkpoint is taken only between pulls, and so after the file is in place. If the process
+    dies between the two, the next run writes that file again, and replaces it.
+
+    Unlike other stages it cannot go on after a failure or a cancelled pull. Its file is discarded.
+    """
+
+    saved = ("written", "_shard")
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        target: Location,
+        rows_per_file: int | None,
+        encoder: Encoder,
+    ) -> None:
+        super().__init__(scope, upstream)
+        self.written = 0
+        self._upstream = upstream
+        self._target = target
+        self._rows_per_file = rows_per_file
+        self._encoder = encoder
+        self._shard = 0
+        self._thread = self.thread()
+        self._pace = Pace(self.run.loop, 2 * SLICE)
+        self._file = ExitStack()
+        self._writing: asyncio.Future[None] | None = None
+
+    async def _pull(self, n: int) -> list[int]:
+        room = self._rows_per_file or (0 if self._shard else sys.maxsize)
+        elements = await self._gather(room)
+        if not elements and self._shard:  # Only an empty dataset makes an empty file.
+            return []
+        await self._in_thread(self._begin)
+        await self._jobs_done()
+        parts, size = [], 0
+        while elements:
+            part, part_size = self._encode(elements)
+            parts.append(part)
+            size += part_size
+            room -= len(elements)
+            elements = await self._gather(room)
+            if size >= self._encoder.write_bytes or not elements:
+                await self._in_thread(self._encoder.write, parts)
+                parts, size = [], 0
+        await self._in_thread(self._commit)
+        await self._jobs_done()
+        self._shard += 1
+        return [self.written]
+
+    async def _gather(self, most: int) -> list[Any]:
+        """The elements for one part: as many as can be encoded quickly."""
+        least = min(most, self._encoder.least_rows)
+        most = min(most, max(least, self._pace.size))
+        elements: list[Any] = []
+        while len(elements) < least and (more := await self._upstream.pull(most - len(elements))):
+            elements += more
+            if len(elements) * estimate_bytes(more[0]) > 2**16:
+                break
+        return elements
+
+    def _encode(self, elements: list[Any]) -> tuple[Any, int]:
+        start = perf_counter()
+        self._pace.start()
+        try:
+            encoded = self._encoder.encode(elements)
+        except Exception as error:
+            last = self.written + len(elements) - 1
+            annotate(error, f"While encoding the elements {self.written} to {last}")
+            raise blame(self.meter, error) from None
+        self._pace.stop(len(elements))
+        self.written += len(elements)
+        self.meter.busy += perf_counter() - start
+        return encoded
+
+    async def _in_thread(self, job: Callable[..., None], *args: object) -> None:
+        """Start a job once the last has succeeded, so that encoding overlaps writing."""
+        await self._jobs_done()
+        self._writing = self._thread.submit(self._guarded, job, *args)
+
+    async def _jobs_done(self) -> None:
+        if self._writing is not None:
+            await asyncio.shield(self._writing)
+
+    def _guarded(self, job: Callable[..., None], *args: object) -> None:
+        try:
+            job(*args)
+        except Exception as error:
+            annotate(error, f"While writing {shown(shard_path(self._target.path, self._shard))}")
+            raise blame(self.meter, error) from None
+
+    def _begin(self) -> None:
+        file = self._target._replace(path=shard_path(self._target.path, self._shard))
+        self._encoder.start(self._file.enter_context(file.create()))
+
+    def _commit(self) -> None:
+        self._encoder.end()
+        self._file.close()
+
+    def _discard(self) -> None:
+        self._encoder.abandon()
+        self._file.__exit__(Failure, Failure(RuntimeError("the writer was stopped")), None)
+
+    def on_stop(self) -> None:
+        if self._writing is not None:
+            self._thread.submit(self._discard)
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"carried": self._encoder.carried}
+
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state)
+        self._encoder.carried = state["carried"]

@@ -1,0 +1,137 @@
+import random
+
+import numpy as np
+import pytest
+
+from ops.files import example, example_scan
+from pipeline import DataError, Dataset, Spec, encode_example, parse_example
+from tests.files.reading import SAMPLES, needs_samples
+
+
+def plain(parsed):
+    return {name: np.asarray(array).tolist() for name, array in parsed.items()}
+
+
+@pytest.fixture(params=[2, 40], ids=["few", "many"])
+def count(request):
+    """The size of a batch, on either side of where the way to parse it changes."""
+    return request.param
+
+
+def test_values_come_back_flat_in_the_three_kinds():
+    features = {
+        "flag": True,
+        "grid": np.arange(4, dtype="uint8").reshape(2, 2),
+        "ends": (-(2**63), 2**63 - 1),
+        "mixed": [1, 0.5],
+        "text": ["é", b"a\0"],
+        "none": np.zeros(0, "int32"),
+    }
+    parsed = parse_example(encode_example(features))
+    assert {name: (array.dtype.name, array.tolist()) for name, array in parsed.items()} == {
+        "flag": ("int64", [1]),
+        "grid": ("int64", [0, 1, 2, 3]),
+        "ends": ("int64", [-(2**63), 2**63 - 1]),
+        "mixed": ("float32", [1.0, 0.5]),
+        "text": ("object", ["é".encode(), b"a\0"]),
+        "none": ("int64", []),
+    }
+    assert encode_example(dict(reversed(features.items()))) == encode_example(features)
+
+
+@pytest.mark.parametrize("value", [None, {"a": 1}, [1, "a"], 1j, 2**63, 2**70])
+def test_what_cannot_be_encoded_names_its_feature(value):
+    with pytest.raises((TypeError, ValueError, OverflowError), match="'bad'"):
+        encode_example({"bad": value})
+
+
+def test_specs_give_shapes_and_dtypes(count):
+    full = {"id": 7, "box": [1.0, 2.0, 3.0, 4.0], "words": ["a", "b"], "other": 0}
+    records = [encode_example(full), encode_example({"id": 8, "box": [5.0, 6.0]})] * (count // 2)
+    features = {
+        "id": Spec((), "uint8"),
+        "box": Spec((None, 2), "float64"),
+        "words": Spec([None], str),
+        "absent": Spec([None], "int32"),
+    }
+    batch = parse_example(np.array(records, object), features)
+    assert [array.dtype.name for array in batch.values()] == ["uint8", "float64", "object", "int32"]
+    assert plain(batch) == {
+        "id": [7, 8] * (count // 2),
+        "box": [[[1, 2], [3, 4]], [[5, 6], [0, 0]]] * (count // 2),
+        "words": [["a", "b"], ["", ""]] * (count // 2),
+        "absent": [[]] * count,
+    }
+    one = parse_example(records[1], features)
+    assert plain(one) == {"id": 8, "box": [[5, 6]], "words": [], "absent": []}
+    assert parse_example([], features)["box"].shape == (0, 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("last", "spec", "message"),
+    [
+        ({"x": [1, 2]}, None, r"2 values in record \d+ of the batch, but 1 .*Spec\(\[None\]"),
+        ({}, Spec((), int), r"0 values in record \d+ of the batch, which do not fit"),
+        ({"x": 1}, Spec((None, 2), int), r"do not fit the shape \(None, 2\)"),
+        ({"x": 1}, Spec((), float), "holds int64, which cannot be read as float64"),
+        ({"x": 300}, Spec((), "uint8"), "does not fit in uint8"),
+        ({"x": "a"}, None, "holds bytes in record .* but int64"),
+        (b"\xff\xff", None, "of the batch is not a tf.train.Example"),
+    ],
+)
+def test_what_does_not_fit_is_an_error(count, last, spec, message):
+    records = [encode_example({"x": 1})] * (count - 1)
+    records.append(last if isinstance(last, bytes) else encode_example(last))
+    with pytest.raises(DataError, match=message):
+        parse_example(records, spec and {"x": spec})
+
+
+def random_record(draw):
+    size = draw.choice([0, 1, 1, 3, 40])
+    features = {
+        "i": np.array([draw.getrandbits(draw.choice([3, 20, 64])) for _ in range(size)], "u8"),
+        "id": draw.randrange(300),
+        "größe": np.array([draw.random() for _ in range(size)]),
+        "b": np.array([draw.randbytes(draw.choice([0, 5, 500])) for _ in range(size)], object),
+    }
+    features["i"] = features["i"].view("int64")
+    return encode_example(dict(draw.sample(sorted(features.items()), draw.randint(0, 4))))
+
+
+def comparable(columns):
+    return {
+        name: (kind, counts.tolist(), repr(list(map(np.ndarray.item, map(np.array, values)))))
+        for name, (kind, values, counts) in columns.items()
+    }
+
+
+def test_the_fast_way_agrees_with_protobuf_or_gives_up():
+    draw, taken = random.Random(0), 0
+    for _ in range(60):
+        records = [random_record(draw) for _ in range(draw.randint(1, 8))]
+        expected = comparable(example._columns(records, None))
+        assert comparable(example_scan.scan(records, None)) == expected
+        for _ in range(15):
+            at, damaged = draw.randrange(len(records)), list(records)
+            record = bytearray(records[at])
+            record[draw.randrange(min(40, len(record)))] = draw.choice([0, 1, 10, 18, 26, 128, 255])
+            damaged[at] = bytes(record[: draw.choice([None, None, -1])])
+            if (columns := example_scan.scan(damaged, None)) is not None:
+                assert comparable(columns) == comparable(example._columns(damaged, None))
+                taken += 1
+    assert taken > 50
+
+
+def test_joined_records_merge_as_protobuf_says(count):
+    record = encode_example({"a": 1, "b": 2}) + encode_example({"a": 3})
+    assert plain(parse_example([record] * count)) == {"a": [[3]] * count, "b": [[2]] * count}
+
+
+@needs_samples
+@pytest.mark.parametrize("name", ["example", "sequence_example"])
+async def test_files_that_tensorflow_wrote(name):
+    records = await Dataset.from_tfrecord(SAMPLES / "tfrecord" / f"{name}.tfrecord").collect()
+    assert len(records) == 4
+    parsed = parse_example(records)
+    assert parsed["x_float"].tolist() == np.arange(40).reshape(4, 10).tolist()
+    assert parsed["x_byte"].tolist() == [[b"test str"]] * 4

@@ -12,16 +12,17 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from pipeline import DataError, Dataset, Variable, Vocabulary
+from pipeline import CheckpointError, DataError, Dataset, Variable, Vocabulary
 
 WORD = re.compile(r"\w+")
 STANDARD_LIBRARY = glob.escape(sysconfig.get_path("stdlib")) + "/*.py"
+BATCHES_PER_SAVE = 50
 
 Tally = tuple[list[str], list[int], list[bool]]
 """Of some lines: their words, how often each occurs, and whether it is new to its file."""
 
 
-def tally(seen: dict[str, int], lines: list[str]) -> tuple[dict[str, int], Tally]:
+def tally(seen: set[str], lines: list[str]) -> tuple[set[str], Tally]:
     counts = Counter(WORD.findall("\n".join(lines).lower()))
     new = [word not in seen for word in counts]
     seen.update(counts)
@@ -58,15 +59,29 @@ class WordStats:
         return "\n".join(lines)
 
 
-async def word_stats(patterns: list[str], *, encoding: str = "utf-8-sig", bar: bool = False) -> str:
+async def word_stats(
+    patterns: list[str],
+    encoding: str = "utf-8-sig",
+    checkpoint: str | None = None,
+    bar: bool = False,
+) -> str:
     def read(path: str) -> Dataset[Tally]:
-        return Dataset.from_text(path, encoding=encoding).batch(2000, collate=list).scan({}, tally)
+        lines = Dataset.from_text(path, encoding=encoding)
+        return lines.batch(2000, collate=list).scan(set(), tally)
 
     stats = WordStats()
     paths = Dataset.list_files(patterns)
     if bar:
         paths = paths.progress("files")
-    await paths.parallel_interleave(read, cycle_length=4).map(stats.add).drain()
+    counted = paths.parallel_interleave(read, cycle_length=4).map(stats.add)
+
+    # A checkpoint holds the three actors and the place in each file, as of one moment.
+    async with counted.enumerate(1).open(checkpoint=checkpoint, state=vars(stats)) as stream:
+        async for batches, _ in stream:
+            if checkpoint and batches % BATCHES_PER_SAVE == 0:
+                await stream.save()
+        if checkpoint:
+            await stream.save()
     return await stats.report(paths.cardinality())
 
 
@@ -80,11 +95,12 @@ def main() -> None:
         help="by default, the modules at the top of Python's standard library",
     )
     parser.add_argument("--encoding", default="utf-8-sig", help="by default, UTF-8")
+    parser.add_argument("--checkpoint", metavar="FILE", help="save progress here, and resume it")
     options = parser.parse_args()
-    job = word_stats(options.patterns, encoding=options.encoding, bar=bool(find_spec("tqdm")))
+    job = word_stats(**vars(options), bar=find_spec("tqdm") is not None)
     try:
         print(asyncio.run(job))
-    except (DataError, OSError, LookupError) as error:
+    except (CheckpointError, DataError, OSError, LookupError) as error:
         sys.exit(f"word_stats: {error}")
 
 

@@ -3,6 +3,7 @@ import random
 import re
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -21,7 +22,9 @@ def corpus(folder, files, lines):
     counts, spread = Counter(), Counter()
     for number in range(files):
         known = draw.sample(words, 500)
-        text = "".join(", ".join(draw.choices(known, k=4)) + ".\n" for _ in range(number * lines))
+        text = "".join(
+            ", ".join(draw.choices(known, k=1 + number % 2)) + ".\n" for _ in range(number * lines)
+        )
         pack, suffix = (gzip.compress, "txt.gz") if number % 2 else (bytes, "txt")
         (folder / f"{number}.{suffix}").write_bytes(pack(text.encode()))
         found = re.findall(r"\w+", text.lower())
@@ -70,3 +73,19 @@ def test_it_reads_the_standard_library_without_any_extra():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stderr == ""
     assert table(result)[2][0] == "self"
+
+
+def test_a_killed_run_resumes_to_the_same_report(tmp_path):
+    expected = corpus(tmp_path, files=12, lines=2500)
+    checkpoint = tmp_path / "checkpoint"
+    args = [tmp_path / "*.txt*", "--checkpoint", checkpoint]
+    with subprocess.Popen([sys.executable, SCRIPT, *args], stderr=subprocess.DEVNULL) as process:
+        while not checkpoint.exists() and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    midway = checkpoint.read_bytes()
+
+    assert table(run(*args)) == expected
+    assert checkpoint.read_bytes() != midway
+    assert table(run(*args)) == expected
+    assert "another pipeline" in run(tmp_path / "*.gz", "--checkpoint", checkpoint).stderr

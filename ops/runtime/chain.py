@@ -1,6 +1,5 @@
 """A chain of fused steps: calls their functions, times them, and knows where they belong."""
 
-import gc
 import re
 from collections.abc import Coroutine, Hashable, Sequence
 from functools import lru_cache
@@ -10,7 +9,7 @@ from typing import Any
 
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.fusion import fuse
-from ops.runtime.placement import STALL, Profile, current_profile
+from ops.runtime.placement import STALL, Profile, Usage, current_profile
 from ops.runtime.run import Scope
 from ops.runtime.slices import SLICE
 from ops.runtime.steps import DROP, END, Step
@@ -77,6 +76,8 @@ class Chain:
         self._slicer = scope.run.slicer
         self._sampled = [1e-9] * len(steps)
         self._stride = _MAX_STRIDE
+        self._usage: Usage | None = None
+        self._usage_turn = -1
 
     @property
     def inline(self) -> bool:
@@ -91,9 +92,10 @@ class Chain:
 
     def call_on_loop(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element`, from the step `first` on. For the loop's thread."""
-        collections = gc.get_count()[2]
+        if self._usage_turn != self._slicer.turn and self.executor == "auto":
+            self._usage, self._usage_turn = Usage.now(), self._slicer.turn
         outcome, seconds, _ = self.context.run(self._call, element, first, "inline")
-        self._judge(1, seconds, collections)
+        self._judge(1, seconds)
         return outcome
 
     def sweep(self, pending: list[Any], out: list[Any]) -> Any:
@@ -111,7 +113,6 @@ class Chain:
         if not pending or not self.inline or start > self._slicer.deadline:
             return DROP
 
-        collections = gc.get_count()[2]
         inputs = iter(pending)
         dropped: list[int] = []
         stop = self.context.run(
@@ -127,7 +128,7 @@ class Chain:
         seconds = perf_counter() - start
         calls = len(pending) - length_hint(inputs)
         del pending[:calls]
-        self._judge(calls, seconds, collections)
+        self._judge(calls, seconds)
         self._count(calls, seconds, dropped, stop[0] if stop else None)
 
         if stop is None:
@@ -188,13 +189,12 @@ class Chain:
         self.awaits = True
         return Suspended(index, element, coroutine)
 
-    def _judge(self, calls: int, seconds: float, collections: int) -> None:
+    def _judge(self, calls: int, seconds: float) -> None:
         self._stride = max(1, min(_MAX_STRIDE, int(calls * SLICE / 4 / (seconds + 1e-9))))
-        # A full garbage collection resets its count, and is not the function's doing.
-        if seconds > STALL and gc.get_count()[2] >= collections:
-            self.profile.stalled(seconds)
-        else:
+        if seconds <= STALL:
             self.profile.ran(calls)
+        elif self._usage is not None and not self._usage.excuses():
+            self.profile.stalled(seconds)
 
     def _count(self, calls: int, seconds: float, dropped: list[int], stopped: int | None) -> None:
         scale = seconds / sum(self._sampled)

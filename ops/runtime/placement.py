@@ -1,13 +1,20 @@
 """Where `executor="auto"` runs a function: in a thread until it has proved cheap."""
 
+import gc
+import sys
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from ops.runtime.slices import SLICE
+
+if sys.platform == "linux":
+    import resource
 
 STALL = 5 * SLICE
 """A stretch of calls that holds the loop for this many seconds is a stall."""
 
 _UNMISTAKABLE = 0.02
+_ACCOUNTING_ERROR = 0.005
 _FIRST_TRIAL = 8
 _RETRIAL = 256
 _STRIKES = 4
@@ -17,8 +24,8 @@ _FORGIVEN_AFTER = 100_000
 class Profile:
     """What has been learnt of the cost of one function, or of several that run fused.
 
-    A stall on the loop may be the machine's doing: another process, or a thread that held
-    the GIL. So a short one only earns a strike and a second, longer trial in a thread.
+    A stall on the loop may not be the function's doing, as when another thread held the
+    GIL. So a short one only earns a strike and a second, longer trial in a thread.
     """
 
     __slots__ = ("_needed", "_streak", "_strikes", "cheap")
@@ -57,6 +64,31 @@ class Profile:
         """Keep off the loop for good."""
         self._strikes = _STRIKES
         self.cheap = False
+
+
+class Usage(NamedTuple):
+    """This thread's counters, to tell whether a stall was the doing of what it ran."""
+
+    collections: int
+    cpu_seconds: float = 0.0
+    waits: int = 0
+    preemptions: int = 0
+
+    @classmethod
+    def now(cls) -> "Usage":
+        if sys.platform == "linux":
+            used = resource.getrusage(resource.RUSAGE_THREAD)
+            seconds = used.ru_utime + used.ru_stime
+            return cls(gc.get_count()[2], seconds, used.ru_nvcsw, used.ru_nivcsw)
+        return cls(gc.get_count()[2])
+
+    def excuses(self) -> bool:
+        """Whether, since then, all garbage was collected or another process took the core."""
+        now = self.now()
+        if now.collections < self.collections:  # A full collection resets the count.
+            return True
+        preempted = now.preemptions > self.preemptions and now.waits == self.waits
+        return preempted and now.cpu_seconds - self.cpu_seconds < _ACCOUNTING_ERROR
 
 
 current_profile: ContextVar[Profile | None] = ContextVar("current_profile", default=None)

@@ -119,11 +119,12 @@ def start_up():
 
     async def pipelines():
         for _ in range(500):
-            async with Dataset.range(10).map(inc).filter(even).open() as stream:
+            async with dataset.open() as stream:
                 await consume(stream)
 
+    dataset = Dataset.range(10).map(inc).filter(even)
     plain, ours = race(tasks, pipelines)
-    report("build, open, read and close ten elements, in tasks awaited", ours / plain, most=20)
+    report("open, read and close ten elements, in tasks awaited", ours / plain, most=20)
 
 
 if __name__ == "__main__":

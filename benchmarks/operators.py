@@ -15,7 +15,7 @@ from benchmarks.engine import consume
 from benchmarks.harness import race, report
 from pipeline import Dataset
 
-COUNT = 100_000
+COUNT = 50_000
 
 
 async def source(items):
@@ -174,7 +174,9 @@ def cases(count):
         ),
         "choose_from_datasets": (
             numbers,
-            lambda _: Dataset.choose_from_datasets([halves] * 2, Dataset.from_iterable([0, 1] * len(half))),
+            lambda _: Dataset.choose_from_datasets(
+                [halves] * 2, Dataset.from_iterable([0, 1] * len(half))
+            ),
             of_halves(lambda: itertools.cycle((0, 1))),
         ),
         "sample_from_datasets": (

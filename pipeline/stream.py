@@ -222,15 +222,16 @@ class Stream(Generic[T]):
         run = self._run
         self._stop()
         cancelled = None
-        with anyio.CancelScope(shield=True):
-            while True:
-                try:
-                    for root in self._roots():
-                        await root.close()
-                    await run.threads.join()
-                    break
-                except asyncio.CancelledError as error:  # `close_timeout` bounds the delay.
-                    cancelled = error
+        if run.has_had_work:
+            with anyio.CancelScope(shield=True):
+                while True:
+                    try:
+                        for root in self._roots():
+                            await root.close()
+                        await run.threads.join()
+                        break
+                    except asyncio.CancelledError as error:  # `close_timeout` bounds the delay.
+                        cancelled = error
         errors, run.cleanup_errors = run.cleanup_errors, []
         run.warn_of_left_behind()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)

@@ -21,7 +21,12 @@ _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the e
 
 def stack(elements: Sequence[Any]) -> Any:
     """Stack each leaf of the elements into an array with a new first axis."""
-    return _by_leaf(_stack, elements, "element")
+    kinds = set(map(type, elements))
+    return (
+        _integers(elements)
+        if kinds == {int}
+        else _by_leaf(_stack, elements, "element", kinds=kinds)
+    )
 
 
 def pad_and_stack(
@@ -63,17 +68,26 @@ class _Lengths(list[Any]):
 
 def concatenate(pieces: Sequence[Piece]) -> Any:
     """What `stack` gives for those rows of those batches, without cutting them apart."""
-    parts = [slice(start, stop) for _, start, stop in pieces]
+    if type(pieces[0][0]) is np.ndarray and (batch := _join_alike(pieces)) is not None:
+        return batch
 
     def join(batches: Sequence[Any], kinds: set[type], path: str) -> Any:
-        first = batches[0]
-        if kinds == {np.ndarray} and is_numeric(first):
-            form = first.dtype, first.shape[1:]
-            if all((batch.dtype, batch.shape[1:]) == form for batch in batches):
-                return np.concatenate(list(map(np.ndarray.__getitem__, batches, parts)))
-        return _by_leaf(_stack, list(chain.from_iterable(map(rows.cut, batches, parts))), path)
+        column = [(batch, *piece[1:]) for batch, piece in zip(batches, pieces, strict=True)]
+        if kinds == {np.ndarray} and (joined := _join_alike(column)) is not None:
+            return joined
+        cut = [row for batch, start, stop in column for row in rows.cut(batch, slice(start, stop))]
+        return _by_leaf(_stack, cut, path)
 
     return _by_leaf(join, [piece[0] for piece in pieces], "element")
+
+
+def _join_alike(pieces: Sequence[Piece]) -> Any:
+    """The rows as one array, if all are numbers of one dtype and shape."""
+    try:
+        batch = np.concatenate([batch[start:stop] for batch, start, stop in pieces], casting="no")
+    except (TypeError, ValueError):
+        return None
+    return batch if is_numeric(batch) else None
 
 
 def is_numeric(array: NDArray[Any]) -> bool:
@@ -81,9 +95,15 @@ def is_numeric(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "biufc" and array.dtype.isnative
 
 
-def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str, *options: Any) -> Any:
+def _by_leaf(
+    collate: Callable[..., Any],
+    values: Sequence[Any],
+    path: str,
+    *options: Any,
+    kinds: set[type] | None = None,
+) -> Any:
     """Call `collate(column, its types, path, *options)` for each leaf, in the same structure."""
-    kinds = set(map(type, values))
+    kinds = kinds or set(map(type, values))
     if not any(map(structure.is_structure, kinds)):
         return collate(values, kinds, path, *options)
 

@@ -53,8 +53,10 @@ def _length(path: str, leaf: Any) -> int:
 
 def cut(value: Any, part: slice) -> list[Any]:
     """Those rows, each with the structure of `value`. An array's rows are views."""
+    if type(value) in (list, np.ndarray):
+        return list(value[part])
     if not structure.is_structure(type(value)):
-        return list((value if type(value) in (list, np.ndarray) else sliceable(value))[part])
+        return list(sliceable(value)[part])
     columns = [cut(column, part) for column in structure.parts(value)]
     size = max(map(len, columns), default=0)
     # A part with no leaves, such as (), has no length of its own.

@@ -4,6 +4,8 @@ import sys
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 _SAMPLES = 8
 _FIELDS = 64
 _FLAT = frozenset({int, float, bool, str, bytes, bytearray, type(None)})
@@ -12,10 +14,12 @@ _FLAT = frozenset({int, float, bool, str, bytes, bytearray, type(None)})
 def estimate_bytes(value: Any, depth: int = 5) -> int:
     """Estimate in constant time, from a sample of the parts of a large container."""
     if type(value) in _FLAT:
-        return sys.getsizeof(value)
+        return int(value.__sizeof__())
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return 100 + value.nbytes
     if not depth:
         return 64
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         step = 1 if len(value) <= 2 * _SAMPLES else len(value) // _SAMPLES
         return _extrapolate(value[::step], len(value), depth)
     if isinstance(value, dict):
@@ -40,5 +44,7 @@ def _estimate_object(value: Any, depth: int) -> int:
 
 
 def _extrapolate(sample: Any, count: int, depth: int) -> int:
-    total = sum([estimate_bytes(part, depth - 1) for part in sample])
-    return 64 + 8 * count + total * count // max(1, len(sample))
+    total = 0
+    for part in sample:
+        total += part.__sizeof__() if type(part) in _FLAT else estimate_bytes(part, depth - 1)
+    return 64 + 8 * count + total * count // (len(sample) or 1)

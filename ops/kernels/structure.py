@@ -3,15 +3,19 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any
 
 
-def is_structure(kind: type) -> bool:
-    """Whether values of this type have parts. A class can opt out with `_is_leaf`."""
+def _is_structure(kind: type) -> bool:
     return issubclass(kind, tuple | dict) or (
         hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "_is_leaf")
     )
+
+
+is_structure: Callable[[type], bool] = lru_cache(maxsize=1024)(_is_structure)
+"""Whether values of this type have parts. A class can opt out with `_is_leaf`."""
 
 
 def keys(value: Any) -> Sequence[Any]:

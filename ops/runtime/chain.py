@@ -1,7 +1,7 @@
 """A chain of fused steps: calls their functions, times them, and knows where they belong."""
 
 import re
-from collections.abc import Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from functools import lru_cache
 from operator import length_hint
 from time import perf_counter
@@ -16,6 +16,8 @@ from ops.runtime.steps import DROP, END, Step
 
 _MAX_STRIDE = 16
 """Calls between two readings of the clock: so many slow calls can reach the loop, at most."""
+
+_SWEEPS_PER_SAMPLE = 16
 
 _ABOUT_THREADS = re.compile(r"\bthread|event loop", re.IGNORECASE)
 
@@ -36,6 +38,9 @@ class Suspended:
         self.coroutine.close()
 
 
+_EXCEPTIONAL = (Failure, Suspended)
+
+
 @lru_cache(maxsize=4096)
 def _profile(identities: tuple[Hashable, ...]) -> Profile:
     return Profile()
@@ -46,9 +51,7 @@ def profile_of(steps: Sequence[Step]) -> Profile:
     return _profile(tuple([step.function.identity for step in steps]))
 
 
-@lru_cache(maxsize=256)
-def _is_coroutine(kind: type) -> bool:
-    return issubclass(kind, Coroutine)
+_is_coroutine: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Coroutine))
 
 
 class Chain:
@@ -78,6 +81,8 @@ class Chain:
         self._stride = _MAX_STRIDE
         self._usage: Usage | None = None
         self._usage_turn = -1
+        self._fused = fuse(tuple([step.kind for step in steps]))
+        self._sweeps = 0
 
     @property
     def inline(self) -> bool:
@@ -92,8 +97,7 @@ class Chain:
 
     def call_on_loop(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element`, from the step `first` on. For the loop's thread."""
-        if self._usage_turn != self._slicer.turn and self.executor == "auto":
-            self._usage, self._usage_turn = Usage.now(), self._slicer.turn
+        self._watch()
         outcome, seconds, _ = self.context.run(self._call, element, first, "inline")
         self._judge(1, seconds)
         return outcome
@@ -103,20 +107,23 @@ class Chain:
 
         Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
         """
-        # The first goes the general way, which tells how the steps share the time.
-        outcome = self.call_on_loop(pending.pop(0))
-        if outcome is END or type(outcome) in (Failure, Suspended):
-            return outcome
-        if outcome is not DROP:
-            out.append(outcome)
+        # Now and then one goes the general way, which tells how the steps share the time.
+        if not self._sweeps % _SWEEPS_PER_SAMPLE or len(pending) == 1:
+            outcome = self.call_on_loop(pending.pop(0))
+            if outcome is END or type(outcome) in _EXCEPTIONAL:
+                return outcome
+            if outcome is not DROP:
+                out.append(outcome)
+            if not pending or not self.inline or perf_counter() > self._slicer.deadline:
+                self._sweeps += 1
+                return DROP
+        self._sweeps += 1
+        self._watch()
         start = perf_counter()
-        if not pending or not self.inline or start > self._slicer.deadline:
-            return DROP
-
         inputs = iter(pending)
         dropped: list[int] = []
         stop = self.context.run(
-            fuse(tuple([step.kind for step in self.steps])),
+            self._fused,
             inputs,
             -(-len(pending) // self._stride),
             self._stride,
@@ -172,7 +179,7 @@ class Chain:
                     raise
                 element = self.fail(index, element, error)
             else:
-                if _is_coroutine(type(result)):  # type: ignore[arg-type]
+                if _is_coroutine(type(result)):
                     element = self._suspend(index, element, result)
                 else:
                     element = self.finish(index, element, result)
@@ -181,13 +188,17 @@ class Chain:
             meter.busy += now - before
             meter.executor = where
             self._sampled[index] += now - before
-            if element is DROP or element is END or type(element) in (Failure, Suspended):
+            if element is DROP or element is END or type(element) in _EXCEPTIONAL:
                 break
         return element, now - start, index
 
     def _suspend(self, index: int, element: Any, coroutine: Any) -> Suspended:
         self.awaits = True
         return Suspended(index, element, coroutine)
+
+    def _watch(self) -> None:
+        if self._usage_turn != self._slicer.turn and self.executor == "auto":
+            self._usage, self._usage_turn = Usage.now(), self._slicer.turn
 
     def _judge(self, calls: int, seconds: float) -> None:
         self._stride = max(1, min(_MAX_STRIDE, int(calls * SLICE / 4 / (seconds + 1e-9))))

@@ -21,6 +21,7 @@ step's index, the step's input, and the exception, the coroutine or `END`."""
 
 _LOOP = """
 def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
+    type_, coroutine = type, CoroutineType
 {prelude}
     step, x = 0, None
     try:
@@ -47,7 +48,7 @@ y = call{i}(x)
 
 _FINISH = {
     "map": """
-if type(y) is CoroutineType:
+if type_(y) is coroutine:
     return step, x, y
 x = y
 """,
@@ -56,11 +57,11 @@ if y is not True:
     if not y:
         dropped{i} += 1
         continue
-    if type(y) is CoroutineType:
+    if type_(y) is coroutine:
         return step, x, y
 """,
     "general": """
-if type(y) is CoroutineType:
+if type_(y) is coroutine:
     return step, x, y
 x = finish{i}(x, y)
 if x is DROP:

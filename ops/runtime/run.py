@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -32,6 +33,8 @@ class Run:
         self.max_chunk = MAX_CHUNK if read_ahead else 1
         self.close_timeout = close_timeout
 
+        self.has_had_work = False
+        """Whether any task or thread has been started, and so closing may have to wait."""
         self.finishing = False
         """Sources give nothing more. An input that ends may therefore only have paused."""
         self.paused = False
@@ -104,26 +107,28 @@ class Signal:
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait until `condition()` is true. Whoever makes it true must notify."""
-        run = self._run
-        while True:
-            if run.error is not None:
-                raise run.error
-            # Enlist before looking, or a thread's notice could fall between the two.
+        run, waiters = self._run, self.waiters
+        while run.error is None:
+            if condition():
+                return
             waiter = run.loop.create_future()
-            self.waiters.append(waiter)
+            waiters.append(waiter)
             run.waiters.add(waiter)
             try:
-                if condition():
-                    return
-                await waiter
+                if not condition():  # A thread may have notified just before we enlisted.
+                    await waiter
             finally:
                 run.waiters.discard(waiter)
-                self.waiters[:] = [other for other in self.waiters if other is not waiter]
+                if waiter in waiters:
+                    with contextlib.suppress(ValueError):
+                        waiters.remove(waiter)
+        raise run.error
 
     def notify(self) -> None:
         """Wake the waiters, from the loop."""
-        for waiter in self._take_waiters():
-            resolve(waiter)
+        if self.waiters:
+            for waiter in self._take_waiters():
+                resolve(waiter)
 
     def notify_from_thread(self) -> None:
         """Wake the waiters, from any thread."""

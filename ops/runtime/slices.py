@@ -29,7 +29,7 @@ class Slicer:
         """Counts the slices. A task that sees it change has let the loop poll meanwhile."""
         self._open = False
         self._used_up = 0
-        self._line: deque[asyncio.Future[None]] = deque()
+        self._line: deque[asyncio.Future[None] | None] = deque()
 
     def spent(self) -> bool:
         """Whether this turn's slice is over. The first to ask in a turn starts it."""
@@ -44,9 +44,13 @@ class Slicer:
         Tasks get their slices in order of arrival, one a turn. If each took a slice in
         every turn, the host's latency would grow with their number.
         """
-        turn = asyncio.get_running_loop().create_future()
-        self._line.append(turn)
-        await turn
+        if self._line:
+            turn = asyncio.get_running_loop().create_future()
+            self._line.append(turn)
+            await turn
+        else:  # The first in line needs no waking, which would take another turn.
+            self._line.append(None)
+            await asyncio.sleep(0)
         self._begin()
 
     def _begin(self) -> None:
@@ -62,7 +66,8 @@ class Slicer:
             self._let_threads_run()
         self.deadline = 0.0
         while self._line:
-            turn = self._line.popleft()
+            if (turn := self._line.popleft()) is None:
+                break
             if not turn.done():
                 turn.set_result(None)
                 break

@@ -169,6 +169,7 @@ class Stage(ABC, Generic[T]):
             work, name=f"aiodataset: {self.meter.label.name}", context=self.run.context.copy()
         )
         self._owned.add(task)
+        self.run.has_had_work = True
         if calls:
             self.run.calling.add(task)
         task.add_done_callback(self._task_done)
@@ -220,6 +221,7 @@ class Thread:
         """
         if self._worker is None:
             self._worker = self._run.threads.borrow(self._home)
+            self._run.has_had_work = True
         future = self._last = self._worker.submit(partial(self._context.run, job, *args))
         groups = self._groups if owner is None else (owner._owned,)
         for group in groups:

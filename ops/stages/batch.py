@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from ops.kernels import rows
 from ops.kernels.collate import Piece
 from ops.kernels.sizes import estimate_bytes
@@ -109,22 +111,23 @@ class _Unpacking(Stage[Any]):
             self._typical = max(1, self._batches[-1][0])
         return bool(self._batches)
 
-    def _pieces(self, count: int) -> list[Piece]:
-        """Take up to `count` rows from the batches at hand."""
+    def _pieces(self, count: int) -> tuple[list[Piece], int]:
+        """Take up to `count` rows from the batches at hand. Also return how many are missing."""
         pieces = []
         start, used = self._offset, 0
         for length, batch in self._batches:
-            stop = min(length, start + count)
-            if stop > start:
-                pieces.append((batch, start, stop))
-            count -= stop - start
-            if stop < length:
-                start = stop
+            if length - start > count:
+                if count:
+                    pieces.append((batch, start, start + count))
+                start, count = start + count, 0
                 break
+            if length > start:
+                pieces.append((batch, start, length))
+            count -= length - start
             start, used = 0, used + 1
         self._offset = start
         del self._batches[:used]
-        return pieces
+        return pieces, count
 
 
 class Unbatch(_Unpacking):
@@ -133,8 +136,9 @@ class Unbatch(_Unpacking):
     async def _pull(self, n: int) -> list[Any]:
         chunk: list[Any] = []
         while not chunk and (self._batches or await self._refill(n)):
-            for batch, start, stop in self._pieces(n):
-                chunk += rows.cut(batch, slice(start, stop))
+            for batch, start, stop in self._pieces(n)[0]:
+                part = slice(start, stop)
+                chunk.extend(batch[part] if type(batch) is np.ndarray else rows.cut(batch, part))
         return chunk
 
 
@@ -159,9 +163,8 @@ class Rebatch(_Unpacking):
             if not (self._batches or await self._refill(n * self._missing)):
                 return [self._close_group()] if self._held and not self._drop_remainder else []
             while self._batches and len(groups) < n:
-                for piece in self._pieces(self._missing):
-                    self._held.append(piece)
-                    self._missing -= piece[2] - piece[1]
+                pieces, self._missing = self._pieces(self._missing)
+                self._held += pieces
                 if not self._missing:
                     groups.append(self._close_group())
         return groups

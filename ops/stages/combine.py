@@ -1,5 +1,6 @@
 """`zip`, `choose_from_datasets` and `sample_from_datasets`."""
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -108,13 +109,12 @@ class _Directed(Stage[Any]):
                 continue
             chunk: list[Any] = []
             upcoming = self._choices[:n]
-            for choice in upcoming:
-                if not held[choice]:
-                    break
-                chunk.append(held[choice].pop())
+            with contextlib.suppress(IndexError):  # At the first input that has nothing at hand.
+                chunk.extend(map(list.pop, map(held.__getitem__, upcoming)))
             if chunk:
                 del self._choices[: len(chunk)]
                 return chunk
+            choice = upcoming[0]
             if choice not in self._spent:
                 try:
                     held[choice] = (await self.inputs[choice].pull(upcoming.count(choice)))[::-1]

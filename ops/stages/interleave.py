@@ -110,7 +110,8 @@ class Interleave(Stage[Any]):
             if self._drained and len(self.inputs) == 1:
                 return []
             if self._schedule.readers:
-                await self._changed.until(self._can_go_on)
+                slot = self._slots[self._turn]
+                await (slot.changed if slot else self._changed).until(self._can_go_on)
             elif (slot := self._slots[self._turn]) is None:
                 await self._open(1)
             else:
@@ -250,7 +251,8 @@ class Interleave(Stage[Any]):
     def _add(self, index: int, element: Any) -> _Input:
         inner = Inner(self.scope.inside(index), self._step, element)
         added = _Input(inner, self._schedule, self._room, self._permits)
-        added.changed = self._changed
+        if self._schedule.sloppy:
+            added.changed = self._changed
         self.inputs.append(added)
         return added
 

@@ -236,21 +236,20 @@ class AsyncIteratorSource(IteratorSource):
 
     async def _read(self, iterator: _Advancing) -> None:
         run, slicer, items, waiters = self.run, self.run.slicer, self.items, self.changed.waiters
-        turn = -1
         while not (self.stopped or run.finishing):
             if not self.has_room():
                 await self._room.until(lambda: self.has_room() or run.finishing)
                 continue
-            start = run.loop.time()
+            start, turn = run.loop.time(), slicer.turn
             self._advancing = True
             try:
                 async for item in iterator:
                     items.append(item)
-                    if waiters:
-                        self.changed.notify()
                     held = len(items)
                     if held >= self.wanted or held >= self.fits or perf_counter() > slicer.deadline:
                         break
+                    if waiters:
+                        self.changed.notify()
                 else:
                     self._exhausted = True
                     return
@@ -259,9 +258,13 @@ class AsyncIteratorSource(IteratorSource):
                 self.meter.busy += run.loop.time() - start
             del item
             self.weigh_once_a_slice()
-            if slicer.spent() and turn == slicer.turn:
+            if self.has_room() and slicer.spent():
+                # A source that has only just woken has the rest of its burst at hand, so
+                # it is worth a turn's wait. Any other may take long over its next element.
+                if turn == slicer.turn:
+                    self.changed.notify()
                 await slicer.next_slice()
-            turn = slicer.turn
+            self.changed.notify()
 
 
 class SyncIteratorSource(IteratorSource):

@@ -14,6 +14,8 @@ from ops.runtime.slices import SLICE, Pace
 from ops.runtime.stage import Stage, State, Thread
 from ops.runtime.steps import DROP, END, Step
 
+_SAMPLES = 8
+
 
 class Map(Buffered[Any]):
     """Takes chunks through a chain of steps: on the loop, in a thread, or in a task.
@@ -124,14 +126,12 @@ class Map(Buffered[Any]):
         if suspended is not None:
             self._accept(await caller.resume(suspended))
             self.changed.notify()
-        turn = -1
         while (self.chain.awaits or self._policy) and self._may_call():
             self._accept(await caller.call(self.pending.pop(0)))
             self.changed.notify()
             self.weigh_once_a_slice()
-            if slicer.spent() and turn == slicer.turn:
+            if slicer.spent():
                 await slicer.next_slice()
-            turn = slicer.turn
         self._pace.stop(count - len(self.pending))
         self._working = False
         self.changed.notify()
@@ -215,5 +215,7 @@ class SizedMap(Map):
     def _on_loop(self) -> bool:
         if self._judged is not self.pending:
             self._judged = self.pending
-            self._light = not any(map(self._heavy, self.pending))
+            self._light = not any(
+                map(self._heavy, self.pending[:: 1 + len(self.pending) // _SAMPLES])
+            )
         return self._light

@@ -13,6 +13,7 @@ from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import Stage, State
 from ops.runtime.steps import DROP, Step
+from ops.runtime.threads import resolve
 from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
 
 _WAITING: Final = object()
@@ -75,7 +76,9 @@ class ParallelMap(Buffered[Any]):
         self._blocked: dict[Hashable, deque[_Call]] = {}
         """For each key that has a runnable or running call, the calls that come after it."""
         self._workers = 0
-        self._spare_callers: list[Caller] = []
+        """How many are not parked."""
+        self._parked: list[tuple[asyncio.Task[Any], asyncio.Future[None]]] = []
+        self._latest: Caller | None = None
         self._room = Signal(self.run)
         self._started = self._drained = False
 
@@ -168,7 +171,12 @@ class ParallelMap(Buffered[Any]):
     def _hire(self) -> None:
         for _ in range(min(len(self._runnable), self._limit - self._workers)):
             self._workers += 1
-            self.spawn(self._work(), calls=True)
+            if self._parked:
+                task, wake = self._parked.pop()
+                self.run.calling.add(task)
+                resolve(wake)
+            else:
+                self.spawn(self._work(), calls=True)
 
     def _release(self) -> None:
         """Move finished calls from the head of the line to the buffer."""
@@ -189,16 +197,24 @@ class ParallelMap(Buffered[Any]):
             self._room.notify()
 
     async def _work(self) -> None:
+        thread = self.thread(self._chain.context, calls=True)
+        caller = Caller(self.run, self._chain, thread, self._policy)
+        while True:
+            await self._serve(caller)
+            if self.stopped:
+                return
+            self._workers -= 1
+            wake = self.run.loop.create_future()
+            self._parked.append((self._step_aside(), wake))
+            await wake
+
+    async def _serve(self, caller: Caller) -> None:
         run, slicer, runnable, tuner = self.run, self.run.slicer, self._runnable, self._tuner
-        if self._spare_callers:
-            caller = self._spare_callers.pop()
-        else:
-            thread = self.thread(self._chain.context, calls=True)
-            caller = Caller(run, self._chain, thread, self._policy)
-        turn = -1
         while runnable and self._workers <= self._limit and not self.stopped:
             if run.paused and type(runnable[0].element) is not Suspended:
-                await self._stand_by()
+                task = self._step_aside()
+                await self._room.until(lambda: not run.paused)
+                run.calling.add(task)
                 continue
             call = runnable.popleft()
             if type(call.element) is Suspended:
@@ -216,11 +232,10 @@ class ParallelMap(Buffered[Any]):
                 await caller.thread.idle()  # A call that timed out keeps its slot and its key.
             if call.key is not _NO_KEY:
                 self._unblock(call.key)
-            if slicer.spent() and turn == slicer.turn:
+            # If another worker has had a turn meanwhile, this one has let the loop poll.
+            if self._latest is caller and slicer.spent():
                 await slicer.next_slice()
-            turn = slicer.turn
-        self._workers -= 1
-        self._spare_callers.append(caller)
+            self._latest = caller
         if self._upstream.paced:
             self._room.notify()
 
@@ -241,12 +256,16 @@ class ParallelMap(Buffered[Any]):
         else:
             del self._blocked[key]
 
-    async def _stand_by(self) -> None:
+    def _step_aside(self) -> asyncio.Task[Any]:
+        """Let a checkpoint go ahead without waiting for the current worker, and return that."""
         task = asyncio.current_task()
         assert task is not None
         self.run.stopped_calling(task)
-        await self._room.until(lambda: not self.run.paused)
-        self.run.calling.add(task)
+        return task
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._parked.clear()
 
     def _snapshot(self) -> State:
         calls = list(self._line)

@@ -59,7 +59,8 @@ class Prefetch(Buffered[T]):
             return super().take(n)
         finally:
             self.wanted = self._capacity
-            if self._room.waiters:
+            # A large buffer is refilled in large pieces.
+            if len(self.items) <= self._capacity * 3 // 4 or self._capacity <= 32:
                 self._room.notify()
 
     async def _produce(self) -> None:
@@ -78,7 +79,7 @@ class Prefetch(Buffered[T]):
             return 0
         if chunk:
             self.items += chunk
-            self.weigh(chunk[:: max(1, len(chunk) - 1)])
+            self.weigh(chunk[:: len(chunk) // 2] if len(chunk) > 64 else chunk[-1:])
         else:
             if not self.run.finishing:
                 await self.upstream.close()

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure
-from ops.runtime.run import Scope, Signal
+from ops.runtime.run import Scope
 from ops.runtime.stage import Stage, State
 from ops.stages.containers import Items
-from ops.stages.tap import orphans
+from ops.stages.pausing import pause
 from ops.storage import codec
 from ops.storage.atomic import atomic_write
 from pipeline.plan import Node
@@ -59,7 +59,6 @@ class Checkpoints:
         self._allow_pickle = allow_pickle
         self._thread = self.chores.thread()
         self._lock = asyncio.Lock()
-        self._quiet = Signal(self._run)
 
     async def read(self, source: Path | bytes | None) -> State | None:
         """The checkpoint in `source`, checked against this run; `None` if there is none yet."""
@@ -100,7 +99,7 @@ class Checkpoints:
             raise CheckpointError("a checkpoint waits for running calls, so none can take one")
         async with self._lock:
             try:
-                await self._pause()
+                await pause(run)
                 cut = self._cut(root, ready, epoch)
                 cut["state"] = await self._export()
                 # Still paused, as a function may change an element or its state in place.
@@ -111,23 +110,6 @@ class Checkpoints:
             if path is not None:
                 await self._in_thread(_write, path, data)
         return data
-
-    async def _pause(self) -> None:
-        run = self._run
-        while True:
-            run.paused = True
-            await self._quiet.until(lambda: not run.calling)
-            if not (branches := orphans(run)):
-                return
-            run.paused = False
-            run.wake_all()
-            branches[0].start()
-            await branches[0].changed.until(branches[0].ready)
-            if branches[0].failure is not None:
-                raise CheckpointError(
-                    f"the branch of {branches[0].meter.label} has failed. Read the stream to its "
-                    "end to get the error."
-                )
 
     def _cut(self, root: Stage[Any], ready: list[Any], epoch: int) -> State:
         run = self._run

@@ -171,7 +171,7 @@ class Stream(Generic[T]):
             raise RuntimeError("the stream is not open: use `async with dataset.open() as stream`")
 
     def _roots(self) -> list[Stage[Any]]:
-        return [*self._stages, *self._run.branches]
+        return [*self._stages, *self._run.branches, *self._run.services.values()]
 
     def _finish(self) -> None:
         if not self._run.finishing:

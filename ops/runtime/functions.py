@@ -35,6 +35,10 @@ class Function:
             target
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The identity and the code mean nothing in another process, so it is examined anew.
+        return Function, (self.original,), (None, {"call": self.call})
+
     def adapted(self, adapt: Callable[[Callable[..., Any]], Callable[[Any], Any]]) -> Self:
         """The same function, called through `adapt(call)`."""
         other = copy.copy(self)

@@ -55,6 +55,8 @@ class Run:
         self.left_behind: list[Label] = []
         self.branches: list[Stage[Any]] = []
         """The graphs that a `tap` feeds, or fed, and that still have to be drained."""
+        self.services: dict[Hashable, Stage[Any]] = {}
+        """Stages with no elements that outlive a pass, such as a pool's. They close last."""
         self.waiters: set[asyncio.Future[None]] = set()
 
     def wake_all(self) -> None:

@@ -248,8 +248,11 @@ class Interleave(Stage[Any]):
         self._line += opened
         return opened
 
+    def _inner(self, scope: Scope, element: Any) -> Inner:
+        return Inner(scope, self._step, element)
+
     def _add(self, index: int, element: Any) -> _Input:
-        inner = Inner(self.scope.inside(index), self._step, element)
+        inner = self._inner(self.scope.inside(index), element)
         added = _Input(inner, self._schedule, self._room, self._permits)
         if self._schedule.sloppy:
             added.changed = self._changed

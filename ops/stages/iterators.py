@@ -43,6 +43,11 @@ class IteratorSource(Buffered[Any]):
         self._kept: Any = None
         """Its state after the last item that was taken."""
 
+    @property
+    def replays(self) -> bool:
+        """Whether it is known to give the same elements each time."""
+        return self._resume == "replay"
+
     def has_room(self) -> bool:
         return super().has_room() and not (self.run.paused or self.run.finishing)
 

@@ -60,6 +60,17 @@ def rebuild(
             f"the saved data holds a {module}.{name}, but no exception class of that name is "
             f"loaded. Import {module} first."
         )
+    return assemble(cls, needed, args, own_fields, attributes)
+
+
+def assemble(
+    cls: type[BaseException],
+    needed: tuple[Any, ...],
+    args: list[Any],
+    own_fields: dict[str, Any],
+    attributes: dict[str, Any],
+) -> BaseException:
+    """As `rebuild`, given the class itself. `TypeError` if it cannot be instantiated bare."""
     error = _bare(cls, needed)
     _ARGS.__set__(error, args)
     descriptors = _descriptors(cls)

@@ -14,7 +14,7 @@ from ops.runtime.run import Scope
 from ops.runtime.stage import Recipe, Stage
 from ops.runtime.steps import Step
 from pipeline import compiler
-from pipeline.plan import Build, Node
+from pipeline.plan import Build, Node, Order
 from pipeline.stream import Epochs
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ class Base(Recipe, Generic[T]):
 
     def _outline(self) -> list[str]:
         return self._node.outline()
+
+    def _repeats(self) -> bool:
+        return not self._node.order & Order.BY_PROCESS
 
     def _then(self, label: Label, build: Build | None, **fields: Any) -> Dataset[Any]:
         """Add an operator. What `fields` does not say of its output is as for its input."""

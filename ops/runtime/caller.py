@@ -37,6 +37,30 @@ class Caller:
         self._only = chain.steps[0] if chain.steps[0].function.is_async else None
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
+        self._since = 0.0
+        self.turn = -1
+        """The slice in which the present stretch of calls began."""
+
+    def start(self) -> None:
+        """Begin a stretch of calls.
+
+        Calls of a lone async function are timed by the stretch, not one by one: reading the
+        clock twice can cost more than such a call does.
+        """
+        self._since, self.turn = self._run.loop.time(), self._run.slicer.turn
+
+    def lap(self) -> None:
+        """Count the stretch so far as busy, and begin another."""
+        since = self._since
+        self.start()
+        if self._only is not None and self._policy is None:
+            self._chain.meters[0].busy += self._since - since
+
+    async def next_slice(self) -> None:
+        """Wait for a time slice, which is not being busy."""
+        self.lap()
+        await self._run.slicer.next_slice()
+        self.start()
 
     async def call(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element`, which is never `Suspended`."""
@@ -46,17 +70,13 @@ class Caller:
             return await self._attempt(element, first)
 
         # What `_attempt` does for a lone async function, in one frame instead of three.
-        chain, now = self._chain, self._run.loop.time
-        start = now()
         try:
             result = await self._only.call(element)
         except BaseException as error:
             if is_interruption(error):
                 raise
             return self._fail(0, element, error)
-        finally:
-            chain.meters[0].busy += now() - start
-        return result if self._only.kind == "map" else chain.finish(0, element, result)
+        return result if self._only.kind == "map" else self._chain.finish(0, element, result)
 
     async def resume(self, suspended: Suspended) -> Any:
         """Await a step's coroutine, and go on through the steps after it."""

@@ -76,7 +76,9 @@ class Slot:
     async def _call(self, requests: list[Request], batch: Any) -> int:
         count = len(requests)
         self._sizes[count] = self._sizes.get(count, 0) + 1
+        self._answer.start()
         results = await self._answer.call((count, batch))
+        self._answer.lap()
         if type(results) is Failure:
             for request in requests:
                 reject(request, results.error)

@@ -126,12 +126,16 @@ class Map(Buffered[Any]):
         if suspended is not None:
             self._accept(await caller.resume(suspended))
             self.changed.notify()
+        caller.start()
         while (self.chain.awaits or self._policy) and self._may_call():
             self._accept(await caller.call(self.pending.pop(0)))
             self.changed.notify()
             self.weigh_once_a_slice()
             if slicer.spent():
-                await slicer.next_slice()
+                await caller.next_slice()
+            elif caller.turn != slicer.turn:
+                caller.lap()
+        caller.lap()
         self._pace.stop(count - len(self.pending))
         self._working = False
         self.changed.notify()

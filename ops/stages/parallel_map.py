@@ -210,11 +210,14 @@ class ParallelMap(Buffered[Any]):
 
     async def _serve(self, caller: Caller) -> None:
         run, slicer, runnable, tuner = self.run, self.run.slicer, self._runnable, self._tuner
+        caller.start()
         while runnable and self._workers <= self._limit and not self.stopped:
             if run.paused and type(runnable[0].element) is not Suspended:
+                caller.lap()
                 task = self._step_aside()
                 await self._room.until(lambda: not run.paused)
                 run.calling.add(task)
+                caller.start()
                 continue
             call = runnable.popleft()
             if type(call.element) is Suspended:
@@ -234,8 +237,11 @@ class ParallelMap(Buffered[Any]):
                 self._unblock(call.key)
             # If another worker has had a turn meanwhile, this one has let the loop poll.
             if self._latest is caller and slicer.spent():
-                await slicer.next_slice()
+                await caller.next_slice()
+            elif caller.turn != slicer.turn:
+                caller.lap()
             self._latest = caller
+        caller.lap()
         if self._upstream.paced:
             self._room.notify()
 

@@ -52,6 +52,26 @@ async def test_the_bottleneck_is_the_busiest_stage_for_its_parallelism(virtual_c
     assert stats.bottleneck is stats.stages[2]
 
 
+@pytest.mark.parametrize("parallelism", [None, 4])
+async def test_an_async_function_that_never_waits_is_timed_too(parallelism):
+    async def spin(x):
+        end = time.perf_counter() + 0.002
+        while time.perf_counter() < end:
+            pass
+        return x
+
+    stats = await stats_of(Dataset.range(20).map(spin, parallelism).map(taking(0), name="quick"))
+    assert stats.stages[1].busy_seconds >= 0.02  # uvloop's clock counts whole milliseconds.
+
+
+@pytest.mark.parametrize("parallelism", [None, 1, 4])
+async def test_busy_seconds_grow_while_a_stage_runs(virtual_clock, parallelism):
+    async with Dataset.counter().map(taking(1), parallelism).open() as stream:
+        for _ in range(40):
+            await anext(stream)
+        assert stream.stats().stages[1].busy_seconds == pytest.approx(40, abs=4)
+
+
 async def test_a_source_that_keeps_the_rest_waiting_is_the_bottleneck(virtual_clock):
     stats = await stats_of(arriving(*range(0, 100, 5)).map(taking(1)).batch(3, timeout=50))
     assert stats.bottleneck.name == "from_generator(feed)"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from types import TracebackType
@@ -95,6 +96,7 @@ class Batcher:
         stream = self._stream
         try:
             if error is None:
+                await asyncio.sleep(0)  # Tasks that the block has just made have yet to ask.
                 stream.finish()
                 await anext(stream, None)
         except BaseException as interruption:

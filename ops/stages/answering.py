@@ -127,6 +127,8 @@ class Slot:
         return []
 
     async def _serve_group(self, group: list[Request]) -> int:
+        if all(request.reply.done() for request in group):  # They have left, or it has closed.
+            return 0
         batch = await self._collate(group)
         if type(batch) is not Failure:
             return await self._call(group, batch)

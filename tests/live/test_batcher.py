@@ -11,7 +11,7 @@ import anyio
 import numpy as np
 import pytest
 
-from pipeline import AUTOTUNE, Batcher, Overloaded, pad_and_stack
+from pipeline import AUTOTUNE, Batcher, Dataset, Overloaded, pad_and_stack
 
 
 def doubled(batch):
@@ -80,6 +80,12 @@ async def test_autotune_adds_slots_for_a_function_that_waits(virtual_clock):
     async with Batcher(slow(1), 2, num_parallel_calls=AUTOTUNE, max_pending=4000) as batcher:
         await ask_all(batcher, range(4000))
     assert virtual_clock.now < 100  # One slot would take 2,000.
+
+
+async def test_it_can_be_the_function_of_a_map():
+    async with Batcher(doubled, 4) as batcher:
+        assert await Dataset.range(8).map(batcher, 4).collect() == list(range(0, 16, 2))
+    assert max(batcher.stats().batch_sizes) > 1
 
 
 async def test_requests_and_results_may_be_structures():
@@ -242,7 +248,6 @@ async def test_a_caller_who_leaves_during_the_call_disturbs_no_other(virtual_clo
 async def test_a_normal_exit_drains_without_waiting_for_the_timeout(virtual_clock):
     async with Batcher(slow(10), 2, timeout=1000) as batcher:
         answers = ask_all(batcher, range(5))
-        await asyncio.sleep(0)
     assert virtual_clock.now == 30
     assert await answers == [0, 2, 4, 6, 8]
     with pytest.raises(RuntimeError, match="closed"):

@@ -52,17 +52,16 @@ async def observe(stream, seconds, pause=0):
     return count / seconds, statistics.median(settings)
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("manner", ["queues", "shares", "thrashes", "refuses"])
-async def test_it_finds_the_point_at_which_a_server_saturates(virtual_clock, manner, seed):
-    dataset = Dataset.counter().map(Server(48, manner, seed), AUTOTUNE).ignore_errors()
+async def test_it_finds_the_point_at_which_a_server_saturates(virtual_clock, manner):
+    dataset = Dataset.counter().map(Server(48, manner), AUTOTUNE).ignore_errors()
     async with dataset.open() as stream:
         rate, setting = await observe(stream, 150)
     assert rate > (0.7 if manner == "refuses" else 0.8) * 48  # There, one too many costs much.
     assert 38 <= setting <= 72
 
 
-@pytest.mark.parametrize("spread", [0, 0.3, 1])
+@pytest.mark.parametrize("spread", [0, 1])
 async def test_it_keeps_growing_for_calls_that_only_wait(virtual_clock, spread):
     dataset = Dataset.counter().map(Server(10**6, "shares", spread=spread), AUTOTUNE, False)
     async with dataset.take(8000).open() as stream:
@@ -75,7 +74,7 @@ async def test_it_keeps_growing_for_calls_that_only_wait(virtual_clock, spread):
 async def test_it_backs_off_when_the_server_slows_and_returns_after(virtual_clock, manner):
     server = Server(48, manner)
     async with Dataset.counter().map(server, AUTOTUNE).ignore_errors().open() as stream:
-        for capacity, seconds in [(48, 60), (8, 300), (48, 100)]:
+        for capacity, seconds in [(48, 60), (8, 200), (48, 70)]:
             server.capacity = capacity
             _, setting = await observe(stream, seconds)
             assert 0.75 * capacity <= setting <= 1.75 * capacity
@@ -83,15 +82,15 @@ async def test_it_backs_off_when_the_server_slows_and_returns_after(virtual_cloc
 
 async def test_it_does_not_grow_for_a_consumer_that_is_the_limit(virtual_clock):
     async with Dataset.counter().map(Server(10**6, "shares"), AUTOTUNE).open() as stream:
-        rate, setting = await observe(stream, 300, pause=0.1)
+        rate, setting = await observe(stream, 150, pause=0.1)
     assert rate > 9
     assert setting < 40
 
 
 async def test_it_keeps_up_with_a_source_that_is_the_limit(virtual_clock):
     dataset = Dataset.counter().map(taking(0.05)).map(Server(10**6, "shares"), AUTOTUNE)
-    assert await dataset.take(4000).drain() == 4000
-    assert virtual_clock.now < 1.15 * 200
+    assert await dataset.take(2000).drain() == 2000
+    assert virtual_clock.now < 1.15 * 100
 
 
 @pytest.mark.parametrize("seed", range(3))

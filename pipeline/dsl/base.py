@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 from ops.kernels import structure
 from ops.kernels.spec import Spec
+from ops.remote.pool import Remote
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 
 Executor = Literal["auto", "inline", "thread"]
+AnyExecutor = Executor | Remote
 Resume = Literal["replay", "live"] | None
 
 

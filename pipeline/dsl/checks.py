@@ -8,8 +8,10 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ops.extras import require
 from ops.kernels import structure
 from ops.kernels.spec import Spec
+from ops.remote.pool import Cluster, Remote
 from ops.runtime.functions import Function
 from ops.runtime.tuner import AUTOTUNE
 
@@ -76,6 +78,22 @@ def local_path(name: str, value: Any) -> Path:
 def executor(value: Any) -> Any:
     one_of("executor", value, ("auto", "inline", "thread"))
     return value
+
+
+def any_executor(value: Any) -> tuple[Any, Remote | None]:
+    """The executor within a process, and the one that provides other processes, if any."""
+    if isinstance(value, Cluster):
+        return "thread", value
+    if value == "process":
+        for module in ("cloudpickle", "loky"):
+            require(module, extra="process", feature='executor="process"')
+        return "thread", "process"
+    if value not in ("auto", "inline", "thread"):
+        raise ValueError(
+            "executor must be one of 'auto', 'inline', 'thread', 'process' or a RayExecutor, "
+            f"not {value!r}"
+        )
+    return value, None
 
 
 def resume(value: Any) -> str | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 import numpy as np
 
 from ops.kernels.spec import conform
+from ops.remote.pool import Remote
 from ops.runtime.caller import Policy
 from ops.runtime.functions import Function
 from ops.runtime.run import Scope
@@ -19,7 +20,7 @@ from ops.stages.shuffle import Seed
 from ops.stages.slicing import Enumerate
 from ops.stages.stateful import ScanStep, TakeWhileStep, UniqueStep
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, Executor, own
+from pipeline.dsl.base import AnyExecutor, Base, own
 from pipeline.plan import UNKNOWN, Order, declare
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ RetryOn = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any]
 class CallOptions(TypedDict, total=False):
     """The keyword-only options of `map`."""
 
-    executor: Executor
+    executor: AnyExecutor
     key: Callable[..., Hashable] | None
     timeout: float | None
     retries: int
@@ -90,7 +91,7 @@ class Elementwise(Base[T]):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
         *,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
@@ -107,15 +108,21 @@ class Elementwise(Base[T]):
         interrupted, and keeps its slot until it returns. A failed call is made again up to
         `retries` times, with backoff, if its error matches `retry_on`: types or a predicate.
 
+        With `executor="process"` or a `RayExecutor`, the calls are made in other processes, on
+        pickled copies of the function and the elements. `AUTOTUNE` then uses every core or worker.
+
         >>> async def double(x):
         ...     return 2 * x
         >>> list(Dataset.range(4).map(double, num_parallel_calls=2))
         [0, 2, 4, 6]
         """
         function = checks.function("map_func", map_func)
-        step = Step(function, checks.executor(executor), declare("map", name, function))
+        local, remote = checks.any_executor(executor)
+        step = Step(function, local, declare("map", name, function))
         policy = _policy(timeout, retries, retry_on)
-        return self._calling(step, num_parallel_calls, deterministic, key, policy, spec=None)
+        return self._calling(
+            step, remote, num_parallel_calls, deterministic, key, policy, spec=None
+        )
 
     @overload
     def filter(
@@ -133,7 +140,7 @@ class Elementwise(Base[T]):
         *,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
@@ -146,10 +153,11 @@ class Elementwise(Base[T]):
         [1, 3, 5]
         """
         function = checks.function("predicate", predicate)
-        step = FilterStep(function, checks.executor(executor), declare("filter", name, function))
+        local, remote = checks.any_executor(executor)
+        step = FilterStep(function, local, declare("filter", name, function))
         policy = _policy(timeout, retries, retry_on)
         return self._calling(
-            step, num_parallel_calls, deterministic, key, policy, cardinality=UNKNOWN
+            step, remote, num_parallel_calls, deterministic, key, policy, cardinality=UNKNOWN
         )
 
     @overload
@@ -173,7 +181,7 @@ class Elementwise(Base[T]):
         *,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
@@ -191,7 +199,8 @@ class Elementwise(Base[T]):
         """
         function = checks.function("map_func", map_func, unpack=False).adapted(_with_generator)
         label = declare("random_map", name, function)
-        step = Step(function, checks.executor(executor), label, paired=True)
+        local, remote = checks.any_executor(executor)
+        step = Step(function, local, label, paired=True)
         policy = _policy(timeout, retries, retry_on)
         drawn, shards = Seed(checks.optional_integer("seed", seed)), self._node.shards
 
@@ -201,6 +210,7 @@ class Elementwise(Base[T]):
 
         return self._calling(
             step,
+            remote,
             num_parallel_calls,
             deterministic,
             key,
@@ -287,6 +297,7 @@ class Elementwise(Base[T]):
     def _calling(
         self,
         step: Step,
+        remote: Remote | None,
         parallelism: int | None,
         deterministic: bool | None,
         key: Callable[..., Hashable] | None,
@@ -303,7 +314,7 @@ class Elementwise(Base[T]):
             keys = KeyStep(function, "auto", step.label, paired=prepare is not None)
         if parallelism is not None:
             parallelism = checks.tunable("num_parallel_calls", parallelism)
-        elif policy is None and prepare is None and keys is None:
+        elif policy is None and prepare is None and keys is None and remote is None:
             return self._step(step, **fields)
         ordered = parallelism is None or deterministic is None or bool(deterministic)
 
@@ -313,7 +324,11 @@ class Elementwise(Base[T]):
                 upstream = prepare(scope, upstream)
             if keys is not None:
                 upstream = Map(scope, upstream, [keys])
-            elif parallelism is None:
+            if remote is not None:
+                return _on_workers(
+                    scope, upstream, step, policy, remote, parallelism, ordered, keys is not None
+                )
+            if keys is None and parallelism is None:
                 return Map(scope, upstream, [step], policy)
             return ParallelMap(
                 scope,
@@ -333,13 +348,35 @@ class Elementwise(Base[T]):
             order=self._node.order if ordered else Order.SLOPPY,
             tuning={
                 "num_parallel_calls": parallelism,
-                "executor": "task" if step.function.is_async else step.executor,
+                "executor": remote or ("task" if step.function.is_async else step.executor),
                 "sloppy": not ordered,
                 "timeout": policy and policy.timeout,
                 "retries": (policy and policy.retries) or None,
             },
             **fields,
         )
+
+
+def _on_workers(
+    scope: Scope,
+    upstream: Stage[Any],
+    step: Step,
+    policy: Policy | None,
+    executor: Remote,
+    parallelism: int | None,
+    ordered: bool,
+    keyed: bool,
+) -> Stage[Any]:
+    # Not at the top, since these need an extra.
+    from ops.remote.keyed_map import KeyedRemoteMap
+    from ops.remote.lanes import Lanes
+    from ops.remote.map import RemoteMap
+
+    lanes = Lanes(scope, step, policy, executor, parallelism or 1)
+    if keyed:
+        return KeyedRemoteMap(scope, upstream, step, lanes, ordered=ordered)
+    lazy = parallelism is None and scope.frugal
+    return RemoteMap(scope, upstream, step, lanes, ordered=ordered, lazy=lazy)
 
 
 def _with_generator(call: Callable[..., Any]) -> Callable[[Any], Any]:

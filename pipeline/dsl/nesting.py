@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ops.runtime.run import Scope
+from ops.remote.pool import Remote
+from ops.runtime.run import MAX_CHUNK, Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.tuner import AUTOTUNE
 from ops.stages.flat_map import FlatMap
 from ops.stages.inner import OpenStep
 from ops.stages.interleave import Interleave, Schedule
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, Executor, Resume
+from pipeline.dsl.base import AnyExecutor, Base, Resume
 from pipeline.plan import UNKNOWN, Order, declare
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ Inner: TypeAlias = (
     Iterable[U] | AsyncIterable[U] | Coroutine[Any, Any, Iterable[U] | AsyncIterable[U]]
 )
 
+_Nest = Callable[[Scope, Stage[Any], OpenStep], Stage[Any]]
+
 _DEFAULT_CYCLE = 16
 
 
@@ -33,7 +37,7 @@ class Nesting(Base[T]):
         self,
         map_func: Callable[..., Inner[U]],
         *,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         resume: Resume = None,
         name: str | None = None,
     ) -> Dataset[U]:
@@ -45,8 +49,9 @@ class Nesting(Base[T]):
         >>> list(Dataset.from_iterable(["a b", "c"]).flat_map(str.split))
         ['a', 'b', 'c']
         """
-        step = _opener("flat_map", map_func, executor, resume, name)
-        return self._nested(step, FlatMap, tuning={"executor": executor})
+        step, remote = _opener("flat_map", map_func, executor, resume, name)
+        stage = FlatMap if remote is None else _scheduler(Schedule(1, MAX_CHUNK, 0), remote)
+        return self._nested(step, stage, tuning={"executor": executor})
 
     def interleave(
         self,
@@ -56,7 +61,7 @@ class Nesting(Base[T]):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
         *,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         resume: Resume = None,
         name: str | None = None,
     ) -> Dataset[U]:
@@ -68,7 +73,7 @@ class Nesting(Base[T]):
         >>> list(Dataset.range(3).interleave(lambda i: [i] * 3, cycle_length=2, block_length=2))
         [0, 0, 1, 1, 0, 1, 2, 2, 2]
         """
-        step = _opener("interleave", map_func, executor, resume, name)
+        step, remote = _opener("interleave", map_func, executor, resume, name)
         cycle = checks.tunable("cycle_length", AUTOTUNE if cycle_length is None else cycle_length)
         cycle = _DEFAULT_CYCLE if cycle == AUTOTUNE else cycle
         block = checks.optional_integer("block_length", block_length, least=1) or 1
@@ -77,7 +82,7 @@ class Nesting(Base[T]):
             readers = checks.tunable("num_parallel_calls", num_parallel_calls)
             readers = cycle if readers == AUTOTUNE else min(readers, cycle)
         sloppy = readers > 0 and deterministic is not None and not deterministic
-        return self._interleaved(step, Schedule(cycle, block, readers, sloppy))
+        return self._interleaved(step, remote, Schedule(cycle, block, readers, sloppy))
 
     def parallel_interleave(
         self,
@@ -88,7 +93,7 @@ class Nesting(Base[T]):
         buffer_output_elements: int | None = None,
         prefetch_input_elements: int | None = None,
         *,
-        executor: Executor = "auto",
+        executor: AnyExecutor = "auto",
         resume: Resume = None,
         name: str | None = None,
     ) -> Dataset[U]:
@@ -99,13 +104,16 @@ class Nesting(Base[T]):
         `buffer_output_elements`, a number that is tuned by default. At most `cycle_length +
         prefetch_input_elements` inputs are open, and by default none beyond the cycle.
 
+        With `executor="process"` or a `RayExecutor`, each inner dataset runs whole on a worker,
+        and only its elements travel. A worker serves several at once.
+
         >>> async def pages(source):
         ...     for page in range(2):
         ...         yield f"{source}{page}"
         >>> list(Dataset.from_iterable("ab").parallel_interleave(pages, cycle_length=2))
         ['a0', 'b0', 'a1', 'b1']
         """
-        step = _opener("parallel_interleave", map_func, executor, resume, name)
+        step, remote = _opener("parallel_interleave", map_func, executor, resume, name)
         cycle = checks.integer("cycle_length", cycle_length, least=1)
         ahead = checks.optional_integer("prefetch_input_elements", prefetch_input_elements, least=0)
         capacity = AUTOTUNE if buffer_output_elements is None else buffer_output_elements
@@ -117,17 +125,19 @@ class Nesting(Base[T]):
             capacity=checks.tunable("buffer_output_elements", capacity),
             opened_ahead=ahead or 0,
         )
-        return self._interleaved(step, schedule)
+        return self._interleaved(step, remote, schedule)
 
-    def _interleaved(self, step: OpenStep, schedule: Schedule) -> Dataset[Any]:
+    def _interleaved(
+        self, step: OpenStep, remote: Remote | None, schedule: Schedule
+    ) -> Dataset[Any]:
         return self._nested(
             step,
-            lambda scope, upstream, step: Interleave(scope, upstream, step, schedule),
+            _scheduler(schedule, remote),
             arguments={"cycle_length": schedule.cycle, "block_length": schedule.block},
             tuning={
                 "read_at_once": schedule.readers or None,
                 "sloppy": schedule.sloppy,
-                "executor": step.reading[0],
+                "executor": remote or step.reading[0],
             },
             order=Order.SLOPPY if schedule.sloppy else self._node.order,
         )
@@ -135,7 +145,7 @@ class Nesting(Base[T]):
     def _nested(
         self,
         step: OpenStep,
-        stage: Callable[[Scope, Stage[Any], OpenStep], Stage[Any]],
+        stage: _Nest,
         **fields: Any,
     ) -> Dataset[Any]:
         shards = self._node.shards
@@ -148,7 +158,16 @@ class Nesting(Base[T]):
 
 def _opener(
     operator: str, map_func: Callable[..., Any], executor: Any, resume: Resume, name: str | None
-) -> OpenStep:
+) -> tuple[OpenStep, Remote | None]:
     function = checks.function("map_func", map_func)
     label = declare(operator, name, function)
-    return OpenStep(function, checks.executor(executor), label, resume=checks.resume(resume))
+    local, remote = checks.any_executor(executor)
+    return OpenStep(function, local, label, resume=checks.resume(resume)), remote
+
+
+def _scheduler(schedule: Schedule, remote: Remote | None) -> _Nest:
+    if remote is None:
+        return partial(Interleave, schedule=schedule)
+    from ops.remote.interleave import RemoteInterleave  # Not at the top, since it needs an extra.
+
+    return partial(RemoteInterleave, schedule=schedule, executor=remote)

@@ -1,0 +1,1 @@
+"""Runs stages in other processes: one set of stages, over a pool of processes or of Ray actors."""

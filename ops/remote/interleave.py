@@ -1,0 +1,65 @@
+"""The interleaves and `flat_map`, with each inner dataset on a worker."""
+
+from dataclasses import replace
+from typing import Any
+
+from ops.errors import CheckpointError
+from ops.remote.inner import RemoteInner
+from ops.remote.lanes import cores
+from ops.remote.lease import Lease
+from ops.remote.pool import Remote
+from ops.remote.reader import Reader
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage, State
+from ops.stages.inner import Inner, OpenStep
+from ops.stages.interleave import Interleave, Schedule
+
+_LEAST_CAPACITY = 1024
+"""A buffer must hold enough to be worth a round trip."""
+
+
+class RemoteInterleave(Interleave):
+    """The ordinary scheduler, over remote inputs."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        step: OpenStep,
+        schedule: Schedule,
+        executor: Remote,
+    ) -> None:
+        super().__init__(scope, upstream, step, replace(schedule, least_capacity=_LEAST_CAPACITY))
+        lease = Lease.of(scope, executor, min(max(1, schedule.readers), cores()))
+        self._job = lease.job(self, step, Reader, step)
+
+    def _inner(self, scope: Scope, element: Any) -> Inner:
+        return RemoteInner(scope, self._step, element, self._job)
+
+    def _snapshot(self) -> State:
+        state = super()._snapshot()
+        for _, saved in filter(None, state["slots"] + state["line"]):
+            if saved is not None:
+                _as_if_local(saved)
+        return state
+
+    async def _restore(self, state: State) -> None:
+        if "slots" not in state:
+            raise CheckpointError(
+                f"the checkpoint of {self.meter.label} was taken with a local executor, and a "
+                "flat_map can resume it only with one"
+            )
+        await super()._restore(state)
+
+
+def _as_if_local(buffer: State) -> None:
+    """Move what had arrived into the state of its input's buffer, to suit any executor."""
+    if (inner := buffer["inputs"][0]) is None:
+        return
+    arrived = inner["arrived"]
+    values = [entry[1] for entry in arrived if entry[0] == "value"]
+    if any(entry[0] == "error" for entry in (buffer["rest"] + arrived)[:-1]):
+        return  # A buffer holds nothing after a failure. Only an unpicklable element causes this.
+    buffer["ready"] += values
+    buffer["rest"] += arrived[len(values) :]
+    buffer["inputs"] = [inner["after"]]

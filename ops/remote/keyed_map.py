@@ -1,0 +1,41 @@
+"""`map` on workers with a `key`: the ordinary parallel map, whose calls each take a lane."""
+
+import copy
+from typing import Any
+
+from ops.remote import wire
+from ops.remote.lanes import Lanes
+from ops.runtime.functions import Function
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage, State
+from ops.runtime.steps import Step
+from ops.stages.parallel_map import ParallelMap
+
+
+class KeyedRemoteMap(ParallelMap):
+    """Elements travel one by one, as each may have to wait for another with its key."""
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: Step, lanes: Lanes, *, ordered: bool
+    ) -> None:
+        async def call(element: Any) -> Any:
+            replies: list[tuple[list[Any], wire.Errors, float]] = []
+            await lanes.map([element], lambda *reply: replies.append(reply))
+            [([value], errors, _)] = replies
+            if errors:
+                raise errors[0]
+            return value
+
+        proxy = copy.copy(step)
+        proxy.function, proxy.call, proxy.executor = Function(call), call, "inline"
+        super().__init__(
+            scope, upstream, proxy, None, parallelism=lanes.width, ordered=ordered, keyed=True
+        )
+        self.inputs.append(lanes)
+
+    def _snapshot(self) -> State:
+        state = super()._snapshot()
+        return state | {"inputs": state["inputs"][:1]}
+
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state | {"inputs": [*state["inputs"], {}]})

@@ -1,0 +1,96 @@
+"""The lanes of a remote `map`: each has one chunk at a time on a worker."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ops.remote import wire
+from ops.remote.lease import Lease
+from ops.remote.mapper import Mapped, Mapper
+from ops.remote.pool import Remote
+from ops.remote.session import ATTEMPTS, Lost, Session
+from ops.runtime.caller import Policy
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage
+from ops.runtime.steps import Step
+from ops.runtime.tuner import AUTOTUNE
+
+Deliver = Callable[[list[Any], wire.Errors, float], None]
+"""Takes the outcomes of the next elements of a chunk, and the seconds that they took."""
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Lanes(Stage[Any]):
+    """A stage with no elements, which owns the sessions. `width` chunks may run at once."""
+
+    def __init__(
+        self, scope: Scope, step: Step, policy: Policy | None, executor: Remote, parallelism: int
+    ) -> None:
+        super().__init__(scope)
+        processes = cores() if parallelism == AUTOTUNE else parallelism
+        if step.function.is_async:  # Calls that await can share a process.
+            processes = min(processes, cores())
+        self._lease = Lease.of(scope, executor, processes)
+        self._job = self._lease.job(self, step, Mapper, (step, policy))
+        self.width = self._lease.pool.size if parallelism == AUTOTUNE else parallelism
+        self._sessions: list[Session] = []
+        self._idle: list[Session] = []
+
+    async def map(self, elements: list[Any], deliver: Deliver) -> bool:
+        """Deliver the outcomes of some of the first `elements`.
+
+        Returns false if the worker died, and any element without an outcome may be the cause.
+        A lone element always gets an outcome.
+        """
+        if not self._idle:
+            self._sessions.append(Session(self, self._job))
+            self._idle.append(self._sessions[-1])
+        session = self._idle.pop()
+        try:
+            if len(elements) == 1:
+                await self._persist(session, elements, deliver)
+            else:
+                await self._attempt(session, elements, deliver)
+        except Lost:
+            return False
+        finally:
+            self._idle.append(session)
+        return True
+
+    async def _persist(self, session: Session, elements: list[Any], deliver: Deliver) -> None:
+        for left in range(ATTEMPTS, 0, -1):
+            try:
+                async with self._lease.last_attempt if left == 1 else contextlib.nullcontext():
+                    await self._attempt(session, elements, deliver)
+                return
+            except Lost as lost:
+                cause = str(lost)
+        error = RuntimeError(f"{ATTEMPTS} workers in a row died over this element: {cause}")
+        deliver([None], {0: error}, 0.0)
+
+    async def _attempt(self, session: Session, elements: list[Any], deliver: Deliver) -> None:
+        if not session.is_open:
+            await session.open()
+        reply: Mapped = await session.call("map", wire.pack(elements, {})) or await session.call(
+            "map", wire.pack(elements, {}, apart=True)
+        )
+        deliver(*await session.unpack(reply.parcel), reply.seconds)
+        if reply.running:
+            reply = await session.call("rest")
+            deliver(*await session.unpack(reply.parcel), reply.seconds)
+
+    def on_stop(self) -> None:
+        for session in self._sessions:
+            session.close()
+        self._sessions.clear()
+        self._idle.clear()
+
+    async def _pull(self, n: int) -> list[Any]:
+        return []

@@ -1,0 +1,64 @@
+"""What a remote executor provides: workers that answer requests, and may die."""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+Answer = tuple[Literal["value", "error", "lost"], Any]
+"""What a request gave, the packed error that it raised, or how its worker died."""
+
+
+class Worker(ABC):
+    """A process in which a `Server` handles requests, concurrently and in any order."""
+
+    def __init__(self) -> None:
+        self.lost = False
+        self.sessions: set[object] = set()
+
+    @abstractmethod
+    def send(self, *request: Any) -> asyncio.Future[Answer]:
+        """Send a request of plain values. The future always gets an answer: never cancel it."""
+
+
+class Pool(ABC):
+    """Up to `size` workers. Each starts when it is first needed, and so does its replacement."""
+
+    name: ClassVar[str]
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.workers: list[Worker] = []
+        self.closed = False
+        self._lock = threading.Lock()  # Streams on several loops may share a cluster.
+
+    def assign(self, session: object) -> Worker:
+        """Add `session` to the worker that has the fewest."""
+        with self._lock:
+            if self.closed:
+                raise RuntimeError("the executor was closed while a stream was using it")
+            self.workers = [worker for worker in self.workers if not worker.lost]
+            if len(self.workers) < self.size and all(each.sessions for each in self.workers):
+                self.workers.append(self._start())
+            worker = min(self.workers, key=lambda each: len(each.sessions))
+            worker.sessions.add(session)
+            return worker
+
+    @abstractmethod
+    def _start(self) -> Worker:
+        """A new worker, which takes requests at once and answers them when it is up."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """End every worker. It can be called again if it was cancelled."""
+
+
+class Cluster(ABC):
+    """An executor whose pool belongs to the user, and serves any number of streams."""
+
+    @abstractmethod
+    def _pool(self) -> Pool:
+        """The pool, or a `RuntimeError` if it is not open."""
+
+
+Remote = Literal["process"] | Cluster

@@ -1,0 +1,162 @@
+"""The worker's side of a remote inner dataset: reads an ordinary one, as far as it is asked."""
+
+import asyncio
+import contextlib
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ops.errors import CheckpointError
+from ops.remote import wire
+from ops.remote.server import Service
+from ops.runtime.failure import Failure, blame
+from ops.runtime.meter import Label
+from ops.runtime.stage import Recipe, Stage
+from ops.stages.inner import Inner, OpenStep
+from ops.stages.iterators import IteratorSource
+from ops.stages.pausing import pause
+from ops.stages.prefetch import Prefetch
+
+_LULL = 0.005
+"""Seconds without a new element, after which those that are ready are sent."""
+_PATIENCE = 0.03
+"""Seconds after the first element, after which they are sent in any case."""
+
+_DID_NOT_REPEAT = (
+    "a worker died, and its inner dataset ended early when it was read again. To be replayed, it "
+    "must give the same elements each time."
+)
+
+
+class Read(NamedTuple):
+    """Elements, and errors in the places of those that failed, and how the dataset stands."""
+
+    parcel: wire.Parcel
+    seconds: float
+    opened: bool
+    ended: bool
+    repeats: bool
+    """Whether reading it again, in another process, is known to give the same."""
+    unresumable: Label | None
+    snapshot: bytes | wire.PackedError | None = None
+
+
+class _Whole(Inner):
+    """An inner dataset as the root of a run."""
+
+    _repeats = True
+
+    def repeats(self) -> bool:
+        self._repeats &= self.run.unresumable is None and all(
+            stage.replays for stage in self.walk() if isinstance(stage, IteratorSource)
+        )
+        return self._repeats
+
+    def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
+        inner, _ = opened
+        self._repeats = (
+            inner._repeats() if isinstance(inner, Recipe) else type(inner) not in (set, frozenset)
+        )
+        return super()._read(opened)
+
+    async def _pull(self, n: int) -> list[Any]:
+        if not (chunk := await super()._pull(n)):
+            for branch in self.run.branches[:]:
+                await branch.pull(1)
+        return chunk
+
+
+class Reader(Service):
+    """Nothing is read but for a `read`, so a slow consumer holds the worker back."""
+
+    async def begin(self, step: OpenStep, *args: Any) -> None:
+        """Start from an element, or from a snapshot, and skip what was delivered since."""
+        origin, self._to_skip = args
+        self._interrupted = -1
+        (values, errors) = wire.unpack(origin) or ([], {})
+        element, state = values
+        self._inner = _Whole(self.scope, step, element)
+        self._buffer = Prefetch[Any](
+            self.scope, self._inner, capacity=0, max_bytes=wire.CHUNK_BYTES
+        )
+        self.inputs.append(self._buffer)
+        if 1 in errors:
+            raise CheckpointError(f"cannot send a checkpoint to a worker: {errors[1]!r}")
+        if 0 in errors:
+            self._fail(errors[0])
+        elif state is not None:
+            self.run.restored = True
+            await self._inner.restore(state)
+
+    async def read(self, number: int, n: int, finishing: bool) -> Read:
+        """About `n` elements; or none, if the request with this `number` is interrupted."""
+        run, buffer, start = self.run, self._buffer, perf_counter()
+        await self._catch_up()
+        if finishing and not run.finishing:
+            run.finishing = True
+            for stage in [stage for root in self._roots() for stage in root.walk()]:
+                stage.on_finish()
+            run.wake_all()
+
+        def is_full() -> bool:
+            return not buffer.has_room() or buffer.ended or self._interrupted >= number
+
+        buffer.ask(n)
+        await buffer.changed.until(lambda: buffer.items or is_full())
+        held, deadline = 0, perf_counter() + _PATIENCE
+        while not is_full() and held < (held := len(buffer.items)) and perf_counter() < deadline:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LULL):
+                    await buffer.changed.until(is_full)
+        return self._hand_over(perf_counter() - start)
+
+    async def interrupt(self, number: int) -> None:
+        """Make that `read` return, even if this overtakes it."""
+        self._interrupted = max(self._interrupted, number)
+        self._buffer.changed.notify()
+
+    async def freeze(self) -> Read:
+        """All that is buffered, and the state after it. The run stays paused until a `read`."""
+        if self._to_skip:
+            await self._catch_up()
+        snapshot: bytes | wire.PackedError
+        try:
+            await pause(self.run)
+            self.run.recalls = False
+            snapshot = wire.dumps((self._inner.snapshot(), self.run.recalls))
+        except Exception as error:
+            snapshot = wire.pack_error(error)
+        return self._hand_over(0.0)._replace(snapshot=snapshot)
+
+    async def _catch_up(self) -> None:
+        if self.run.paused:
+            self.run.paused = False
+            self.run.wake_all()
+        while self._to_skip:
+            try:
+                count = len(await self._buffer.pull(self._to_skip))
+            except Failure:
+                count = 1
+            if not count:
+                self._fail(RuntimeError(_DID_NOT_REPEAT))
+            self._to_skip -= count or self._to_skip
+
+    def _fail(self, error: BaseException) -> None:
+        self._inner.stop()
+        self._buffer.failure = blame(self.meter, error)
+
+    def _hand_over(self, seconds: float) -> Read:
+        buffer = self._buffer
+        values, failure = buffer.items, buffer.failure
+        buffer.items, buffer.failure, buffer.wanted = [], None, 0
+        errors = {}
+        if failure is not None:
+            errors[len(values)] = failure.error
+            values.append(failure.element)
+        return Read(
+            self._parcel(values, errors),
+            seconds,
+            self._inner.reader is not None,
+            buffer.ended,
+            self._inner.repeats(),
+            self.run.unresumable,
+        )

@@ -1,0 +1,104 @@
+"""What runs in a worker, of either executor: sessions, each with a run of its own."""
+
+import contextvars
+import pickle
+from typing import Any, NamedTuple
+
+from ops.remote import wire
+from ops.remote.pool import Answer
+from ops.runtime.meter import Label, Meter
+from ops.runtime.run import Run, Scope
+from ops.runtime.stage import Stage
+
+
+class Setting(NamedTuple):
+    """What a worker needs to know of the scope of the stage that it works for."""
+
+    label: Label
+    path: tuple[int, ...]
+    frugal: bool
+    read_ahead: bool
+    close_timeout: float
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Setting":
+        run = scope.run
+        return cls(
+            scope.meter.label, scope.path, scope.frugal, run.max_chunk > 1, run.close_timeout
+        )
+
+
+class Service(Stage[Any]):
+    """The worker's side of a session. Its public coroutines are the requests."""
+
+    def __init__(self, setting: Setting, meter: Meter) -> None:
+        run = Run(
+            contextvars.Context(),
+            read_ahead=setting.read_ahead,
+            close_timeout=setting.close_timeout,
+        )
+        super().__init__(Scope(run, meter, setting.path, setting.frugal, {}))
+        self._sent: tuple[list[Any], wire.Errors] = [], {}
+
+    async def begin(self, job: Any, *args: Any) -> None:
+        """Get ready for the other requests."""
+
+    async def resend(self) -> wire.Parcel:
+        """The last parcel again, with each value on its own."""
+        return wire.pack(*self._sent, apart=True)
+
+    async def end(self) -> list[wire.PackedError]:
+        """Close as a stream does, and return what users' code raised meanwhile."""
+        run = self.run
+        run.abort(RuntimeError("the stream is closed"))
+        for root in self._roots():
+            root.stop()
+        run.threads.retire()
+        for root in self._roots():
+            await root.close()
+        await run.threads.join()
+        return [wire.pack_error(error) for error in run.cleanup_errors]
+
+    def _roots(self) -> list[Stage[Any]]:
+        return [self, *self.run.branches, *self.run.services.values()]
+
+    def _parcel(self, values: list[Any], errors: wire.Errors) -> wire.Parcel:
+        self._sent = values, errors
+        return wire.pack(values, errors)
+
+    async def _pull(self, n: int) -> list[Any]:
+        return []
+
+
+class Server:
+    """Holds the jobs and sessions of one worker."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[bytes, tuple[Any, Meter]] = {}
+        self._sessions: dict[bytes, Service] = {}
+
+    async def handle(self, name: str, *args: Any) -> Answer:
+        """Answer a request. An error is a value, so no executor ever has to transport one."""
+        try:
+            return "value", await getattr(self, f"_{name}")(*args)
+        except (Exception, SystemExit) as error:
+            return "error", wire.pack_error(error)
+
+    async def _install(self, job: bytes, data: bytes, label: Label) -> None:
+        # Its sessions share a meter, and with that what they learn of the cost of functions.
+        self._jobs[job] = pickle.loads(data), Meter(label)
+
+    async def _forget(self, job: bytes) -> None:
+        self._jobs.pop(job, None)
+
+    async def _open(self, session: bytes, job: bytes, setting: Setting, *args: Any) -> None:
+        (kind, content), meter = self._jobs[job]
+        service = self._sessions[session] = kind(setting, meter)
+        await service.begin(content, *args)
+
+    async def _call(self, session: bytes, method: str, *args: Any) -> Any:
+        return await getattr(self._sessions[session], method)(*args)
+
+    async def _close(self, session: bytes) -> list[wire.PackedError]:
+        service = self._sessions.pop(session, None)
+        return [] if service is None else await service.end()

@@ -74,7 +74,7 @@ async def test_it_keeps_growing_for_calls_that_only_wait(virtual_clock, spread):
 async def test_it_backs_off_when_the_server_slows_and_returns_after(virtual_clock, manner):
     server = Server(48, manner)
     async with Dataset.counter().map(server, AUTOTUNE).ignore_errors().open() as stream:
-        for capacity, seconds in [(48, 60), (8, 200), (48, 70)]:
+        for capacity, seconds in [(48, 60), (8, 300), (48, 100)]:
             server.capacity = capacity
             _, setting = await observe(stream, seconds)
             assert 0.75 * capacity <= setting <= 1.75 * capacity

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time
+from functools import partial
 from typing import Any
 
 from ops.errors import DataError
@@ -31,16 +32,37 @@ _TIME = r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:.*))?"
 
 def converter(kind: type, decimal: str) -> Callable[[str], Any]:
     """The function for one of `TYPES`. It raises `ValueError` or `KeyError`."""
-    if kind is float and decimal == ",":
-        return _float_with_comma
-    special: dict[type, Any] = {bool: _bool, date: _date, datetime: _datetime}
-    return special.get(kind, kind)  # type: ignore[no-any-return]
+    if kind is int:
+        return partial(_int, (f"{decimal}0", f"{decimal}00"))
+    if kind is float:
+        return _float if decimal == "." else _float_with_comma
+    others: dict[type, Callable[[str], Any]] = {str: str, bool: _bool, date: _date}
+    return others.get(kind, _datetime)
+
+
+def _int(zero_fractions: tuple[str, ...], cell: str) -> int:
+    if cell.isdigit():
+        return int(cell)
+    # A data frame writes 12.0 for 12. Three zeros could be a group of thousands.
+    if cell.endswith(zero_fractions):
+        cell = cell.rstrip("0")[:-1]
+    return int(_plain(cell))
+
+
+def _float(cell: str) -> float:
+    return float(cell if cell.isascii() and "_" not in cell else _plain(cell))
 
 
 def _float_with_comma(cell: str) -> float:
     if "." in cell:
         raise ValueError(cell)
-    return float(cell.replace(",", "."))
+    return _float(cell.replace(",", "."))
+
+
+def _plain(number: str) -> str:
+    if "_" in number:  # Python would take 2024_01 for a number.
+        raise ValueError(number)
+    return number.replace("\N{MINUS SIGN}", "-")
 
 
 def _bool(cell: str) -> bool:
@@ -55,6 +77,8 @@ def _date(cell: str) -> date:
 
 
 def _datetime(cell: str) -> datetime:
+    if len(cell) > 8 and cell[:9].isdigit():  # Python would find a date in some Unix times.
+        raise ValueError(cell)
     try:
         return datetime.fromisoformat(cell)
     except ValueError:

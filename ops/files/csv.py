@@ -119,6 +119,8 @@ class CsvRows(Decoded):
         if (found := readings(lines, self._delimiters, final=final)) is None:
             return 0
         found.sort(key=lambda header: -len(header.names))
+        if found and not any(found[0].names):
+            return found[0].lines
         if self._columns is None:
             header = self._widest(found)
         elif (matching := self._matching(found, self._columns)) is None:
@@ -203,14 +205,14 @@ class CsvRows(Decoded):
                 for row in reader:
                     if plain and len(row) == width and row[0].strip():
                         append(dict(zip(names, row)))  # noqa: B905 (the keyword is slow)
-                    elif not suspect or self._sound(lines[self.line - first : reader.line_num]):
+                    elif not suspect or self._decodable(lines[self.line - first : reader.line_num]):
                         self._take(row)
                     self.line = first + reader.line_num
                 return
             except engine().Error as error:
                 if is_unfinished(error):
                     return
-                self._sound(lines[self.line - first : reader.line_num], reject=False)
+                self._within_limit(lines[self.line - first : reader.line_num])
                 last = first + reader.line_num - 1
                 self.reject(
                     self.error(
@@ -220,10 +222,13 @@ class CsvRows(Decoded):
                 )
                 self.line = last + 1
 
-    def _sound(self, lines: list[str], *, reject: bool = True) -> bool:
+    def _within_limit(self, lines: list[str]) -> str:
         if len(text := "".join(lines)) > self.limit:
             self.overlong()
-        if reject and FLAW in text:
+        return text
+
+    def _decodable(self, lines: list[str]) -> bool:
+        if FLAW in (text := self._within_limit(lines)):
             self.reject(self.undecodable(text))
         return FLAW not in text
 

@@ -184,7 +184,7 @@ def _shaped(name: str, column: Column, spec: Spec | None) -> Any:
         size = math.prod([length for length in shape if length is not None])
         misfit = counts % max(1, size) != 0 if None in shape and size else counts != size
         why = f"which do not fit the shape {shape}. For a length that varies, or none, use None."
-    if misfit.any():
+    if np.count_nonzero(misfit):
         number = int(misfit.argmax())
         raise DataError(
             f"the feature {name!r} has {counts[number]} values in {_which(number, counts)}, {why}"

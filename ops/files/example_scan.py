@@ -38,7 +38,7 @@ class _Unusual(Exception):
 
 
 def _expect(condition: Any) -> None:
-    if not condition.all():
+    if np.count_nonzero(condition) < len(condition):  # Several times quicker than `all`.
         raise _Unusual
 
 
@@ -67,11 +67,12 @@ class _Batch:
         features = self._only(after, ends, _SECOND)
         _expect(features < ends)
         lists = self._only(features, ends, None)
+        every_tag = self._bytes[features]
 
         columns = {}
         for name, chosen in self._by_name(names, after):
             if wanted is None or name in wanted:
-                tags, records = self._bytes[features[chosen]], owners[chosen]
+                tags, records = every_tag[chosen], owners[chosen]
                 _expect(tags == tags[0])
                 _expect(records[1:] != records[:-1])
                 if (kind := _KINDS.get(int(tags[0]))) is None:
@@ -111,7 +112,7 @@ class _Batch:
         while True:
             starts, at = self._field(at, _FIRST)
             rounds.append((owners, starts, at))
-            if not (going := at < ends).all():
+            if np.count_nonzero(going := at < ends) < len(at):
                 _expect(at <= ends)
                 owners, at, ends = owners[going], at[going], ends[going]
             if not len(owners):
@@ -128,7 +129,7 @@ class _Batch:
         """Each name, with the entries that have it."""
         sizes, groups = ends - starts, []
         left = np.ones(len(starts), bool)
-        while left.any():
+        while np.count_nonzero(left):
             first = left.argmax()
             name = self._data[starts[first] : ends[first]]
             if not name:
@@ -167,8 +168,8 @@ class _Batch:
     def _joined(self, starts: Places, sizes: Places) -> tuple[NDArray[np.uint8], Places]:
         """These runs of bytes in one new array, and where each ends in it."""
         bounds = sizes.cumsum()
-        total = int(sizes.sum())
-        if total and (sizes == sizes[0]).all():
+        total = int(bounds[-1]) if len(bounds) else 0
+        if total and not np.count_nonzero(sizes - sizes[0]):
             size = int(sizes[0])
             runs = np.ndarray(len(self._data) - size, f"V{size}", self._data, 0, (1,))
             return runs[starts].view(np.uint8), bounds

@@ -84,6 +84,8 @@ class Location(NamedTuple):
         if not is_url(url):
             return [f"{url}::{system.fs.unstrip_protocol(path)}" for path in found]
         start = url.rstrip("/").removesuffix(inner.lstrip("/"))
+        if start == url.rstrip("/"):  # It has been rewritten, as a relative path is.
+            return list(map(system.unstrip_protocol, found))
         return [f"{start}{path.lstrip('/')}{chained}{outer}" for path in found]
 
     @contextlib.contextmanager

@@ -10,9 +10,11 @@ from ops.errors import DataError
 from ops.extras import require
 from ops.files.blocks import BLOCK_BYTES
 from ops.files.parser import Damage, Parser, data_error
+from ops.pieces import pieces
 
 _MOST_ROWS = 8192
-"""In a block: so few that making Python objects of one column is quick."""
+_OBJECTS = 512
+"""How many values pyarrow turns into Python's within a millisecond."""
 
 
 @cache
@@ -40,7 +42,7 @@ def row_blocks(
             if offset >= group.num_rows:
                 offset -= group.num_rows
                 continue
-            fitting = 4 * BLOCK_BYTES * group.num_rows // max(1, group.total_byte_size)
+            fitting = 4 * BLOCK_BYTES * group.num_rows // max(1, _bytes(group, columns))
             rows = max(1, min(fitting, _MOST_ROWS))
             for block in source.iter_batches(rows, [number], columns, use_threads=False):
                 yield block.select(names)[offset:]
@@ -50,6 +52,17 @@ def row_blocks(
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
             raise
         raise Damage(f"the file is damaged, or is not Parquet: {error}") from error
+
+
+def _bytes(group: Any, columns: Sequence[str] | None) -> int:
+    """The size of these columns in a row group, decompressed."""
+    if columns is None:
+        return int(group.total_byte_size)
+    starts = tuple([f"{name}." for name in columns])
+    chunks = map(group.column, range(group.num_columns))
+    return sum(
+        c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(starts)
+    )
 
 
 def _chosen(names: list[str], columns: Sequence[str] | None) -> Sequence[str]:
@@ -81,31 +94,51 @@ def batch_blocks(
 
 
 def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return {name: _concatenated([part[name] for part in parts]) for name in parts[0]}
+
+
+def _concatenated(arrays: list[Any]) -> Any:
+    if len({array.shape[1:] for array in arrays}) > 1:  # Some lists of fixed size were null.
+        arrays = [np.fromiter(array, object) for array in arrays]
+    return np.concatenate(arrays)
 
 
 def _array(column: Any) -> Any:
+    """A column as an array, in which a list is an array too."""
     types = arrow().types
     if types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if types.is_nested(column.type) or (types.is_integer(column.type) and column.null_count):
-        # pyarrow would make floats of integers with nulls, which rounds the large ones.
-        return np.fromiter(column.to_pylist(), object, len(column))
-    return column.to_numpy(zero_copy_only=False)
+    kind = column.type
+    if types.is_fixed_size_list(kind) and not column.null_count:
+        flat = _array(column.flatten())
+        return flat.reshape(len(column), kind.list_size, *flat.shape[1:])
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        flat, rows, start = _array(column.flatten()), np.empty(len(column), object), 0
+        for part in pieces(len(column), _OBJECTS):
+            for row, length in enumerate(column[part].value_lengths().to_pylist(), part.start):
+                if length is not None:
+                    rows[row], start = flat[start : start + length], start + length
+        return rows
+    # pyarrow would make floats of integers with nulls, which rounds the large ones.
+    if types.is_primitive(kind) and not (types.is_integer(kind) and column.null_count):
+        return column.to_numpy(zero_copy_only=False)
+    objects = np.empty(len(column), object)
+    for part in pieces(len(column), _OBJECTS):
+        objects[part] = np.fromiter(column[part].to_pylist(), object)
+    return objects
 
 
-def _values(column: Any) -> list[Any]:
+def _values(column: Any) -> Any:
+    """A column as a list of Python's values."""
     pa, kind = arrow(), column.type
-    if pa.types.is_timestamp(kind) and kind.unit == "ns":
-        # Left to pyarrow, the result would depend on whether pandas is installed.
-        moments = column.cast(pa.timestamp("us", kind.tz), safe=False).to_pylist()
-        exact = column.to_numpy(zero_copy_only=False)
-        return [
-            moment if moment is None or not nanoseconds.astype(int) % 1000 else nanoseconds
-            for moment, nanoseconds in zip(moments, exact, strict=True)
-        ]
-    values: list[Any] = column.to_pylist()
-    return values
+    if not (pa.types.is_timestamp(kind) and kind.unit == "ns"):
+        return column.to_pylist()
+    # Left to pyarrow, the result would depend on whether pandas is installed.
+    moments = column.cast(pa.timestamp("us", kind.tz), safe=False).to_pylist()
+    exact = column.to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero((exact.view(np.int64) % 1000 != 0) & ~np.isnat(exact)):
+        moments[row] = exact[row]
+    return moments
 
 
 class Batches(Parser):

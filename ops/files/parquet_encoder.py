@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping
+from datetime import date
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -46,8 +47,11 @@ class ParquetEncoder(Encoder):
 
     def _column(self, name: str, values: list[Any]) -> Any:
         pa = self._arrow
-        if np.ndarray in set(map(type, values)):
+        kinds = set(map(type, values)) - {type(None)}
+        if np.ndarray in kinds:
             values = list(map(_nested, values))
+        elif date in kinds and len(kinds) > 1:  # pyarrow would drop the time of a datetime.
+            raise TypeError(f"the column {name!r} mixes dates with other values. {_SCHEMA_ADVICE}")
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError) as error:

@@ -1,6 +1,5 @@
 """What a file format has to provide."""
 
-import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -50,12 +49,16 @@ class Parser(ABC):
 
     def snapshot(self) -> dict[str, Any]:
         """All that is carried from one piece to the next, as plain data."""
-        return {name.lstrip("_"): copy.copy(getattr(self, name)) for name in self.saved}
+        return {name.lstrip("_"): _own(getattr(self, name)) for name in self.saved}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take on a snapshot, and leave it unchanged."""
         for name in self.saved:
-            setattr(self, name, copy.copy(state[name.lstrip("_")]))
+            setattr(self, name, _own(state[name.lstrip("_")]))
+
+
+def _own(value: Any) -> Any:
+    return value.copy() if type(value) in (list, dict) else value
 
 
 def data_error(

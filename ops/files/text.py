@@ -130,7 +130,7 @@ def _with_lf(text: str) -> str:
 class Lines(Decoded):
     """Gives each line, without its end."""
 
-    pieces = 2**14, 2**16
+    pieces = 2**13, 2**16
 
     def parse(self, text: str) -> None:
         if "\r" in text:

@@ -10,7 +10,6 @@ from typing import Any
 
 from ops.files.encoders import Encoder
 from ops.files.locations import Location, shown
-from ops.kernels.sizes import estimate_bytes
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.run import Scope
 from ops.runtime.slices import SLICE, Pace
@@ -52,6 +51,8 @@ class Writer(Stage[int]):
         self._shard = 0
         self._thread = self.thread()
         self._pace = Pace(self.run.loop, 2 * SLICE)
+        self._least = 1
+        """How many elements to wait for: as many as the encoder likes, if they are small."""
         self._file = ExitStack()
         self._writing: asyncio.Future[None] | None = None
 
@@ -79,13 +80,11 @@ class Writer(Stage[int]):
 
     async def _gather(self, most: int) -> list[Any]:
         """The elements for one part: as many as can be encoded quickly."""
-        least = min(most, self._encoder.least_rows)
+        least = min(most, self._least)
         most = min(most, max(least, self._pace.size))
         elements: list[Any] = []
         while len(elements) < least and (more := await self._upstream.pull(most - len(elements))):
             elements += more
-            if len(elements) * estimate_bytes(more[0]) > 2**16:
-                break
         return elements
 
     def _encode(self, elements: list[Any]) -> tuple[Any, int]:
@@ -98,6 +97,7 @@ class Writer(Stage[int]):
             annotate(error, f"While encoding the elements {self.written} to {last}")
             raise blame(self.meter, error) from None
         self._pace.stop(len(elements))
+        self._least = max(1, min(self._encoder.least_rows, 2**16 * len(elements) // encoded[1]))
         self.written += len(elements)
         self.meter.busy += perf_counter() - start
         return encoded

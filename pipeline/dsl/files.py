@@ -374,7 +374,9 @@ def _column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
         return None, {}
     names = _names(columns)
     given = columns if isinstance(columns, Mapping) else dict.fromkeys(names, str)
-    converters = {name: kind for name, kind in given.items() if kind not in cells.TYPES}
+    converters = {
+        name: kind for name, kind in given.items() if not any(kind is own for own in cells.TYPES)
+    }
     for name, convert in converters.items():
         if checks.function(f"columns[{name!r}]", convert).is_async:
             raise TypeError(f"columns[{name!r}] cannot be async. Await it in a map() instead.")

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pytest
 
 from ops.files import blocks
@@ -43,6 +44,7 @@ async def test_random_tables_are_read_as_they_were_written(write, monkeypatch):
         "\n,\nname,size\n\na b,1.5\n , \nc,\n,\n",
         "name,size,,\na b,1.5,,\nc,\n",
         'name, size\n"a b", 1.5\nc, NA\n',
+        "\xa0\nname,size\na b,1.5\nc,\n",
         "sep=:\nname:size\na b:1.5\nc:\n",
     ],
 )
@@ -113,7 +115,7 @@ async def test_bad_rows_fail_alone_and_know_their_lines(write, any_blocks):
     ("kind", "cells", "value"),
     [
         (str, ["NA"], "NA"),
-        (int, ["-7", " -07 "], -7),
+        (int, ["-7", " -07 ", "-7.0", "\N{MINUS SIGN}7"], -7),
         (float, ["1500", "1.5E3"], 1500.0),
         (bool, ["TRUE", "yes", "1"], True),
         (bool, ["False", "N", "0"], False),
@@ -142,11 +144,14 @@ async def test_types(write, kind, cells, value):
         (float, "1.234", ",", 'decimal="."'),
         (float, "1,234.5", ".", "grouped"),
         (int, "1.5", ".", "ask for float"),
+        (int, "1.000", ".", "grouped"),
+        (float, "2024_01", ".", "converter"),
         (int, "n/a", ".", "na_values="),
         (bool, "maybe", ".", "converter"),
         (date, "01/02/2024", ".", 'strptime(cell, "%d/%m/%Y")'),
         (date, "2024-02-30", ".", "converter"),
         (date, "2024-02-03 04:05", ".", "ask for datetime"),
+        (datetime, "1701010112345", ".", "converter"),
         (Decimal, "one", ".", "InvalidOperation"),
     ],
 )
@@ -187,6 +192,7 @@ async def test_a_data_frames_index_is_kept(write):
         {"columns": "a"},
         {"columns": {}},
         {"columns": {"a": "int"}},
+        {"columns": {"a": np.dtype(float)}},
         {"columns": {"a": Dataset.collect}},
         {"delimiter": "\\t"},
         {"decimal": ";"},

@@ -11,6 +11,12 @@ from tests.files.reading import SAMPLES, needs_samples, outcomes
 ROWS = [{"id": i, "word": f"w{i}", "list": [i] * (i % 3), "a.b": i / 2} for i in range(25)]
 
 
+def plain(value):
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    return list(map(plain, value)) if isinstance(value, np.ndarray) else value
+
+
 @pytest.fixture
 def table(tmp_path):
     def table(columns, **options):
@@ -35,7 +41,7 @@ async def test_rows(path):
 @pytest.mark.parametrize("size", [1, 7, 10, 99])
 async def test_batches_cross_row_groups(path, size):
     batches = await Dataset.from_parquet(path, batch_size=size).collect()
-    assert [{name: array.tolist() for name, array in batch.items()} for batch in batches] == [
+    assert list(map(plain, batches)) == [
         {name: [row[name] for row in ROWS[start : start + size]] for name in ROWS[0]}
         for start in range(0, 25, size)
     ]
@@ -46,9 +52,17 @@ async def test_batches_cross_row_groups(path, size):
 async def test_nulls_change_no_other_value(table):
     labels = pa.array(["a", None, "b"]).dictionary_encode()
     columns = {"big": [2**62 + 1, None, 3], "flag": [True, None, False], "label": labels}
+    columns["lists"] = [[[1], []], None, [[None, 2**62 + 1]]]
+    columns["structs"] = [{"a": [1]}, None, {"a": []}]
     dataset = Dataset.from_parquet(table(columns, row_group_size=2), batch_size=3)
     (batch,) = await dataset.collect()
-    assert {name: array.tolist() for name, array in batch.items()} == pa.table(columns).to_pydict()
+    assert plain(batch) == pa.table(columns).to_pydict()
+
+
+async def test_lists_of_one_size_make_a_matrix(table):
+    path = table({"v": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2))})
+    first, _ = await Dataset.from_parquet(path, batch_size=2).collect()
+    np.testing.assert_array_equal(first["v"], np.float32([[1, 2], [3, 4]]), strict=True)
 
 
 async def test_nanoseconds_are_kept(table):

@@ -1,6 +1,5 @@
 import asyncio
 import functools
-import gc
 import http.server
 import os
 import threading
@@ -31,14 +30,14 @@ async def use_a_store(root, **options):
         await Dataset.from_text(f"{root}/half", **options).drain()
 
     # Longer than one request, so that resuming has to seek.
-    url, lines = f"{root}/long", Dataset.range(1000).map(lambda i: [i, "x" * 10_000])
+    url, lines = f"{root}/long", Dataset.range(100).map(lambda i: [i, "x" * 100_000])
     await lines.to_jsonl(url, **options)
     dataset = Dataset.from_jsonl(url, **options).map(lambda row: row[0])
     async with dataset.open() as stream:
-        found = [await anext(stream) for _ in range(900)]
+        found = [await anext(stream) for _ in range(90)]
         saved = await stream.snapshot()
     async with dataset.open(restore=saved) as stream:
-        assert found + [i async for i in stream] == list(range(1000))
+        assert found + [i async for i in stream] == list(range(100))
     await lines.map(lambda row: [row[0], row[1].upper()]).to_jsonl(url, **options)
     with pytest.raises(CheckpointError, match="modified"):
         await dataset.open(restore=saved).__aenter__()
@@ -71,7 +70,15 @@ async def test_files_inside_an_archive(tmp_path):
         archive.writestr("in/b.txt", "b\n")
     files = Dataset.list_files(f"zip://in/*.txt::{(tmp_path / 'all.zip').as_uri()}")
     assert await files.flat_map(Dataset.from_text).collect() == ["a", "b"]
-    gc.collect()
+
+
+async def test_listed_urls_keep_their_chain_and_can_be_relative(write, tmp_path, monkeypatch):
+    write("a\n", "a.txt")
+    monkeypatch.chdir(tmp_path)
+    for pattern in "file://*.txt", f"simplecache::{tmp_path.as_uri()}/*.txt":
+        (url,) = Dataset.list_files(pattern)
+        assert url.startswith(pattern[:7])
+        assert await Dataset.from_text(url).collect() == ["a"]
 
 
 @pytest.fixture

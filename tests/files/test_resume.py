@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -87,6 +88,21 @@ async def test_every_reader_resumes_at_every_position(write, monkeypatch, name, 
             saved = await stream.snapshot()
         async with dataset.open(restore=again, **options) as stream:
             assert await rest(stream) == expected[position:]
+
+
+KEPT = Path(__file__).parent / "checkpoints-v1.zip"
+"""For each reader, a file and a checkpoint after two outcomes. It must never be made anew."""
+
+
+@pytest.mark.parametrize("name", [name for name in READERS if name != "converted"])
+async def test_checkpoints_of_the_first_release_still_resume(write, tmp_path, monkeypatch, name):
+    with zipfile.ZipFile(KEPT) as kept:
+        os.utime(write(kept.read(f"in.{name}"), f"in.{name}"), (1e9, 1e9))
+        saved = kept.read(f"{name}.checkpoint")
+    monkeypatch.chdir(tmp_path)
+    dataset = READERS[name][1](f"in.{name}")
+    async with dataset.open() as unbroken, dataset.open(restore=saved) as resumed:
+        assert await rest(resumed) == (await rest(unbroken))[2:] != []
 
 
 async def test_interleaved_files_resume_after_finish(write, tmp_path):

@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -129,6 +129,7 @@ async def test_parquet_types_widen_and_carry_over_to_later_shards(tmp_path):
         ({"x": 1}, {"x": "1"}),
         ({"x": "a"}, {"x": 1}),
         ({"x": True}, {"x": 2}),
+        ({"x": date(2024, 3, 5)}, {"x": datetime(2024, 3, 5, 6)}),
         ({"x": None}, {"x": 1}),
         ({"x": 1}, {"x": 1, "y": 1}),
         ({"x": [{"a": 1}]}, {"x": [{"a": 1, "b": 1}]}),

@@ -18,15 +18,15 @@ WORD = re.compile(r"\w+")
 STANDARD_LIBRARY = glob.escape(sysconfig.get_path("stdlib")) + "/*.py"
 BATCHES_PER_SAVE = 50
 
-Tally = tuple[list[str], list[int], list[bool]]
+Tally = tuple[list[str], np.ndarray, np.ndarray]
 """Of some lines: their words, how often each occurs, and whether it is new to its file."""
 
 
 def tally(seen: set[str], lines: list[str]) -> tuple[set[str], Tally]:
     counts = Counter(WORD.findall("\n".join(lines).lower()))
-    new = [word not in seen for word in counts]
+    known = np.fromiter(map(seen.__contains__, counts), bool)
     seen.update(counts)
-    return seen, (list(counts), list(counts.values()), new)
+    return seen, (list(counts), np.fromiter(counts.values(), int), ~known)
 
 
 class WordStats:
@@ -37,7 +37,7 @@ class WordStats:
         self.counts = Variable([], "int64")
         self.files = Variable([], "int64")
 
-    async def add(self, words: list[str], counts: list[int], new: list[bool]) -> None:
+    async def add(self, words: list[str], counts: np.ndarray, new: np.ndarray) -> None:
         ids = await self.words.add(words)
         size = await self.words.size()
         await self.counts.grow(size)

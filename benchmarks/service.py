@@ -180,8 +180,12 @@ def stats() -> None:
     bare = unmetered_pipeline()
     for name, job in jobs.items():
         ours, theirs = job(pipeline.Dataset), job(bare.Dataset)
-        pairs = [race(ours.drain, theirs.drain, rounds=3) for _ in range(11)]
-        cost = statistics.median(metered / unmetered for metered, unmetered in pairs) - 1
+        # The difference is small, so many short rounds, in both orders.
+        ratios = []
+        for _ in range(20):
+            a, b, c, d = race(ours.drain, theirs.drain, theirs.drain, ours.drain, rounds=1)
+            ratios.append((a + d) / (b + c))
+        cost = statistics.median(ratios) - 1
         report(f"Time that statistics add: {name}", 100 * cost, most=5, unit="%")
 
 

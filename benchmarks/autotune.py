@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import report
 from pipeline import AUTOTUNE, Dataset
 
-SECONDS = 3.0
+SECONDS = 4.0
 ROUNDS = 3
 
 

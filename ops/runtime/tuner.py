@@ -9,6 +9,8 @@ _MIN_SECONDS = 0.02
 _NUDGE = 1.25
 _WORTHWHILE = 0.3
 """The share of the ideal gain in throughput for which more parallel calls are kept."""
+_NEGLIGIBLE = 0.15
+"""The share at which they are given up again. Between the two, noise changes nothing."""
 _MOST_PATIENCE = 3
 
 
@@ -82,15 +84,17 @@ class ParallelismTuner:
         least = length * max(_MIN_SAMPLES, self.limit)
         if sample.calls >= 64 * least:
             return True
-        if sample.calls < least or sample.seconds < length * _MIN_SECONDS * self.limit:
-            return False
         # The smaller the step, the smaller the gain that has to be told from noise.
-        return sample.calls >= 4 * least or sample.is_within(_WORTHWHILE * (self._factor - 1) / 2)
+        step = self._factor - 1
+        if sample.calls < least or sample.seconds < length * self.limit * _MIN_SECONDS / step:
+            return False
+        return sample.calls >= 4 * least or sample.is_within(_WORTHWHILE * step / 2)
 
     def _decide(self, throughput: float) -> None:
         if self._base is not None:
             (few, slow), (many, fast) = sorted([self._base, (self.limit, throughput)])
-            more_pays = fast > slow * (1 + _WORTHWHILE * (many / few - 1))
+            share = _WORTHWHILE if self._up else _NEGLIGIBLE
+            more_pays = fast > slow * (1 + share * (many / few - 1))
             if more_pays != self._up:
                 self._go_back()
                 self._turn()

@@ -208,9 +208,12 @@ class Chain:
             self.profile.stalled(seconds)
 
     def _count(self, calls: int, seconds: float, dropped: list[int], stopped: int | None) -> None:
-        scale = seconds / sum(self._sampled)
-        for index, meter in enumerate(self.meters):
-            meter.busy += self._sampled[index] * scale
-            calls -= dropped[index] + (index == stopped)
-            if meter is not self.meters[-1]:
-                meter.elements += calls
+        meters, sampled = self.meters, self._sampled
+        if len(meters) > 1:
+            scale = seconds / sum(sampled)
+            for index in range(len(meters) - 1):
+                calls -= dropped[index] + (index == stopped)
+                meters[index].elements += calls
+                meters[index].busy += sampled[index] * scale
+            seconds = sampled[-1] * scale
+        meters[-1].busy += seconds

@@ -1,0 +1,32 @@
+site_name: aiodataset
+strict: true
+theme: readthedocs
+nav:
+  - index.md
+  - guide.md
+  - operators.md
+  - tf-data.md
+  - files.md
+  - state.md
+  - checkpoints.md
+  - services.md
+  - bottlenecks.md
+  - executors.md
+  - performance.md
+  - api.md
+  - formats.md
+  - architecture.md
+  - contributing.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            inherited_members: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            show_overloads: false
+            preload_modules: [ops]

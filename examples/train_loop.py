@@ -51,7 +51,9 @@ def main() -> None:
     for epoch in range(1, EPOCHS + 1):  # Each run of `batches` is shuffled anew.
         loss = np.mean([model.learn(*batch) for batch in batches])
         hits = [model.predict(x).argmax(axis=1) == y for x, y in held_out.batch(256)]
-        print(f"epoch {epoch:2}: loss {loss:.3f}, held-out accuracy {np.concatenate(hits).mean():.3f}")
+        print(
+            f"epoch {epoch:2}: loss {loss:.3f}, held-out accuracy {np.concatenate(hits).mean():.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ class Slicer:
         Tasks get their slices in order of arrival, one a turn. If each took a slice in
         every turn, the host's latency would grow with their number.
         """
+        self.spent()  # Only the end of a slice moves the line on.
         if self._line:
             turn = asyncio.get_running_loop().create_future()
             self._line.append(turn)

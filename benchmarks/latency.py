@@ -9,8 +9,8 @@ import time
 
 import numpy as np
 
-from benchmarks.engine import even, inc
 from benchmarks.harness import report
+from benchmarks.workloads import even, inc
 from pipeline import Dataset
 
 REQUESTS, ROUNDS = 1500, 3

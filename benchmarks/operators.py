@@ -1,7 +1,6 @@
 """What each operator adds on small elements, beside one hand-written async generator in its place.
 
-Both sides read the same async generator's worth of elements from memory, one at a time, so the
-time of reading without the operator is taken off each.
+Both sides are read one element at a time, and the time without the operator is taken off each.
 """
 
 import itertools
@@ -11,8 +10,8 @@ from collections import deque
 
 import numpy as np
 
-from benchmarks.engine import consume
 from benchmarks.harness import race, report
+from benchmarks.workloads import consume
 from pipeline import Dataset
 
 COUNT = 50_000

@@ -1,0 +1,183 @@
+"""Jobs for the readers, and the main job."""
+
+import asyncio
+import glob
+import heapq
+import tempfile
+from collections import Counter
+from functools import cache, partial
+from pathlib import Path
+
+import grain
+import numpy as np
+import tensorflow as tf
+from aiostream import stream as aio
+from spdl.pipeline import PipelineBuilder
+from streamable import stream
+
+from benchmarks.race.job import Job, Peer
+from benchmarks.race.peers import from_aiostream, from_spdl, plainly, synchronously, tf_settings
+from examples import word_stats
+from pipeline import Dataset, Spec, encode_example, parse_example
+
+FOLDER = tempfile.TemporaryDirectory()
+
+
+def prepared(make_files, start):
+    """The setting that makes its files first, and then reads them with `start(files)`."""
+    return lambda size: partial(start, make_files(size))
+
+
+@cache
+def text_files(size):
+    paths = [f"{FOLDER.name}/{size}-{i}.txt" for i in range(32)]
+    for i, path in enumerate(paths):
+        Path(path).write_text("".join(f"{i} {n} {'word ' * (n % 20)}\n" for n in range(size // 32)))
+    return paths
+
+
+def lines_of(path):
+    with open(path, encoding="utf-8") as file:
+        for line in file:
+            yield line.rstrip("\n")
+
+
+def plain_lines(paths):
+    for path in paths:
+        with open(path, encoding="utf-8") as file:
+            yield [line.rstrip("\n") for line in file]
+
+
+def tf_lines(size):
+    paths = tf.data.Dataset.from_tensor_slices(text_files(size))
+    return paths.interleave(tf.data.TextLineDataset, 8, 16).batch(1024)
+
+
+def aiostream_lines(paths):
+    lines = aio.flatmap(aio.iterate(paths), lambda path: aio.iterate(lines_of(path)), task_limit=8)
+    return from_aiostream(aio.chunks(lines, 1024))
+
+
+def spdl_lines(paths):
+    return from_spdl(
+        PipelineBuilder().add_source(paths).pipe(lines_of, concurrency=8).aggregate(1024), 8
+    )
+
+
+def other(start, size=None, goal=None):
+    return Peer([prepared(text_files, start)], goal, size, ordered=False)
+
+
+LINES = Job(
+    "Lines of 32 files, interleaved and batched",
+    960_000,
+    prepared(
+        text_files,
+        lambda paths: (
+            Dataset.from_iterable(paths).parallel_interleave(Dataset.from_text, 8, 16).batch(1024)
+        ),
+    ),
+    {
+        "a plain loop": other(plain_lines, goal=0.4),
+        "tf.data": Peer(tf_settings(tf_lines), goal=3, size=192_000),
+        "streamable": other(
+            lambda paths: synchronously(stream(paths).map(lines_of).flatten().group(1024))
+        ),
+        "aiostream": other(aiostream_lines, 6400),
+        "SPDL": other(spdl_lines, 6400),
+    },
+    values=lambda lines: [line.decode() if isinstance(line, bytes) else line for line in lines],
+)
+
+FEATURES = {
+    "id": Spec((), "int64"),
+    "label": Spec((), "int64"),
+    "vector": Spec([16], "float32"),
+    "text": Spec((), bytes),
+}
+TF_FEATURES = {
+    name: tf.io.FixedLenFeature(spec.shape, "string" if spec.dtype is bytes else spec.dtype)
+    for name, spec in FEATURES.items()
+}
+
+
+@cache
+def record_file(size):
+    """Records of 200 bytes, which we write and TensorFlow reads."""
+    rng, path = np.random.default_rng(0), f"{FOLDER.name}/{size}.tfrecord"
+    distinct = [
+        {"id": i + 128, "label": i % 10, "vector": rng.random(16, "float32"), "text": rng.bytes(72)}
+        for i in range(1000)
+    ]
+    records = Dataset.from_iterable(list(map(encode_example, distinct))).repeat().take(size)
+    asyncio.run(records.to_tfrecord(path))
+    return path
+
+
+def our_records(path):
+    return Dataset.from_tfrecord(path).batch(256)
+
+
+def tf_records(size):
+    return tf.data.TFRecordDataset(record_file(size)).batch(256)
+
+
+def grain_records(path):
+    return grain.experimental.TFRecordIterDataset(path).batch(256, batch_fn=list)
+
+
+RECORDS = Job(
+    "TFRecords of 200 bytes, checksummed and batched",
+    200_000,
+    prepared(record_file, our_records),
+    {
+        "tf.data": Peer(tf_settings(tf_records), goal=1.3),
+        "Grain, which checks no sums": Peer([prepared(record_file, grain_records)], size=50_000),
+    },
+    values=list,
+)
+
+PARSED = Job(
+    "The same with parse_example on batches",
+    200_000,
+    prepared(record_file, lambda path: our_records(path).map(lambda b: parse_example(b, FEATURES))),
+    {
+        "tf.data": Peer(
+            tf_settings(
+                lambda size: tf_records(size).map(lambda b: tf.io.parse_example(b, TF_FEATURES))
+            ),
+            goal=0.8,
+        )
+    },
+    values=lambda batch: [batch[name].tolist() for name in FEATURES],
+)
+
+MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
+
+
+async def our_words(size):
+    table = await word_stats.word_stats(list(map(glob.escape, MODULES[:size])))
+    for line in table.splitlines()[2:]:
+        word, count, files, _ = line.split()
+        yield word, int(count), int(files)
+
+
+def plain_words(size):
+    counts, files = Counter(), Counter()
+    for path in MODULES[:size]:
+        found = word_stats.WORD.findall(Path(path).read_text("utf-8").lower())
+        counts.update(found)
+        files.update(set(found))
+    for word in heapq.nsmallest(20, counts, key=lambda word: (-counts[word], word)):
+        yield word, counts[word], files[word]
+
+
+WORDS = Job(
+    "Word statistics of the standard library",
+    len(MODULES),
+    plainly(our_words),
+    {"a plain script with Counter": Peer([plainly(plain_words)], goal=0.8)},
+    values=list,
+)
+
+JOBS = [LINES, RECORDS, PARSED, WORDS]

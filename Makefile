@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+BENCH := $(VENV)-bench
+BENCHMARKS ?= race engine latency operators large_table files autotune service scale
+
+.PHONY: demo test lint wheel docs bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/word_stats.py
@@ -16,8 +19,22 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+wheel: $(VENV)/.made
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; \
+	$(PYTHON) -m venv "$$scratch/env"; \
+	cp examples/word_stats.py "$$scratch"; cd "$$scratch"; \
+	env/bin/python -m pip install --quiet ./*.whl; \
+	env/bin/python word_stats.py
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
+bench: $(BENCH)/.installed
+	set -e; for name in $(BENCHMARKS); do $(BENCH)/bin/python -m benchmarks.$$name; done
+
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf $(VENV) $(BENCH) site
 
 $(VENV)/.made:
 	$(PYTHON) -m venv $(VENV)
@@ -30,4 +47,14 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.made
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev
+	touch $@
+
+$(VENV)/.docs: pyproject.toml $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --group docs
+	touch $@
+
+$(BENCH)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/python -m pip install --quiet "pip>=25.1"
+	$(BENCH)/bin/python -m pip install --quiet --editable ".[all]" --group bench
 	touch $@

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import threading
 import weakref
@@ -11,6 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ops.runtime.placement import about_to_block
+from ops.runtime.threads import Worker
 from pipeline.stats import Stats
 from pipeline.stream import Stream
 
@@ -127,8 +129,19 @@ def _shut_down(
     private_loop: AbstractContextManager[object],
     pending: BaseException | None = None,
 ) -> None:
+    if stream._opened and _is_thread_of(stream._run.loop):
+        # The cycle collector has dropped the stream here, on a thread that closing waits for.
+        threading.Thread(
+            target=_shut_down, args=(stream, portal, private_loop), daemon=True
+        ).start()
+        return
     try:
         if stream._opened:
             _run(portal, stream._close, pending)
     finally:
         private_loop.__exit__(None, None, None)
+
+
+def _is_thread_of(loop: asyncio.AbstractEventLoop) -> bool:
+    thread = threading.current_thread()
+    return (thread.loop if isinstance(thread, Worker) else asyncio._get_running_loop()) is loop

@@ -13,7 +13,7 @@ from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.steps import Step
 from ops.stages.batch import LIGHT_BYTES, Batch
-from ops.stages.containers import Items
+from ops.stages.containers import RowNumbers
 from ops.stages.map import Map, SizedMap
 from pipeline.plan import Node
 
@@ -28,8 +28,7 @@ def optimize(node: Node) -> Node:
 
 def build(node: Node, place: Hashable, scope: Scope) -> Stage[Any]:
     """Build `node`, which feeds the stage at `scope` in the given place."""
-    meter = scope.meter.child(place, node.label)
-    scope = Scope(scope.run, meter, scope.path, scope.frugal, scope.bindings)
+    scope = Scope(scope.run, scope.meter.child(place, node.label), *scope[2:])
     sources = [partial(build, each, ("input", i)) for i, each in enumerate(node.inputs)]
     if node.build is None:
         stage: Stage[Any] = Map(scope, sources[0](scope), node.steps)
@@ -65,7 +64,7 @@ def _batch_rows_by_index(node: Node) -> Node:
 
     def numbers(of: Node) -> Node:
         if of is origin:
-            return replace(of, build=lambda scope: Items(scope, range(origin.cardinality)))
+            return replace(of, build=lambda scope: RowNumbers(scope, origin.cardinality))
         return replace(of, inputs=(numbers(of.inputs[0]),))
 
     size: Any = node.arguments["batch_size"]

@@ -131,6 +131,7 @@ OPERATORS = [
         "map coroutine", lambda d: d.map(lambda x: slowly(inc)(x) if x % 3 else x + 1), _mapped
     ),
     Operator("map retried", lambda d: d.map(slowly(inc), retries=1, timeout=60), _mapped),
+    Operator("map keyed alone", lambda d: d.map(slowly(inc), key=residue), _mapped),
     _parallel_map("parallel", inc, 3),
     _parallel_map("parallel inline", inc, 3, executor="inline"),
     _parallel_map("parallel thread", inc, 3, executor="thread"),

@@ -53,16 +53,18 @@ def pad(elements: Sequence[Any], shapes: Any, padding: Any, least: int | None) -
 
 def as_shapes(shapes: Any) -> Any:
     """Spell each shape as a list, for a tuple of lengths would be taken for structure."""
+    if isinstance(shapes, list):
+        return shapes
     if isinstance(shapes, int | np.integer):
         return [shapes]
     if not structure.is_structure(type(shapes)):
         return None if shapes is None else list(shapes)
     if type(shapes) is tuple and all(n is None or isinstance(n, int | np.integer) for n in shapes):
-        return _Lengths(shapes)
+        return Lengths(shapes)
     return structure.rebuild(shapes, map(as_shapes, structure.parts(shapes)))
 
 
-class _Lengths(list[Any]):
+class Lengths(list[Any]):
     """A tuple of lengths: the shape of a leaf, or one length for each leaf of a tuple."""
 
 
@@ -135,7 +137,7 @@ def _check_structures(values: Sequence[Any], path: str) -> None:
 
 
 def _option_for(option: Any, value: Any, key: Any, path: str) -> Any:
-    if isinstance(option, _Lengths) and isinstance(value, tuple) and len(option) == len(value):
+    if isinstance(option, Lengths) and isinstance(value, tuple) and len(option) == len(value):
         return as_shapes(option[key])
     if not structure.is_structure(type(option)):
         return option

@@ -76,7 +76,7 @@ class Reader(Service):
         element, state = values
         self._inner = _Whole(self.scope, step, element)
         self._buffer = Prefetch[Any](
-            self.scope, self._inner, capacity=0, max_bytes=wire.CHUNK_BYTES
+            self.scope._replace(max_bytes=wire.CHUNK_BYTES), self._inner, capacity=0
         )
         self.inputs.append(self._buffer)
         if 1 in errors:

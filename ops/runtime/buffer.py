@@ -10,9 +10,6 @@ from ops.runtime.stage import Stage, State
 
 T = TypeVar("T")
 
-MAX_BYTES = 256 * 2**20
-"""The default limit on the estimated bytes in one buffer."""
-
 
 class Buffered(Stage[T]):
     """A stage whose elements are made in the background.
@@ -23,7 +20,7 @@ class Buffered(Stage[T]):
     has been taken, which keeps it in its place in the order.
     """
 
-    def __init__(self, scope: Scope, *inputs: Stage[Any], max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, scope: Scope, *inputs: Stage[Any]) -> None:
         super().__init__(scope, *inputs)
         self.items: list[T] = []
         self.failure: Failure | None = None
@@ -33,8 +30,7 @@ class Buffered(Stage[T]):
         self.wanted = 0
         """How many items the consumer has asked for and not yet taken."""
         self.fits = 1
-        """How many items stay within `max_bytes`, going by those that were weighed."""
-        self._max_bytes = max_bytes
+        """How many items stay within the scope's `max_bytes`, going by those that were weighed."""
         self._item_bytes = 0
         self._weighed_in = -1
 
@@ -57,7 +53,7 @@ class Buffered(Stage[T]):
         self._item_bytes = max(
             heaviest, self._item_bytes * 7 // 8 if forget else self._item_bytes, 1
         )
-        self.fits = max(1, self._max_bytes // self._item_bytes)
+        self.fits = max(1, self.scope.max_bytes // self._item_bytes)
 
     def weigh_once_a_slice(self) -> None:
         """Weigh the newest item, unless one has been weighed in this slice."""
@@ -90,4 +86,5 @@ class Buffered(Stage[T]):
     def on_stop(self) -> None:
         self.wanted = 0
         self.ended = True
+        self.failure = None
         self.items.clear()

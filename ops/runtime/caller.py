@@ -9,7 +9,7 @@ from typing import Any
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Run
-from ops.runtime.stage import Thread
+from ops.runtime.stage import Thread, is_stopping
 from ops.runtime.steps import DROP, END
 
 _FIRST_BACKOFF = 0.1
@@ -117,7 +117,7 @@ class Caller:
             except TimeoutError:
                 late = TimeoutError(f"the call took longer than timeout={policy.timeout:g} seconds")
                 outcome = self._chain.fail(0, element, late)
-            if type(outcome) is not Failure or _is_cancelled():
+            if type(outcome) is not Failure or is_stopping():
                 return outcome
             if attempt == policy.retries:
                 break
@@ -135,14 +135,9 @@ class Caller:
 
     def _fail(self, index: int, element: Any, error: BaseException) -> Failure:
         failure = self._chain.fail(index, element, error)
-        if _is_cancelled() and isinstance(error.__context__, asyncio.CancelledError):
+        if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup_errors.append(failure.error)
         return failure
-
-
-def _is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -152,5 +147,6 @@ def is_interruption(error: BaseException) -> bool:
     something that was cancelled.
     """
     if isinstance(error, asyncio.CancelledError):
-        return _is_cancelled()
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
     return isinstance(error, KeyboardInterrupt | GeneratorExit)

@@ -8,6 +8,7 @@ import contextvars
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ops.runtime.meter import Label, Meter
 from ops.runtime.slices import current_slicer
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 MAX_CHUNK = 2048
 """The most elements that one pull returns."""
+
+MAX_BYTES = 256 * 2**20
 
 
 class Run:
@@ -52,6 +55,8 @@ class Run:
         """Why the run cannot go on. Every wait and every pull raises it."""
         self.cleanup_errors: list[BaseException] = []
         """What users' code raised while it was being closed."""
+        self.memory: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+        """What an operator keeps from one pass to the next."""
         self.left_behind: list[Label] = []
         self.branches: list[Stage[Any]] = []
         """The graphs that a `tap` feeds, or fed, and that still have to be drained."""
@@ -158,6 +163,10 @@ class Scope(NamedTuple):
     """Whether to ask only for elements that are certain to be needed, as above a `take`."""
     bindings: Mapping[Hashable, Any]
     """What stands in for a part of the plan: a `tap`'s feed, or a seed from a checkpoint."""
+    nested: bool = False
+    """Whether this is an inner dataset, whose data in memory has come from an outer element."""
+    max_bytes: int = MAX_BYTES
+    """The limit on the estimated bytes in one buffer."""
 
     def inside(self, *numbers: int) -> Scope:
         """The scope of one pass or one inner dataset."""

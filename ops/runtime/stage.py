@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
+from weakref import WeakSet
 
 from ops.runtime.failure import Failure
 from ops.runtime.run import Run, Scope
@@ -18,6 +19,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 State = dict[str, Any]
+
+_stopping: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+
+def is_stopping() -> bool:
+    """Whether the current task has been cancelled by its stage.
+
+    `Task.cancelling` cannot tell: a timeout raises it too, and a failed TaskGroup leaves it raised.
+    """
+    return asyncio.current_task() in _stopping
 
 
 class Stage(ABC, Generic[T]):
@@ -33,6 +44,8 @@ class Stage(ABC, Generic[T]):
 
     passive: ClassVar[bool] = False
     """Whether pulling more than is needed would run none of the user's code."""
+    cut_short = False
+    """Whether this source was ended from outside, before its time."""
     saved: ClassVar[tuple[str, ...]] = ()
     """The attributes that a checkpoint holds, under these names less their underscore."""
 
@@ -84,6 +97,19 @@ class Stage(ABC, Generic[T]):
             stage = stack.pop()
             yield stage
             stack += stage.inputs
+
+    @property
+    def pauses(self) -> bool:
+        """Whether this stage gives nothing more once the run is finishing. Sources do so."""
+        return not self.inputs
+
+    def is_paused(self) -> bool:
+        """Whether this stage, having returned `[]`, may have more for a resumed run."""
+        return self.run.finishing and any(s.pauses and not s.stopped for s in self.walk())
+
+    def is_whole(self) -> bool:
+        """Whether this stage, having returned `[]`, has given all that it ever could."""
+        return not (self.is_paused() or any(stage.cut_short for stage in self.walk()))
 
     def snapshot(self) -> State | None:
         """The state of this stage and its inputs, as plain data that later pulls do not change.
@@ -138,6 +164,7 @@ class Stage(ABC, Generic[T]):
         """Cancel one of this stage's tasks: once only, so that a user's `finally` can await."""
         if task not in self._spared:
             self.spare(task)
+            _stopping.add(task)
             task.cancel()
 
     def spare(self, task: asyncio.Task[Any]) -> None:

@@ -21,6 +21,9 @@ class Step:
     kind = "map"
     """Which template of `fusion` does what `finish` does: "map", "filter" or "general"."""
 
+    may_end = False
+    """Whether it can end the stream, so that no element after the next is sure to be needed."""
+
     def __init__(
         self, function: Function, executor: Any, label: Label, *, paired: bool = False
     ) -> None:

@@ -45,7 +45,7 @@ class Worker(threading.Thread):
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(name="aiodataset-worker", daemon=True)
-        self._loop = loop
+        self.loop = loop
         self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self._jobs = SimpleQueue()
         self._submitted = 0
@@ -59,7 +59,7 @@ class Worker(threading.Thread):
 
     def submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
         """Queue `job`. It runs even if the future is cancelled."""
-        future: asyncio.Future[T] = self._loop.create_future()
+        future: asyncio.Future[T] = self.loop.create_future()
         self._submitted += 1
         self._jobs.put((job, future))
         return future
@@ -72,7 +72,7 @@ class Worker(threading.Thread):
     def run(self) -> None:
         while self._run_next():
             self._finished += 1
-        post(self._loop, resolve, self.exited)
+        post(self.loop, resolve, self.exited)
 
     def _run_next(self) -> bool:
         # A frame of its own, so that an idle thread keeps no job or result alive.
@@ -80,9 +80,9 @@ class Worker(threading.Thread):
             return False
         job, future = entry
         try:
-            post(self._loop, resolve, future, job())
+            post(self.loop, resolve, future, job())
         except BaseException as error:
-            post(self._loop, _reject, future, error)
+            post(self.loop, _reject, future, error)
         return True
 
 

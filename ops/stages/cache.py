@@ -59,7 +59,7 @@ class MemoryCache(Stage[Any]):
             raise
         if self._seen is not None:
             self._seen += chunk
-            if not (chunk or self.run.finishing):
+            if not chunk and self.inputs[0].is_whole():
                 if self._memory.elements is None:
                     self._memory.elements = self._seen
                 self._seen = None

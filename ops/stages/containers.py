@@ -12,9 +12,8 @@ from ops.runtime.stage import Stage, State
 class Items(Stage[Any]):
     """The items of a list, a tuple, a range or an array.
 
-    One that a user's function returned is `given`: it is data that the pipeline already
-    holds, so it does not pause when the stream finishes. A checkpoint keeps the rest of its
-    items rather than the position, as it does if they are not `repeatable` in this order.
+    Those that a user's function returned are `given`. A checkpoint keeps the rest of them
+    rather than the position, as it does if they are not `repeatable` in this order.
     """
 
     passive = True
@@ -28,8 +27,13 @@ class Items(Stage[Any]):
         self.given = given
         self._repeatable = repeatable and not given
 
+    @property
+    def pauses(self) -> bool:
+        # Data that came with an outer element has already left a source, and must come out.
+        return type(self.items) is range or not (self.given or self.scope.nested)
+
     async def _pull(self, n: int) -> list[Any]:
-        if self.run.finishing and not self.given:
+        if self.run.finishing and self.pauses:
             return []
         chunk = self._read(slice(self.position, self.position + n))
         self.position += len(chunk)
@@ -59,11 +63,22 @@ class Slices(Items):
         return rows.cut(self._value, part)
 
 
+class RowNumbers(Items):
+    """Stands in for `Slices`, with the numbers of the rows."""
+
+    def __init__(self, scope: Scope, count: int) -> None:
+        super().__init__(scope, range(count))
+
+    @property
+    def pauses(self) -> bool:
+        return not self.scope.nested
+
+
 class Counter(Items):
     """The integers from `start`, without end."""
 
     def __init__(self, scope: Scope, start: int, step: int) -> None:
-        super().__init__(scope, ())
+        super().__init__(scope, range(0))
         self._start = start
         self._step = step
 

@@ -35,7 +35,7 @@ class IgnoreErrors(Stage[Any]):
         self._handling = False
         self._handler = None
         if handler is not None:
-            self._handler = Map(scope, Items(scope, ()), [handler])
+            self._handler = Map(scope, Items(scope, (), given=True), [handler])
             self.inputs.append(self._handler)
 
     async def _pull(self, n: int) -> list[Any]:

@@ -120,7 +120,7 @@ class FileCache(Stage[Any]):
         if self._writing and self._held:
             # Before the elements go on, as whoever gets them may change them.
             self._start("write", self._file.write, self._held)
-        elif self._writing and not self.run.finishing:
+        elif self._writing and self.inputs[0].is_whole():
             self._writing = False
             self._start("write", self._file.publish)
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage, State
-from ops.stages.containers import Items
 from ops.stages.inner import Opening, OpenStep
 
 
@@ -26,9 +25,7 @@ class FlatMap(Stage[Any]):
             if self._reader is not None:
                 if chunk := await self._reader.pull(n):
                     return chunk
-                if self.run.finishing and not (
-                    isinstance(self._reader, Items) and self._reader.given
-                ):
+                if self._reader.is_paused():
                     return []
                 await self.drop(self._reader)
                 self._reader, self._reading = None, (None, None)

@@ -52,7 +52,7 @@ def read(
         return Items(scope, value, given=given)
     if isinstance(value, Recipe):
         return value._build(scope)
-    if type(value) in (set, frozenset) or (given and type(value) in CONTAINERS):
+    if type(value) in (set, frozenset) or ((given or scope.nested) and type(value) in CONTAINERS):
         return Items(scope, list(value), given=given, repeatable=False)
     if type(value) in CONTAINERS:
         return InlineIteratorSource(scope, value, "replay")

@@ -5,7 +5,6 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from ops.runtime.buffer import MAX_BYTES
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.slices import Pace
@@ -39,13 +38,20 @@ class _Input(Prefetch[Any]):
             inner.scope,
             inner,
             capacity=schedule.capacity,
-            max_bytes=MAX_BYTES // (schedule.cycle + schedule.opened_ahead),
             least=max(schedule.least_capacity, 2 * schedule.block),
         )
         self.inner = inner
         self._room_for_inputs = room
         self._permits = permits
         self._pace = Pace(self.run.loop)
+
+    def is_open(self) -> bool:
+        """Whether its dataset has not been closed. One that has only paused has not."""
+        return not (self.ended and self.inner.stopped)
+
+    def is_resting(self) -> bool:
+        """Whether it has paused, and has nothing left to give. It then keeps its slot."""
+        return self.ended and not (self.items or self.failure or self.inner.stopped)
 
     async def fetch(self, n: int) -> int:
         if self._permits is None:
@@ -104,11 +110,11 @@ class Interleave(Stage[Any]):
         if self._schedule.readers and not self._started:
             self._started = True
             self.spawn(self._open_ahead())
-        while not self.run.finishing:
+        while True:
             if chunk := self._whole_rounds(n) or self._take_turns(n):
                 return chunk
-            if self._drained and len(self.inputs) == 1:
-                return []
+            if self._is_over():
+                return await self._empty_line(n)
             if self._schedule.readers:
                 slot = self._slots[self._turn]
                 await (slot.changed if slot else self._changed).until(self._can_go_on)
@@ -116,7 +122,10 @@ class Interleave(Stage[Any]):
                 await self._open(1)
             else:
                 await slot.fetch(self._needs(slot, n))
-        return await self._empty_buffers(n)
+
+    def _is_over(self) -> bool:
+        nothing_new = self._drained and not self._line
+        return all(slot.is_resting() if slot else nothing_new for slot in self._slots)
 
     def _needs(self, slot: _Input, n: int) -> int:
         """How much to ask of an input that may only be read during its turn."""
@@ -126,11 +135,11 @@ class Interleave(Stage[Any]):
         return min(n, self._schedule.block - self._given)
 
     def _can_go_on(self) -> bool:
-        if self.run.finishing:
-            return True
         if self._schedule.sloppy:
-            stirring = any(slot.ready() if slot else self._line for slot in self._slots)
-            return stirring or (self._drained and len(self.inputs) == 1)
+            return self._is_over() or any(
+                slot.ready() and not slot.is_resting() if slot else self._line
+                for slot in self._slots
+            )
         slot = self._slots[self._turn]
         return slot.ready() if slot else self._drained or bool(self._line)
 
@@ -142,8 +151,8 @@ class Interleave(Stage[Any]):
             slot = self._slots[self._turn]
             if slot is None and self._line:
                 slot = self._slots[self._turn] = self._line.popleft()
-            if slot is None or not slot.ready():
-                if not (sloppy or (slot is None and self._drained)):
+            if slot is None or not (slot.items or (slot.ready() and not slot.is_resting())):
+                if not (sloppy or (slot.ended if slot else self._drained)):
                     break
                 passed += 1
                 self._next_turn()
@@ -165,7 +174,7 @@ class Interleave(Stage[Any]):
                 if self._schedule.readers:
                     self._use(1)
                 elif slot.inner.reader is None:
-                    slot.stop()
+                    slot.inner.stop()
                     self._vacate(slot)
                 slot.take(1)
         return chunk
@@ -219,9 +228,7 @@ class Interleave(Stage[Any]):
         """How many more inputs may be opened now."""
         held = self._held()
         most = self._schedule.cycle + self._schedule.opened_ahead
-        unread = most - sum(not each.ended for each in held)
-        if self.run.finishing:
-            return unread
+        unread = most - sum(each.is_open() for each in held)
         # Inputs that are read to their end wait too, but only `cycle` of them.
         return min(unread, most + self._schedule.cycle - len(held))
 
@@ -252,26 +259,20 @@ class Interleave(Stage[Any]):
         return Inner(scope, self._step, element)
 
     def _add(self, index: int, element: Any) -> _Input:
-        inner = self._inner(self.scope.inside(index), element)
+        share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
+        inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
         added = _Input(inner, self._schedule, self._room, self._permits)
         if self._schedule.sloppy:
             added.changed = self._changed
         self.inputs.append(added)
         return added
 
-    async def _empty_buffers(self, n: int) -> list[Any]:
-        """Give out what the inputs still hold. They keep their places, as they have only paused."""
-        while True:
-            drained, count = self._drained, self._count
-            for each in self._held():
-                if chunk := await each.pull(n):
-                    return chunk
-            if drained:
-                return []
-            if self._schedule.readers:
-                await self._changed.until(lambda: self._drained or self._count > count)  # noqa: B023
-            else:
-                await self._open(1)
+    async def _empty_line(self, n: int) -> list[Any]:
+        """What the inputs in line still hold, when all those in the slots have paused."""
+        for each in list(self._line):
+            if chunk := await each.pull(n):
+                return chunk
+        return []
 
     def _snapshot(self) -> State:
         def save(each: _Input | None) -> Any:

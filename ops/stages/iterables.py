@@ -35,11 +35,8 @@ def iterable_source(iterable: Any, executor: str, resume: str | None) -> Source:
     def build(scope: Scope) -> Stage[Any]:
         nonlocal used
         finished = getattr(iterable, "gi_frame", getattr(iterable, "ag_frame", True)) is None
-        if (
-            once
-            and (used or finished)
-            and not (scope.run.restored and hasattr(iterable, "state_dict"))
-        ):
+        rewinds = scope.run.restored and hasattr(iterable, "load_state_dict")
+        if finished or (once and used and not rewinds):
             return Broken(
                 scope,
                 RuntimeError(

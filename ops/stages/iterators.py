@@ -36,6 +36,8 @@ class IteratorSource(Buffered[Any]):
         self._resume = resume
         self._halt_by: float | None = None
         self._exhausted = False
+        self._interrupted = False
+        """Whether finishing has cancelled the iterator, whose end is then not its own."""
         self._taken = 0
         self._to_skip = 0
         self._keeper: Any = None
@@ -111,6 +113,7 @@ class IteratorSource(Buffered[Any]):
         # In this order, since a thread may be adding to the buffer.
         exhausted = self._exhausted
         state = self._buffer_state()
+        exhausted = (exhausted or bool(state["rest"])) and not self._interrupted
         if self._resume == "replay":
             over = exhausted and not (state["ready"] or state["rest"])
             return {"position": self._taken + self._to_skip, "exhausted": over}
@@ -120,7 +123,7 @@ class IteratorSource(Buffered[Any]):
             state["ready"] = [i.element if type(i) is _Kept else i for i in state["ready"]]
         elif kept is None and self._resume is None and _has_state(self._iterable):
             kept = self._iterable.state_dict()
-        return state | {"kept": kept, "exhausted": exhausted or bool(state["rest"])}
+        return state | {"kept": kept, "exhausted": exhausted}
 
     async def _restore(self, state: State) -> None:
         self.ended = self._exhausted = state["exhausted"]
@@ -206,6 +209,7 @@ class AsyncIteratorSource(IteratorSource):
         if waiter is None or waiter.done():
             self.run.loop.call_soon(self._interrupt)
         else:
+            self._interrupted = True
             self.cancel(self._task)
 
     def on_stop(self) -> None:

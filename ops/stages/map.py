@@ -40,6 +40,7 @@ class Map(Buffered[Any]):
         self._upstream = upstream
         self._policy = policy
         self._pace = Pace(self.run.loop)
+        self._one_by_one = scope.frugal and any(step.may_end for step in steps)
         self._working = False
         self._caller: Caller | None = None
 
@@ -54,7 +55,8 @@ class Map(Buffered[Any]):
 
     async def _pull(self, n: int) -> list[Any]:
         run = self.run
-        self.wanted = ask = n
+        self.wanted = n
+        ask = 1 if self._one_by_one else n
         while not self.ready():
             if self._working or run.paused:
                 await self.changed.until(self._can_go_on)

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from ops.runtime.buffer import MAX_BYTES, Buffered
+from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import Stage, State
@@ -22,10 +22,9 @@ class Prefetch(Buffered[T]):
         upstream: Stage[Any],
         *,
         capacity: int,
-        max_bytes: int = MAX_BYTES,
         least: int = 2,
     ) -> None:
-        super().__init__(scope, upstream, max_bytes=max_bytes)
+        super().__init__(scope, upstream)
         self.upstream = upstream
         self._tuner = BufferTuner(least, _MOST_TUNED) if capacity == AUTOTUNE else None
         self._capacity = self.wanted = least if self._tuner else capacity
@@ -81,7 +80,7 @@ class Prefetch(Buffered[T]):
             self.items += chunk
             self.weigh(chunk[:: len(chunk) // 2] if len(chunk) > 64 else chunk[-1:])
         else:
-            if not self.run.finishing:
+            if not self.upstream.is_paused():
                 await self.upstream.close()
             self.ended = True
         return len(chunk)

@@ -17,6 +17,10 @@ class _OneAfterAnother(Stage[Any]):
         self._gave = True
         """Whether the current input, or else the last one, has given an element."""
 
+    @property
+    def pauses(self) -> bool:
+        return False
+
     @abstractmethod
     def _open(self) -> Stage[Any] | None:
         """The input at `_index`, if there is one."""
@@ -31,7 +35,7 @@ class _OneAfterAnother(Stage[Any]):
             if chunk := await self.inputs[0].pull(n):
                 self._gave = True
                 return chunk
-            if self.run.finishing:
+            if self.inputs[0].is_paused() or (self.run.finishing and self.pauses):
                 return []
             await self.drop(self.inputs[0])
             self._index += 1
@@ -50,6 +54,10 @@ class Repeat(_OneAfterAnother):
         super().__init__(scope)
         self._source = source
         self._count = count
+
+    @property
+    def pauses(self) -> bool:
+        return self._count is None
 
     def _open(self) -> Stage[Any] | None:
         again = self._gave if self._count is None else self._index < self._count

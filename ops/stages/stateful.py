@@ -13,6 +13,7 @@ class TakeWhileStep(Step):
     """Ends the stream at the first element for which the function is false."""
 
     kind = "general"
+    may_end = True
 
     def finish(self, element: Any, result: Any) -> Any:
         return element if result else END

@@ -35,12 +35,20 @@ class _Feed(Buffered[Any]):
 
 
 class _Drain(Prefetch[Any]):
-    """Reads a branch to its end. Pulling it gives only the failures."""
+    """Reads a branch to its end. Pulling it ends the feed, and gives only the failures."""
 
     orphaned = False
     """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
     alarm: asyncio.Timeout | None = None
     """Interrupts the tap's wait for its input, which a quiet source might never end."""
+
+    def __init__(self, scope: Scope, branch: Stage[Any], feed: _Feed) -> None:
+        super().__init__(scope, branch, capacity=scope.run.max_chunk)
+        self._feed = feed
+
+    async def _pull(self, n: int) -> list[Any]:
+        self._feed.end()
+        return await super()._pull(n)
 
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
@@ -67,7 +75,7 @@ class Tap(Stage[Any]):
         self._changed = Signal(self.run)
         self._feed = _Feed(scope, self._changed)
         inside = scope._replace(frugal=False, bindings={**scope.bindings, placeholder: self._feed})
-        self._drain = _Drain(scope, branch(inside), capacity=self.run.max_chunk)
+        self._drain = _Drain(scope, branch(inside), self._feed)
         self._drain.changed = self._changed
         self._restored = False
         self.run.branches.append(self._drain)
@@ -81,7 +89,6 @@ class Tap(Stage[Any]):
             drain.take(1)
             chunk = await self._pull_input(min(n, feed.appetite) if self._is_feeding() else n)
         if not chunk:
-            feed.end()
             await drain.pull(1)
         elif self._is_feeding():
             feed.items += chunk
@@ -103,6 +110,7 @@ class Tap(Stage[Any]):
             self._drain.alarm = None
 
     def on_stop(self) -> None:
+        self._feed.cut_short |= not self._feed.ended
         self._feed.end()
         self._drain.orphaned = True
         if not (self._drain.started or self._restored):

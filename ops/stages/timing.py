@@ -6,6 +6,7 @@ import copy
 import math
 from collections import deque
 from collections.abc import Hashable
+from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from typing import Any, Self
@@ -18,6 +19,14 @@ from ops.runtime.steps import Step
 from ops.stages.batch import pull_until
 
 
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """The limit of one `throttle`, which holds over all its passes in a run."""
+
+    count: int
+    per: float
+
+
 class Throttle(Stage[Any]):
     """Lets at most `count` elements through in any `per` seconds.
 
@@ -26,14 +35,13 @@ class Throttle(Stage[Any]):
 
     saved = ("_held",)
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], count: int, per: float) -> None:
+    def __init__(self, scope: Scope, upstream: Stage[Any], rate: Rate) -> None:
         super().__init__(scope, upstream)
         self.paced = True
         self._upstream = upstream
-        self._count = count
-        self._per = per
+        self._count, self._per = rate.count, rate.per
         self._held: list[Any] = []
-        self._expiries: deque[float] = deque()
+        self._expiries: deque[float] = self.run.memory.setdefault(rate, deque())
         self._busy_until = -math.inf
 
     @property

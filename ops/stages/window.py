@@ -37,6 +37,8 @@ class Window(Transform):
         self._held: list[Any] = []
         self._start = 0
         """Where the next window starts, which may be past the end of `_held`."""
+        self._paused_at: State | None = None
+        """The state before a pause flushed it: a resumed run needs the overlap."""
 
     @property
     def buffered(self) -> int:
@@ -52,6 +54,8 @@ class Window(Transform):
     def flush(self, n: int) -> list[Any]:
         if self._drop_remainder:
             return []
+        if self._paused_at is None and self._shift < self._span and self.upstream.is_paused():
+            self._paused_at = {"out": [], "held": self._held[:], "start": self._start}
         return self._windows(range(self._start, len(self._held), self._shift)[: self._most])
 
     def _windows(self, starts: range) -> list[Any]:
@@ -61,6 +65,9 @@ class Window(Transform):
         self._start = max(0, start - len(held))
         del held[:start]
         return windows
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | (self._paused_at or {})
 
 
 class WindowSizeStep(Step):

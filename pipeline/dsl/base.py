@@ -46,7 +46,7 @@ class Base(Recipe, Generic[T]):
         return compiler.optimize(self._node)
 
     def _build(self, scope: Scope) -> Stage[Any]:
-        return compiler.build(self._compiled, "inner", scope)
+        return compiler.build(self._compiled, "inner", scope._replace(nested=True))
 
     def _outline(self) -> list[str]:
         return self._node.outline()

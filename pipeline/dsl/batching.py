@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ops.kernels import rows, structure
-from ops.kernels.collate import as_shapes, concatenate, pad, pad_and_stack, stack
+from ops.kernels.collate import Lengths, as_shapes, concatenate, pad, pad_and_stack, stack
 from ops.kernels.spec import Spec
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
@@ -273,6 +273,8 @@ def _shapes(padded_shapes: Any) -> Any:
 
 def _padded_spec(spec: Any, shapes: Any, first: int | None) -> Any:
     if structure.is_structure(type(spec)):
+        if isinstance(spec, tuple) and isinstance(shapes, Lengths) and len(shapes) == len(spec):
+            shapes = tuple([as_shapes(length) for length in shapes])
         nested = structure.alike(spec, shapes)
         return structure.rebuild(
             spec,

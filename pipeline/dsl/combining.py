@@ -114,7 +114,7 @@ class Combining(Base[T]):
         def build(scope: Scope, *sources: Source) -> Stage[Any]:
             function = Function(lambda index: Built(sources[index]))
             step = OpenStep(function, "inline", label, resume=None)
-            return Interleave(scope, Items(scope, range(count), given=True), step, schedule)
+            return Interleave(scope, Items(scope, list(range(count)), given=True), step, schedule)
 
         return cls._of(
             _joined(label, build, inputs, cardinality=_total(inputs), order=Order.SLOPPY)

@@ -311,7 +311,8 @@ class Elementwise(Base[T]):
             function = checks.function("key", key)
             if prepare is not None:
                 function = function.adapted(lambda call: lambda pair: call(pair[1]))
-            keys = KeyStep(function, "auto", step.label, paired=prepare is not None)
+            if parallelism is not None:  # Otherwise all calls run one after another anyway.
+                keys = KeyStep(function, "auto", step.label, paired=prepare is not None)
         if parallelism is not None:
             parallelism = checks.tunable("num_parallel_calls", parallelism)
         elif policy is None and prepare is None and keys is None and remote is None:
@@ -328,14 +329,14 @@ class Elementwise(Base[T]):
                 return _on_workers(
                     scope, upstream, step, policy, remote, parallelism, ordered, keys is not None
                 )
-            if keys is None and parallelism is None:
+            if parallelism is None:
                 return Map(scope, upstream, [step], policy)
             return ParallelMap(
                 scope,
                 upstream,
                 step,
                 policy,
-                parallelism=parallelism or 1,
+                parallelism=parallelism,
                 ordered=ordered,
                 keyed=keys is not None,
             )

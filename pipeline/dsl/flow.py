@@ -6,8 +6,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ops.runtime.buffer import MAX_BYTES
-from ops.runtime.run import Scope
+from ops.runtime.run import MAX_BYTES, Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.steps import EffectStep
 from ops.runtime.tuner import AUTOTUNE
@@ -17,7 +16,7 @@ from ops.stages.file_cache import FileCache
 from ops.stages.prefetch import Prefetch
 from ops.stages.progress import Progress, bar_class
 from ops.stages.tap import Tap
-from ops.stages.timing import Throttle
+from ops.stages.timing import Rate, Throttle
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 from pipeline.plan import UNKNOWN, Node, declare, over
@@ -45,8 +44,9 @@ class Flow(Base[T]):
         def build(scope: Scope, source: Source) -> Stage[Any]:
             if size == 0:
                 return Prefetch(scope, source(scope), capacity=0)
-            upstream = source(scope._replace(frugal=False))
-            return Prefetch(scope, upstream, capacity=size, max_bytes=max_bytes)
+            # The limit holds upstream too, where what this stage has asked for piles up first.
+            scope = scope._replace(frugal=False, max_bytes=max_bytes)
+            return Prefetch(scope, source(scope), capacity=size)
 
         tuning = {"buffer_size": "AUTOTUNE" if size == AUTOTUNE else size}
         return self._then(declare("prefetch", name), build, tuning=tuning)
@@ -131,7 +131,9 @@ class Flow(Base[T]):
         count = checks.integer("count", count, least=1)
         per = checks.seconds("per", per, positive=True)
         tuning = {"count": count, "per": per}
-        return self._then(declare("throttle", name), over(Throttle, count, per), tuning=tuning)
+        return self._then(
+            declare("throttle", name), over(Throttle, Rate(count, per)), tuning=tuning
+        )
 
     def tap(
         self, branch: Callable[[Dataset[T]], Dataset[Any]], *, name: str | None = None

@@ -170,3 +170,11 @@ async def test_batching_rows_by_index_equals_stacking_them(seed):
     assert "by index" in fast.explain()
     assert list(map(described, batches)) == list(map(described, await general.collect()))
     assert not any(np.shares_memory(batch["x"], arrays["x"]) for batch in batches)
+
+
+async def test_a_tuple_of_lengths_gives_one_to_each_leaf_of_a_tuple():
+    dataset = Dataset.from_tensors(([1], [2])).padded_batch(1, (4, None))
+
+    [batch] = await dataset.ensure_spec(dataset.element_spec).collect()
+
+    assert [leaf.shape for leaf in batch] == [(1, 4), (1, 1)]

@@ -69,7 +69,7 @@ async def test_in_sloppy_mode_a_stalled_input_delays_no_other(where, virtual_clo
     [
         lambda inputs: Dataset.merge(*inputs),
         lambda inputs: Dataset.from_iterable(inputs).parallel_interleave(
-            lambda d: d, 3, sloppy=True
+            lambda d: d, 3, sloppy=True, executor="inline"
         ),
     ],
 )
@@ -170,3 +170,9 @@ async def test_a_choice_of_an_ended_dataset_stops_or_is_passed_over():
     )
     with pytest.raises(IndexError, match="gave -1"):
         await Dataset.choose_from_datasets(inputs, Dataset.from_tensors(-1)).collect()
+
+
+async def test_zip_raises_no_error_from_beyond_its_end():
+    zipped = Dataset.zip(Dataset.range(9).map(faulty), Dataset.range(2))
+
+    assert await zipped.batch(8, collate=list).collect() == [[(0, 0), (1, 1)]]

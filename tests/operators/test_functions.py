@@ -205,3 +205,23 @@ async def test_progress_counts_on_standard_error(capsys):
     await Dataset.range(7).progress("counting").drain()
 
     assert "counting: 100%" in capsys.readouterr().err
+
+
+async def test_a_failed_task_group_is_not_taken_for_the_end_of_the_run(virtual_clock):
+    attempts = []
+
+    async def child(x):
+        attempts.append(x)
+        await asyncio.sleep(1)
+        if len(attempts) == 1:
+            raise BadElement
+
+    async def call(x):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(child(x))
+        async with asyncio.timeout(5):
+            return await nap(x)
+
+    assert await Dataset.from_iterable([1, 9, 2]).map(
+        call, 1, retries=1
+    ).ignore_errors().collect() == [1, 2]

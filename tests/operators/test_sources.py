@@ -151,3 +151,11 @@ async def test_an_output_signature_converts_and_checks():
 async def test_ensure_spec_fails_a_mismatch(element, spec):
     with pytest.raises((TypeError, ValueError), match="but the spec"):
         await Dataset.from_tensors(element).ensure_spec(spec).collect()
+
+
+async def test_a_live_generator_that_a_run_has_closed_is_not_taken_for_empty():
+    dataset = Dataset.from_iterable((x for x in range(9)), resume="live")
+    await dataset.take(1).drain()
+
+    with pytest.raises(RuntimeError, match="used up"):
+        await dataset.drain()

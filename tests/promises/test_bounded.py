@@ -169,3 +169,46 @@ async def test_memory_is_flat_over_epochs(operator, virtual_clock):
         tracemalloc.stop()
 
     assert sizes[1] - sizes[0] < 50_000  # One pass's stages take more than 2,000 bytes.
+
+
+async def test_a_small_first_element_does_not_lift_the_byte_limit(virtual_clock):
+    made = []
+
+    async def payloads():
+        yield b"header"
+        while True:
+            await asyncio.sleep(1)
+            made.append(None)
+            yield bytes(2**20)
+
+    dataset = Dataset.from_generator(payloads).prefetch(1000, max_bytes=4 * 2**20)
+    async with dataset.open() as stream:
+        await anext(stream)
+        await asyncio.sleep(1000)
+
+    assert len(made) <= 8
+
+
+async def test_weighing_a_densely_linked_element_visits_little_of_it():
+    visits = []
+
+    class Node(dict):
+        def values(self):
+            visits.append(None)
+            return super().values()
+
+    nodes = [Node() for _ in range(20)]
+    for node in nodes:
+        node.update(enumerate(nodes))
+
+    await Dataset.from_iterable(nodes[:1]).prefetch().drain()
+
+    assert 0 < len(visits) <= 256
+
+
+async def test_take_causes_no_call_beyond_a_take_while():
+    probe = Probe("async")
+
+    await probe.dataset.take_while(lambda x: x < 50).take(1000).drain()
+
+    assert probe.made == 51

@@ -244,3 +244,26 @@ async def test_a_closed_stream_refuses_reads_and_wakes_its_reader(virtual_clock)
     for attempt in (read, anext(stream)):
         with pytest.raises(RuntimeError, match="closed"):
             await attempt
+
+
+@pytest.mark.usefixtures("no_cycle_collector")
+def test_a_blocking_iterator_closes_when_its_own_loop_collects_it():
+    probe, dropped = Probe("thread"), threading.Event()
+
+    async def collect_garbage(x):
+        while x == 1 and not dropped.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        gc.collect()
+
+    before = set(threading.enumerate())
+    cycle = [iter(probe.dataset.map(collect_garbage).prefetch())]
+    cycle.append(cycle)
+    next(cycle[0])
+    threads = set(threading.enumerate()) - before
+    del cycle
+    dropped.set()
+
+    for thread in threads:
+        thread.join(30)
+    assert probe.closed == 1
+    assert not any(thread.is_alive() for thread in threads)

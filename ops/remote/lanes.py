@@ -39,7 +39,7 @@ class Lanes(Stage[Any]):
             processes = min(processes, cores())
         self._lease = Lease.of(scope, executor, processes)
         self._job = self._lease.job(self, step, Mapper, (step, policy))
-        self.width = self._lease.pool.size if parallelism == AUTOTUNE else parallelism
+        self.width = max(1, self._lease.pool.size) if parallelism == AUTOTUNE else parallelism
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
 

@@ -21,7 +21,7 @@ class Lease(Stage[Any]):
     def __init__(self, scope: Scope, executor: Remote, processes: int) -> None:
         super().__init__(scope)
         self._owns = not isinstance(executor, Cluster)
-        self.pool: Pool
+        self.pool: Pool[Any]
         if isinstance(executor, Cluster):
             self.pool = executor._pool()
         else:

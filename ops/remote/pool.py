@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 Answer = tuple[Literal["value", "error", "lost"], Any]
 """What a request gave, the packed error that it raised, or how its worker died."""
@@ -21,23 +21,30 @@ class Worker(ABC):
         """Send a request of plain values. The future always gets an answer: never cancel it."""
 
 
-class Pool(ABC):
+W = TypeVar("W", bound=Worker)
+
+
+class Pool(ABC, Generic[W]):
     """Up to `size` workers. Each starts when it is first needed, and so does its replacement."""
 
     name: ClassVar[str]
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.workers: list[Worker] = []
+        self.workers: list[W] = []
         self.closed = False
         self._lock = threading.Lock()  # Streams on several loops may share a cluster.
 
-    def assign(self, session: object) -> Worker:
+    def assign(self, session: object) -> W:
         """Add `session` to the worker that has the fewest."""
         with self._lock:
             if self.closed:
                 raise RuntimeError("the executor was closed while a stream was using it")
-            self.workers = [worker for worker in self.workers if not worker.lost]
+            for worker in [each for each in self.workers if each.lost]:
+                self.workers.remove(worker)
+                self._bury(worker)
+            if not self.size:
+                raise RuntimeError("every worker has died, and there is no room for another")
             if len(self.workers) < self.size and all(each.sessions for each in self.workers):
                 self.workers.append(self._start())
             worker = min(self.workers, key=lambda each: len(each.sessions))
@@ -45,8 +52,12 @@ class Pool(ABC):
             return worker
 
     @abstractmethod
-    def _start(self) -> Worker:
+    def _start(self) -> W:
         """A new worker, which takes requests at once and answers them when it is up."""
+
+    @abstractmethod
+    def _bury(self, worker: W) -> None:
+        """Deal with what is left of a worker that was lost."""
 
     @abstractmethod
     async def close(self) -> None:
@@ -57,7 +68,7 @@ class Cluster(ABC):
     """An executor whose pool belongs to the user, and serves any number of streams."""
 
     @abstractmethod
-    def _pool(self) -> Pool:
+    def _pool(self) -> Pool[Any]:
         """The pool, or a `RuntimeError` if it is not open."""
 
 

@@ -105,23 +105,20 @@ class ProcessWorker(Worker):
         return f"process {process.pid} exited with code {process.exitcode}"
 
 
-class ProcessPool(Pool):
+class ProcessPool(Pool[ProcessWorker]):
     """Belongs to one run, and so to one loop."""
 
     name = "process"
 
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self._alive: set[ProcessWorker] = set()
+    def _start(self) -> ProcessWorker:
+        return ProcessWorker()
 
-    def _start(self) -> Worker:
-        self._alive = {worker for worker in self._alive if not worker.task.done()}
-        self._alive.add(worker := ProcessWorker())
-        return worker
+    def _bury(self, worker: ProcessWorker) -> None:
+        """Its task has done all that: it counts as lost only once it has been reaped."""
 
     async def close(self) -> None:
         self.closed = True
-        for worker in self._alive:
+        for worker in self.workers:
             worker.dismiss()
-        if self._alive:
-            await asyncio.wait([worker.task for worker in self._alive])
+        if self.workers:
+            await asyncio.wait([worker.task for worker in self.workers])

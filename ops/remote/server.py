@@ -84,6 +84,9 @@ class Server:
         except (Exception, SystemExit) as error:
             return "error", wire.pack_error(error)
 
+    async def _ping(self) -> None:
+        pass
+
     async def _install(self, job: bytes, data: bytes, label: Label) -> None:
         # Its sessions share a meter, and with that what they learn of the cost of functions.
         self._jobs[job] = pickle.loads(data), Meter(label)

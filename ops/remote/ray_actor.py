@@ -1,0 +1,118 @@
+"""All that we ask of Ray: to start an actor, to send it requests, and to kill it."""
+
+import asyncio
+import functools
+import pickle
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from ops.extras import require
+from ops.remote.pool import Answer
+from ops.runtime import threads
+
+T = TypeVar("T")
+
+START_SECONDS = 120.0
+"""How long Ray may take to find room for an actor and start it. It would wait for ever."""
+
+_CONCURRENT_REQUESTS = 10_000
+
+
+def _ray() -> Any:
+    return require("ray", extra="ray", feature="pipeline.distributed")
+
+
+def _connected() -> Any:
+    # Without this check, nearly any call would start a Ray of its own.
+    if not (ray := _ray()).is_initialized():
+        raise RuntimeError(
+            "this process is not connected to Ray. Call ray.init() first: aiodataset never "
+            'starts Ray itself, and workers of executor="process" cannot reach it.'
+        )
+    return ray
+
+
+@functools.cache
+def _actor_class(cls: type) -> Any:
+    # Ray must neither restart nor retry: only we know what can be done again.
+    return _ray().remote(
+        max_restarts=0,
+        max_task_retries=0,
+        max_concurrency=_CONCURRENT_REQUESTS,
+        enable_task_events=False,
+    )(cls)
+
+
+class RayActor:
+    """An object with a `handle` coroutine, somewhere on the cluster. Any thread may use it."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.unplaced = False
+        """Whether it was given up because it did not start in time."""
+
+    @classmethod
+    def start(cls, served: type, *, cpus: int) -> Self:
+        """Ask for an actor. It takes requests at once."""
+        _connected()
+        actor = cls(_actor_class(served).options(num_cpus=cpus).remote())
+        timer = threading.Timer(START_SECONDS, actor._give_up)
+        timer.daemon = True
+        timer.start()
+        actor.send("ping").add_done_callback(lambda _: timer.cancel())
+        return actor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _attach, (pickle.dumps(self._handle),)
+
+    def send(self, *request: Any) -> Future[Answer]:
+        """Send a request of plain values. The future always gets an answer."""
+        answer: Future[Answer] = Future()
+        answer.set_running_or_notify_cancel()  # It can then not be cancelled.
+
+        def settle(sent: Future[Answer]) -> None:
+            error = sent.exception()
+            answer.set_result(sent.result() if error is None else ("lost", str(error)))
+
+        if _ray().is_initialized():
+            self._handle.handle.remote(*request).future().add_done_callback(settle)
+        else:
+            answer.set_result(("lost", "the connection to Ray was shut down"))
+        return answer
+
+    def kill(self) -> None:
+        """End the actor. This call blocks."""
+        if (ray := _ray()).is_initialized():
+            ray.kill(self._handle)
+
+    def _give_up(self) -> None:
+        self.unplaced = True
+        self.kill()
+
+
+def _attach(handle: bytes) -> RayActor:
+    _connected()
+    return RayActor(pickle.loads(handle))
+
+
+async def to_its_end(job: Callable[[], T]) -> T:
+    """Make a blocking call in a thread. A cancellation waits for it, so no actor is forgotten."""
+    thread = threads.Worker(asyncio.get_running_loop())
+    thread.start()
+    result = thread.submit(job)
+    thread.retire()
+    cancelled = None
+    with anyio.CancelScope(shield=True):
+        while not thread.exited.done():
+            try:
+                await asyncio.shield(thread.exited)
+            except asyncio.CancelledError as error:
+                cancelled = error
+    thread.join()
+    if cancelled is not None:
+        raise cancelled from result.exception()
+    return result.result()

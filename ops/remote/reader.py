@@ -10,9 +10,7 @@ from ops.remote import wire
 from ops.remote.server import Service
 from ops.runtime.failure import Failure, blame
 from ops.runtime.meter import Label
-from ops.runtime.stage import Recipe, Stage
 from ops.stages.inner import Inner, OpenStep
-from ops.stages.iterators import IteratorSource
 from ops.stages.pausing import pause
 from ops.stages.prefetch import Prefetch
 
@@ -43,21 +41,6 @@ class Read(NamedTuple):
 class _Whole(Inner):
     """An inner dataset as the root of a run."""
 
-    _repeats = True
-
-    def repeats(self) -> bool:
-        self._repeats &= self.run.unresumable is None and all(
-            stage.replays for stage in self.walk() if isinstance(stage, IteratorSource)
-        )
-        return self._repeats
-
-    def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
-        inner, _ = opened
-        self._repeats = (
-            inner._repeats() if isinstance(inner, Recipe) else type(inner) not in (set, frozenset)
-        )
-        return super()._read(opened)
-
     async def _pull(self, n: int) -> list[Any]:
         if not (chunk := await super()._pull(n)):
             for branch in self.run.branches[:]:
@@ -72,8 +55,8 @@ class Reader(Service):
         """Start from an element, or from a snapshot, and skip what was delivered since."""
         origin, self._to_skip = args
         self._interrupted = -1
-        (values, errors) = wire.unpack(origin) or ([], {})
-        element, state = values
+        self.run.repeats = True
+        (element, state), errors = wire.unpack_apart(origin)
         self._inner = _Whole(self.scope, step, element)
         self._buffer = Prefetch[Any](
             self.scope._replace(max_bytes=wire.CHUNK_BYTES), self._inner, capacity=0
@@ -157,6 +140,6 @@ class Reader(Service):
             seconds,
             self._inner.reader is not None,
             buffer.ended,
-            self._inner.repeats(),
+            self.run.repeats,
             self.run.unresumable,
         )

@@ -140,13 +140,19 @@ def pack(values: list[Any], errors: Errors, *, apart: bool = False) -> Parcel:
 
 def unpack(parcel: Parcel) -> tuple[list[Any], Errors] | None:
     """The values and errors; or `None` if it must be packed `apart` to tell which value is bad."""
-    errors = {index: unpack_error(packed) for index, packed in parcel.errors.items()}
-    if isinstance(parcel.data, bytes):
-        try:
-            return pickle.loads(parcel.data), errors
-        except Exception:
-            return None
-    values = []
+    if not isinstance(parcel.data, bytes):
+        return unpack_apart(parcel)
+    try:
+        values = pickle.loads(parcel.data)
+    except Exception:
+        return None
+    return values, _errors(parcel)
+
+
+def unpack_apart(parcel: Parcel) -> tuple[list[Any], Errors]:
+    """`unpack`, for a parcel that was packed `apart`. A bad value becomes an error in its place."""
+    assert isinstance(parcel.data, list)
+    values, errors = [], _errors(parcel)
     for index, part in enumerate(parcel.data):
         try:
             values.append(pickle.loads(part))
@@ -155,3 +161,7 @@ def unpack(parcel: Parcel) -> tuple[list[Any], Errors] | None:
             annotate(error, "An element could not be unpickled after it came from another process")
             errors.setdefault(index, error)
     return values, errors
+
+
+def _errors(parcel: Parcel) -> Errors:
+    return {index: unpack_error(packed) for index, packed in parcel.errors.items()}

@@ -51,6 +51,8 @@ class Run:
         """Whether restoring the last snapshot will call a function, to open an inner dataset."""
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
+        self.repeats = False
+        """A worker sets it. It is cleared by whatever another process might read differently."""
         self.error: BaseException | None = None
         """Why the run cannot go on. Every wait and every pull raises it."""
         self.cleanup_errors: list[BaseException] = []

@@ -299,10 +299,6 @@ class Recipe(ABC):
         """What a checkpoint must agree with."""
         return []
 
-    def _repeats(self) -> bool:
-        """Whether the declared order would be the same in another process."""
-        return False
-
 
 Source = Callable[[Scope], Stage[Any]]
 """Builds an operator's input."""

@@ -53,6 +53,7 @@ def read(
     if isinstance(value, Recipe):
         return value._build(scope)
     if type(value) in (set, frozenset) or ((given or scope.nested) and type(value) in CONTAINERS):
+        scope.run.repeats &= type(value) not in (set, frozenset)
         return Items(scope, list(value), given=given, repeatable=False)
     if type(value) in CONTAINERS:
         return InlineIteratorSource(scope, value, "replay")

@@ -34,6 +34,7 @@ class IteratorSource(Buffered[Any]):
         super().__init__(scope)
         self._iterable = iterable
         self._resume = resume
+        self.run.repeats &= resume == "replay"
         self._halt_by: float | None = None
         self._exhausted = False
         self._interrupted = False
@@ -44,11 +45,6 @@ class IteratorSource(Buffered[Any]):
         """The object whose `state_dict` tells the position. Each item then comes with one."""
         self._kept: Any = None
         """Its state after the last item that was taken."""
-
-    @property
-    def replays(self) -> bool:
-        """Whether it is known to give the same elements each time."""
-        return self._resume == "replay"
 
     def has_room(self) -> bool:
         return super().has_room() and not (self.run.paused or self.run.finishing)

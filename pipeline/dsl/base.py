@@ -14,6 +14,7 @@ from ops.runtime.meter import Label
 from ops.runtime.run import Scope
 from ops.runtime.stage import Recipe, Stage
 from ops.runtime.steps import Step
+from ops.stages.shuffle import Seed
 from pipeline import compiler
 from pipeline.plan import Build, Node, Order
 from pipeline.stream import Epochs
@@ -46,13 +47,12 @@ class Base(Recipe, Generic[T]):
         return compiler.optimize(self._node)
 
     def _build(self, scope: Scope) -> Stage[Any]:
+        if scope.run.repeats:
+            scope.run.repeats = all(map(_repeats, self._node.walk()))
         return compiler.build(self._compiled, "inner", scope._replace(nested=True))
 
     def _outline(self) -> list[str]:
         return self._node.outline()
-
-    def _repeats(self) -> bool:
-        return not self._node.order & Order.BY_PROCESS
 
     def _then(self, label: Label, build: Build | None, **fields: Any) -> Dataset[Any]:
         """Add an operator. What `fields` does not say of its output is as for its input."""
@@ -70,6 +70,13 @@ class Base(Recipe, Generic[T]):
     def _step(self, step: Step, **fields: Any) -> Dataset[Any]:
         """Add an operator that is one step, and so can be fused with its neighbours."""
         return self._then(step.label, None, steps=(step,), **fields)
+
+
+def _repeats(node: Node) -> bool:
+    """Whether the operator, declared again in another process, would give the same elements."""
+    unseeded = isinstance(node.kept, Seed) and node.kept.given is None
+    timed = node.label.operator == "batch" and node.tuning["timeout"] is not None
+    return not (unseeded or timed or node.order & Order.BY_PROCESS)
 
 
 def own(

@@ -20,6 +20,7 @@ def local_ray() -> Iterator[None]:
         settings = {
             "HOME": home,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_DATA_USAGE_DISABLED": "1",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # It means 127.0.0.1, on Linux too.
             "AWS_EC2_METADATA_DISABLED": "true",
         }

@@ -34,7 +34,7 @@ class Home:
             else:
                 result = await getattr(self._actor, method)(*args, **kwargs)
             return "value", (wire.dumps(result), self._actor.stats())
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # A `CancelledError` too, which Ray would take for a death.
             return "error", wire.pack_error(error)
 
 

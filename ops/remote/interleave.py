@@ -9,7 +9,7 @@ from ops.remote.lanes import cores
 from ops.remote.lease import Lease
 from ops.remote.pool import Remote
 from ops.remote.reader import Reader
-from ops.runtime.run import Scope
+from ops.runtime.run import MAX_CHUNK, Scope
 from ops.runtime.stage import Stage, State
 from ops.stages.inner import Inner, OpenStep
 from ops.stages.interleave import Interleave, Schedule
@@ -42,6 +42,20 @@ class RemoteInterleave(Interleave):
             if saved is not None:
                 _as_if_local(saved)
         return state
+
+
+class RemoteFlatMap(RemoteInterleave):
+    """A cycle of one."""
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: OpenStep, executor: Remote
+    ) -> None:
+        super().__init__(scope, upstream, step, Schedule(1, MAX_CHUNK, readers=0), executor)
+
+    def _vacate(self, slot: Any) -> None:
+        # The count seeds each inner dataset, and `FlatMap` leaves out those that fail to open.
+        self._count -= slot.failure is not None
+        super()._vacate(slot)
 
     async def _restore(self, state: State) -> None:
         if "slots" not in state:

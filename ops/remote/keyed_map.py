@@ -20,8 +20,12 @@ class KeyedRemoteMap(ParallelMap):
     ) -> None:
         async def call(element: Any) -> Any:
             replies: list[tuple[list[Any], wire.Errors, float]] = []
-            await lanes.map([element], lambda *reply: replies.append(reply))
-            [([value], errors, _)] = replies
+            try:
+                await lanes.map([element], lambda *reply: replies.append(reply))
+            except Exception as error:  # Not this element's fault, so nothing may ignore it.
+                scope.run.abort(error)
+                raise
+            [value], errors, _ = replies[0]
             if errors:
                 raise errors[0]
             return value

@@ -78,13 +78,17 @@ class Lanes(Stage[Any]):
     async def _attempt(self, session: Session, elements: list[Any], deliver: Deliver) -> None:
         if not session.is_open:
             await session.open()
-        reply: Mapped = await session.call("map", wire.pack(elements, {})) or await session.call(
-            "map", wire.pack(elements, {}, apart=True)
-        )
+        reply: Mapped | None = await session.call("map", wire.pack(elements, {}))
+        while reply is None:
+            reply = await session.call("map", wire.pack(elements, {}, apart=True))
         deliver(*await session.unpack(reply.parcel), reply.seconds)
         if reply.running:
-            reply = await session.call("rest")
-            deliver(*await session.unpack(reply.parcel), reply.seconds)
+            try:
+                rest: Mapped = await session.call("rest")
+                deliver(*await session.unpack(rest.parcel), rest.seconds)
+            except Lost:
+                if len(elements) > 1:  # A lone one has had its outcome, and must not get another.
+                    raise
 
     def on_stop(self) -> None:
         for session in self._sessions:

@@ -30,6 +30,10 @@ class _Span:
         self.suspect = suspect
         """Whether a worker died with them. They then go one by one, to find which killed it."""
 
+    def can_grow(self) -> bool:
+        # Cutting a chunk from a span copies the rest, so it must not hold the whole window.
+        return not (self.running or self.suspect) and len(self.elements) < 8 * MAX_CHUNK
+
 
 class RemoteMap(Buffered[Any]):
     """A feeder task admits elements, and a dispatcher cuts chunks from them for the lanes.
@@ -121,7 +125,7 @@ class RemoteMap(Buffered[Any]):
         if isinstance(part, _Span):
             self._admitted += len(part.elements)
             self._work.notify()
-            if isinstance(last, _Span) and not (last.running or last.suspect):
+            if isinstance(last, _Span) and last.can_grow():
                 last.elements += part.elements
                 return
         else:
@@ -138,7 +142,7 @@ class RemoteMap(Buffered[Any]):
             await self._work.until(self._runnable)
             while span := self._runnable():
                 # The last elements are shared out, so that no lane is left to do them alone.
-                size = min(self._size, -(-len(span.elements) // self._lanes.width))
+                size = min(self._size, -(-self._admitted // self._lanes.width))
                 size = 1 if span.suspect else min(size, 1 + wire.CHUNK_BYTES // self._input_bytes)
                 if size < len(span.elements):
                     rest = _Span(span.elements[size:], suspect=span.suspect)

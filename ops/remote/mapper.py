@@ -10,6 +10,7 @@ from ops.remote.server import Service
 from ops.runtime.caller import Caller, Policy
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
+from ops.runtime.run import Signal
 from ops.runtime.steps import DROP, Step
 
 PATIENCE = 0.06
@@ -22,7 +23,7 @@ class Mapped(NamedTuple):
     parcel: wire.Parcel
     seconds: float
     running: bool
-    """Whether one more call has begun, whose outcome `rest` will give."""
+    """Whether a call is still running. `rest` waits for it, and gives its outcome if it has one."""
 
 
 class Mapper(Service):
@@ -35,6 +36,7 @@ class Mapper(Service):
         self._caller = Caller(self.run, self._chain, thread, self._policy)
         self._pending: deque[Any] = deque()
         self._outcomes: list[Any] = []
+        self._progress = Signal(self.run)
         self._since = self._deadline = 0.0
 
     async def map(self, parcel: wire.Parcel) -> Mapped | None:
@@ -50,13 +52,14 @@ class Mapper(Service):
         self._pending = deque(elements[: min(errors, default=None)])
         self._task = self.spawn(self._work())
         await asyncio.wait([self._task], timeout=PATIENCE)
-        if self._task.done() or not self._outcomes:
-            return await self.rest()
-        return self._report(running=True)
+        await self._progress.until(lambda: self._outcomes)
+        return self._report(running=not self._task.done())
 
     async def rest(self) -> Mapped:
         """The outcomes that `map` has not given."""
-        await self._task
+        await asyncio.wait([self._task])
+        if self.run.error is not None:
+            raise self.run.error
         return self._report(running=False)
 
     def _report(self, *, running: bool) -> Mapped:
@@ -77,6 +80,9 @@ class Mapper(Service):
                 outcomes.append(await caller.call(pending.popleft()))
             elif suspended := await caller.thread.call(self._work_in_thread):
                 outcomes.append(await caller.resume(suspended))
+            self._progress.notify()
+            if self._policy is not None:
+                await caller.thread.idle()  # A call that timed out keeps its lane and its key.
             if not self._may_call():
                 return
 

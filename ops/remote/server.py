@@ -81,7 +81,7 @@ class Server:
         """Answer a request. An error is a value, so no executor ever has to transport one."""
         try:
             return "value", await getattr(self, f"_{name}")(*args)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # A `CancelledError` too, which Ray would take for a death.
             return "error", wire.pack_error(error)
 
     async def _ping(self) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ops.remote.pool import Remote
-from ops.runtime.run import MAX_CHUNK, Scope
+from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.tuner import AUTOTUNE
 from ops.stages.flat_map import FlatMap
@@ -50,8 +50,7 @@ class Nesting(Base[T]):
         ['a', 'b', 'c']
         """
         step, remote = _opener("flat_map", map_func, executor, resume, name)
-        stage = FlatMap if remote is None else _scheduler(Schedule(1, MAX_CHUNK, 0), remote)
-        return self._nested(step, stage, tuning={"executor": executor})
+        return self._nested(step, _flattener(remote), tuning={"executor": executor})
 
     def interleave(
         self,
@@ -163,6 +162,14 @@ def _opener(
     label = declare(operator, name, function)
     local, remote = checks.any_executor(executor)
     return OpenStep(function, local, label, resume=checks.resume(resume)), remote
+
+
+def _flattener(remote: Remote | None) -> _Nest:
+    if remote is None:
+        return FlatMap
+    from ops.remote.interleave import RemoteFlatMap  # Not at the top, since it needs an extra.
+
+    return partial(RemoteFlatMap, executor=remote)
 
 
 def _scheduler(schedule: Schedule, remote: Remote | None) -> _Nest:

@@ -5,8 +5,6 @@ Workers import this module, so it imports little.
 
 import asyncio
 
-import pipeline
-
 
 class Refused(Exception):
     """Plain pickle cannot rebuild it, for its `__init__`."""
@@ -38,7 +36,9 @@ async def generate_later(x):
 
 
 def as_dataset(x):
-    return pipeline.Dataset.range(check(x), x + x % 6).shuffle(3, seed=1).map(check).prefetch(2)
+    from pipeline import Dataset
+
+    return Dataset.range(check(x), x + x % 6).shuffle(3, seed=1).map(check).prefetch(2)
 
 
 OPERATORS = {
@@ -51,8 +51,10 @@ OPERATORS = {
     "random_map": lambda d, e: d.random_map(
         lambda x, rng: check(x) + int(rng.integers(99)), seed=1, executor=e
     ),
-    "flat_map": lambda d, e: d.flat_map(lambda x: [check(x)] * (x % 3), executor=e),
-    "interleave": lambda d, e: d.interleave(generate, 3, 2, executor=e, resume="replay"),
+    "flat_map": lambda d, e: d.flat_map(as_dataset, executor=e),
+    "interleave": lambda d, e: d.interleave(
+        lambda x: generate(x) if x % 2 else [check(x)] * (x % 3), 3, 2, executor=e, resume="replay"
+    ),
     "interleave parallel": lambda d, e: d.interleave(
         generate_later, 3, 2, 2, executor=e, resume="replay"
     ),

@@ -96,6 +96,28 @@ async def test_retries_and_timeouts_apply_on_the_worker(executor, log):
     assert (value, type(error), log.lines()) == (0, TimeoutError, ["0", "0", "1", "1"])
 
 
+async def test_a_sync_call_that_timed_out_fails_at_once_and_keeps_its_lane(executor, log):
+    def call(x):
+        if x == 0:
+            log.block_until_written()
+        return x
+
+    async with Dataset.range(2).map(call, executor=executor, timeout=0.2).open() as stream:
+        with pytest.raises(TimeoutError):
+            await anext(stream)
+        log.add()
+        assert await anext(stream) == 1
+
+
+async def test_a_call_that_cancels_its_own_task_is_an_error_not_a_hang(executor):
+    async def call(_):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+
+    with pytest.raises(RuntimeError, match="cancelled from outside"):
+        await Dataset.range(3).map(call, executor=executor).drain()
+
+
 async def test_a_writable_local_actor_is_refused_and_a_frozen_one_is_copied(executor):
     counts = Variable(0)
     codes = LookupTable.from_arrays([1], [7], -1, frozen=True)
@@ -108,8 +130,10 @@ async def test_a_writable_local_actor_is_refused_and_a_frozen_one_is_copied(exec
 async def test_a_function_that_cannot_be_loaded_ends_the_run(executor):
     unloadable = Unloadable()
 
-    with pytest.raises(ValueError, match="no number"):
-        await Dataset.counter().map(lambda _: unloadable, executor=executor).ignore_errors().drain()
+    for key in (None, abs):
+        dataset = Dataset.counter().map(lambda _: unloadable, executor=executor, key=key)
+        with pytest.raises(ValueError, match="no number"):
+            await dataset.ignore_errors().drain()
 
 
 def test_only_some_operators_take_a_remote_executor():

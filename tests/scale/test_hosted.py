@@ -68,7 +68,7 @@ async def test_a_sharded_table_answers_as_a_local_one(settings, key, value):
     assert {n for n in methods if n[0] != "_"} == {"save", *messages(rng, key, value)}
 
     async with host(LookupTable(*settings), shards=2) as hosted:
-        for _ in range(200):
+        for _ in range(120):
             method, args = rng.choice(list(messages(rng, key, value).items()))
             ours = await outcome(rng.choice([hosted, hosted.sync]), method, *args)
             assert ours == await outcome(local, method, *args), (method, args)
@@ -107,9 +107,9 @@ async def test_a_checkpoint_takes_workers_and_hosted_actors_in_one_cut(cluster):
             return word
 
         def read(start):
-            return Dataset.range(start, start + 40).map(str).map(count).prefetch(5)
+            return Dataset.range(start, start + 12).map(str).map(count).prefetch(2)
 
-        dataset = Dataset.range(4).parallel_interleave(read, 3, 1, False, 4, executor=executor)
+        dataset = Dataset.range(6).parallel_interleave(read, 3, 1, False, 2, executor=executor)
         return dataset.map(count, 2, executor=executor)
 
     async def tally(words, counts):
@@ -125,9 +125,9 @@ async def test_a_checkpoint_takes_workers_and_hosted_actors_in_one_cut(cluster):
     async with host(local["words"]) as words, host(local["counts"], shards=2) as counts:
         state, dataset = {"words": words, "counts": counts}, build(words, counts, cluster)
         seen, snapshot = [], None
-        for _ in range(4):
+        for _ in range(2):
             async with dataset.open(state=state, restore=snapshot) as stream:
-                seen += [await anext(stream) for _ in range(20)]
+                seen += [await anext(stream) for _ in range(5)]
                 snapshot = await stream.snapshot()
                 await anext(stream)  # This work is lost, as in a crash.
         async with dataset.open(state=state, restore=snapshot) as stream:

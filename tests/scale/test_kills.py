@@ -47,6 +47,14 @@ def unseeded(_):
     return Dataset.range(500).shuffle(50).map(with_pid)
 
 
+def timed(_):
+    return Dataset.range(500).batch(1, timeout=9, collate=sum).map(with_pid)
+
+
+def nested(_):
+    return Dataset.range(1).flat_map(unseeded)
+
+
 def generator(_):
     return map(with_pid, range(500))
 
@@ -85,9 +93,8 @@ async def test_an_inner_dataset_that_repeats_itself_is_replayed(executor):
 
 
 async def test_any_other_inner_dataset_fails_and_says_why(executor):
-    for *elements, error in await killed_midway(
-        fan_in(unseeded, executor), fan_in(generator, executor)
-    ):
+    inners = [generator, timed, nested]
+    for *elements, error in await killed_midway(*[fan_in(each, executor) for each in inners]):
         assert len(set(elements)) == len(elements) < 500
         assert 'resume="replay"' in error
 

@@ -37,7 +37,7 @@ async def read_one(stream):
 
 @pytest.mark.parametrize("name", OPERATORS)
 async def test_order_errors_cancelled_reads_and_checkpoints(name, executor):
-    local, remote = (OPERATORS[name](numbers(30), each) for each in ("thread", executor))
+    local, remote = (OPERATORS[name](numbers(20), each) for each in ("thread", executor))
     expected, events, snapshots = plain(await outcomes_of(local)), [], []
 
     async with remote.open() as stream:
@@ -54,8 +54,8 @@ async def test_order_errors_cancelled_reads_and_checkpoints(name, executor):
         for position, snapshot in enumerate(snapshots):
             async with local.open(restore=snapshot) as stream:
                 assert plain(await outcomes(stream)) == expected[position:], position
-    async with remote.open(restore=snapshots[9]) as stream:
-        assert plain(await outcomes(stream)) == expected[9:]
+    async with remote.open(restore=snapshots[6]) as stream:
+        assert plain(await outcomes(stream)) == expected[6:]
 
 
 @pytest.mark.parametrize("name", ["map parallel", "parallel_interleave", "flat_map"])

@@ -1,5 +1,6 @@
 """A `RayExecutor` owns its workers, and never starts Ray."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -10,6 +11,21 @@ from ops.remote import ray_actor
 from pipeline import AUTOTUNE, Dataset
 from pipeline.distributed import RayExecutor
 from tests.scale.witness import eventually, is_running
+
+
+async def test_a_stream_that_leaves_early_does_not_disturb_the_workers(cluster):
+    async def call(x):
+        await asyncio.sleep(1000 * (x > 1))
+        return os.getpid()
+
+    pids = []
+    for _ in range(2):
+        async with Dataset.counter().map(call, 2, executor=cluster).open() as stream:
+            pids.append({await anext(stream), await anext(stream)})
+            await asyncio.sleep(0.1)
+
+    assert pids[0] == pids[1]
+    assert len(pids[0]) == 2
 
 
 async def test_its_workers_serve_any_loop_and_end_with_it(free_cpus):

@@ -48,6 +48,10 @@ class RemoteInner(Inner):
     def buffered(self) -> int:
         return sum(len(piece) for piece in self._arrived if isinstance(piece, list))
 
+    @property
+    def pauses(self) -> bool:
+        return not self._over
+
     async def _pull(self, n: int) -> list[Any]:
         arrived = self._arrived
         if not (arrived or self._ended):
@@ -116,14 +120,14 @@ class RemoteInner(Inner):
         await self._asked.until(lambda: answer.done() or run.paused or run.finishing != finishing)
         if not answer.done():  # Its source may be silent for ever.
             session.send("interrupt", self._requests)
-        await self._accept(await session.receive(answer), finishing)
+        await self._accept(await session.receive(answer))
 
     async def _freeze(self) -> None:
         reply: Read = await self._session.call("freeze")
-        await self._accept(reply, self.run.finishing)
+        await self._accept(reply)
         self._frozen = reply.snapshot
 
-    async def _accept(self, reply: Read, finishing: bool) -> None:
+    async def _accept(self, reply: Read) -> None:
         values, errors = await self._session.unpack(reply.parcel)
         self._position += len(values)
         self.meter.errors += len(errors)
@@ -133,8 +137,7 @@ class RemoteInner(Inner):
         self.run.unresumable = self.run.unresumable or reply.unresumable
         if reply.opened:
             self.reader = self
-        if reply.ended:
-            self._ended, self._over = True, not finishing  # Or else it may only have paused.
+        self._ended, self._over = self._ended or reply.ended, reply.over
         if self._arrived or self._ended:
             self._wanted = 0
             self._changed.notify()

@@ -43,6 +43,10 @@ class Lanes(Stage[Any]):
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
 
+    @property
+    def pauses(self) -> bool:
+        return False
+
     async def map(self, elements: list[Any], deliver: Deliver) -> bool:
         """Deliver the outcomes of some of the first `elements`.
 

@@ -32,6 +32,8 @@ class Read(NamedTuple):
     seconds: float
     opened: bool
     ended: bool
+    over: bool
+    """Whether it has ended for good, rather than paused as the run is finishing."""
     repeats: bool
     """Whether reading it again, in another process, is known to give the same."""
     unresumable: Label | None
@@ -140,6 +142,7 @@ class Reader(Service):
             seconds,
             self._inner.reader is not None,
             buffer.ended,
+            buffer.ended and self._inner.stopped,
             self.run.repeats,
             self.run.unresumable,
         )

@@ -17,6 +17,8 @@ class Setting(NamedTuple):
     label: Label
     path: tuple[int, ...]
     frugal: bool
+    nested: bool
+    max_bytes: int
     read_ahead: bool
     close_timeout: float
 
@@ -24,7 +26,13 @@ class Setting(NamedTuple):
     def of(cls, scope: Scope) -> "Setting":
         run = scope.run
         return cls(
-            scope.meter.label, scope.path, scope.frugal, run.max_chunk > 1, run.close_timeout
+            scope.meter.label,
+            scope.path,
+            scope.frugal,
+            scope.nested,
+            scope.max_bytes,
+            run.max_chunk > 1,
+            run.close_timeout,
         )
 
 
@@ -37,7 +45,9 @@ class Service(Stage[Any]):
             read_ahead=setting.read_ahead,
             close_timeout=setting.close_timeout,
         )
-        super().__init__(Scope(run, meter, setting.path, setting.frugal, {}))
+        super().__init__(
+            Scope(run, meter, setting.path, setting.frugal, {}, setting.nested, setting.max_bytes)
+        )
         self._sent: tuple[list[Any], wire.Errors] = [], {}
 
     async def begin(self, job: Any, *args: Any) -> None:

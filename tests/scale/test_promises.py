@@ -228,6 +228,18 @@ async def test_a_finished_stream_loses_nothing_and_resumes(executor):
         assert sorted(seen + await outcomes(stream)) == list(range(20_000))
 
 
+async def test_finish_lets_out_all_that_the_sources_have_given(executor, log):
+    given = Dataset.counter().map(lambda x: log.add(x) or x, executor="inline")
+    dataset = given.parallel_interleave(lambda x: [x] * 3, 2, executor=executor)
+
+    async with dataset.map(abs, executor=executor).open() as stream:
+        seen = [await anext(stream)]
+        stream.finish()
+        seen += await outcomes(stream)
+
+    assert sorted(seen) == [int(x) for x in log.lines() for _ in range(3)]
+
+
 async def test_an_iterator_on_a_worker_must_be_resumable_for_a_checkpoint(executor):
     dataset = Dataset.range(1).flat_map(lambda _: itertools.count(), executor=executor)
     async with dataset.open() as stream:

@@ -37,7 +37,7 @@ message_type { name: "Example" field { name: "features" number: 1 type_name: ".F
 _DTYPES = {BYTES: np.dtype(object), FLOATS: np.dtype(np.float32), INTEGERS: np.dtype(np.int64)}
 _KINDS = dict.fromkeys("biu", INTEGERS) | {"f": FLOATS} | dict.fromkeys("OSUT", BYTES)
 
-_WORTH_SCANNING = 16
+_WORTH_SCANNING = 32
 """The size of batch from which `scan` is quicker than protobuf."""
 
 

@@ -1,11 +1,12 @@
 """Processes beside `ProcessPoolExecutor`, Ray beside Ray Data, and the consumer's cost for a chunk.
 
-Run it with `python -m benchmarks.scale [processes | ray]`, on at least two idle cores. Every
-time includes starting and ending the processes, except that Ray itself is up already.
+Run it with `python -m benchmarks.scale [processes | ray]`, on at least two idle cores. The
+times of process pools include starting and ending them. On Ray, both sides' workers are up already.
 """
 
 import asyncio
 import json
+import logging
 import sys
 import tempfile
 import time
@@ -72,34 +73,34 @@ def write_files(folder: str) -> list[str]:
     return list(map(str, paths))
 
 
-async def read_with_ours(paths: list[str]) -> None:
+async def read_with_ours(paths: list[str], cluster: RayExecutor) -> None:
     def read(path: str) -> Dataset:
         return Dataset.from_text(path).batch(1024, collate=list).map(scale_jobs.decode)
 
-    async with RayExecutor(num_workers=2) as cluster:
-        batches = Dataset.from_iterable(paths).parallel_interleave(read, 4, executor=cluster)
-        assert sum([len(batch["id"]) async for batch in batches]) == FILES * LINES
+    batches = Dataset.from_iterable(paths).parallel_interleave(read, 4, executor=cluster)
+    assert sum([len(batch["id"]) async for batch in batches]) == FILES * LINES
 
 
 def read_with_ray_data(paths: list[str]) -> None:
     import ray.data
 
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     lines = ray.data.read_text(paths)
     batches = lines.map_batches(lambda batch: scale_jobs.decode(batch["text"]), batch_size=1024)
     assert sum(len(batch["id"]) for batch in batches.iter_batches(batch_size=1024)) == FILES * LINES
 
 
 def on_ray() -> None:
-    async def cost() -> None:
-        async with RayExecutor(num_workers=2) as cluster:
-            await consumer_cost(cluster)
-
     with tempfile.TemporaryDirectory() as folder, local_ray():
         paths = write_files(folder)
-        asyncio.run(cost())
-        # One after the other, so that Ray Data keeps its warm workers from round to round.
-        [we] = race(partial(read_with_ours, paths), rounds=3)
-        [they] = race(partial(read_with_ray_data, paths), rounds=3)
+        # They cannot alternate, as each needs both CPUs. Each keeps its workers between rounds.
+        start = time.perf_counter()
+        cluster = asyncio.run(RayExecutor(num_workers=2).__aenter__())
+        report("starting two Ray workers", time.perf_counter() - start, unit="s")
+        [we] = race(partial(read_with_ours, paths, cluster), rounds=5)
+        asyncio.run(consumer_cost(cluster))
+        asyncio.run(cluster.__aexit__())
+        [they] = race(partial(read_with_ray_data, paths), rounds=5)
     report("reading and decoding files on two Ray workers", we, unit="s")
     report("  against Ray Data", they / we, least=1.0)
 

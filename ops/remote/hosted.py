@@ -60,7 +60,6 @@ class Hosted(Actor[Any]):
         method = getattr(type(vars(self).get("_empty")), name, None)
         if not inspect.iscoroutinefunction(method):
             raise AttributeError(f"a hosted actor has no attribute {name!r}")
-
         return MethodType(_forwarding(method), self)
 
     @functools.cached_property

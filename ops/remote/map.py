@@ -7,7 +7,7 @@ from typing import Any
 from ops.kernels.sizes import estimate_bytes
 from ops.remote import wire
 from ops.remote.lanes import Lanes
-from ops.remote.mapper import PATIENCE
+from ops.remote.server import PATIENCE
 from ops.remote.session import Piece, entries, pieces
 from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure, blame

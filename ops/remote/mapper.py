@@ -6,15 +6,12 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from ops.remote import wire
-from ops.remote.server import Service
+from ops.remote.server import PATIENCE, Service
 from ops.runtime.caller import Caller, Policy
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Signal
 from ops.runtime.steps import DROP, Step
-
-PATIENCE = 0.06
-"""Seconds after which a chunk is cut short, and what is finished of it is sent."""
 
 
 class Mapped(NamedTuple):

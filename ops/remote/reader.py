@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 from ops.errors import CheckpointError
 from ops.remote import wire
-from ops.remote.server import Service
+from ops.remote.server import PATIENCE, Service
 from ops.runtime.failure import Failure, blame
 from ops.runtime.meter import Label
 from ops.stages.inner import Inner, OpenStep
@@ -15,9 +15,7 @@ from ops.stages.pausing import pause
 from ops.stages.prefetch import Prefetch
 
 _LULL = 0.005
-"""Seconds without a new element, after which those that are ready are sent."""
-_PATIENCE = 0.03
-"""Seconds after the first element, after which they are sent in any case."""
+"""Seconds without a new element, or work towards one, after which those that are ready are sent."""
 
 _DID_NOT_REPEAT = (
     "a worker died, and its inner dataset ended early when it was read again. To be replayed, it "
@@ -87,11 +85,14 @@ class Reader(Service):
 
         buffer.ask(n)
         await buffer.changed.until(lambda: buffer.items or is_full())
-        held, deadline = 0, perf_counter() + _PATIENCE
-        while not is_full() and held < (held := len(buffer.items)) and perf_counter() < deadline:
+        deadline = perf_counter() + PATIENCE
+        while not is_full() and perf_counter() < deadline:
+            held, worked = len(buffer.items), process_time()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LULL):
                     await buffer.changed.until(is_full)
+            if len(buffer.items) == held and process_time() - worked < _LULL / 4:
+                break
         return self._hand_over(perf_counter() - start)
 
     async def interrupt(self, number: int) -> None:

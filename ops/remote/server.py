@@ -10,6 +10,9 @@ from ops.runtime.meter import Label, Meter
 from ops.runtime.run import Run, Scope
 from ops.runtime.stage import Stage
 
+PATIENCE = 0.06
+"""Seconds after which a chunk is cut short, and what is ready of it is sent."""
+
 
 class Setting(NamedTuple):
     """What a worker needs to know of the scope of the stage that it works for."""

@@ -140,6 +140,22 @@ async def test_a_slow_consumer_holds_the_workers_back(executor, tmp_path):
     assert len(made.lines()) <= 120
 
 
+async def test_results_are_limited_in_bytes(executor, log):
+    class Large:
+        nbytes = 100 * 2**20
+
+        def __init__(self, _):
+            log.add()
+
+    async with Dataset.counter().map(Large, executor=executor).open() as stream:
+        for _ in range(20):
+            await anext(stream)
+            await asyncio.sleep(0.002)
+        await asyncio.sleep(0.1)
+
+    assert len(log.lines()) <= 20 + 4
+
+
 async def test_take_causes_no_needless_call(executor, log):
     dataset = Dataset.counter().filter(lambda x: log.add(x) or x % 2, executor=executor)
 

@@ -23,7 +23,7 @@ def name_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name_of)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    text, module = page.read_text(), types.ModuleType("example")
+    text, module = page.read_text(), types.ModuleType("__main__")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, module.__name__, module)
 

@@ -4,10 +4,14 @@ import asyncio
 import tracemalloc
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
+from time import perf_counter
 
 import numpy as np
 
 from benchmarks.harness import race, report
+
+SLOW = 3
+"""A peer that takes more seconds than this, and has no goal, is timed just once."""
 
 Run = Callable[[], Iterable | AsyncIterable]
 Prepare = Callable[[int], Run]
@@ -63,23 +67,30 @@ def _values(job, run, ordered):
 
 def compete(job, rounds=5):
     """Check that all agree, race them in alternating rounds, and return our speed over each."""
-    entries = [(None, job.size, job.ours(job.size))]
+    entries, best = (
+        [(None, job.size, job.ours(job.size))],
+        dict.fromkeys([None, *job.peers], np.inf),
+    )
     for name, peer in job.peers.items():
         size = peer.size or job.size
         expected = _values(job, job.ours(size), peer.ordered)
         for prepare in peer.settings:
             run = prepare(size)
+            start = perf_counter()
             found = _values(job, run, peer.ordered)
+            seconds = perf_counter() - start
             if not (
                 np.allclose(found, expected, job.tolerance) if job.tolerance else found == expected
             ):
                 raise AssertionError(f"{name} has other results for {job.name}")
-            entries.append((name, size, run))
+            if seconds > SLOW and peer.goal is None:
+                best[name] = min(best[name], seconds / size)
+            else:
+                entries.append((name, size, run))
 
     times = race(*[lambda run=run: consume(run) for _, _, run in entries], rounds=rounds)
-    best = {}
     for (name, size, _), seconds in zip(entries, times, strict=True):
-        best[name] = min(best.get(name, np.inf), seconds / size)
+        best[name] = min(best[name], seconds / size)
     ours = best.pop(None)
     print(f"{job.name}: {times[0] * 1000:.1f} ms")
     for name, theirs in best.items():

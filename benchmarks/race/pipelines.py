@@ -62,9 +62,9 @@ CHEAP_STEPS = Job(
             goal=50,
             size=20_000,
         ),
-        "aiostream": Peer([plainly(with_aiostream)], size=20_000),
-        "Grain": Peer([plainly(with_grain)], size=20_000),
-        "SPDL": Peer([plainly(with_spdl)], size=10_000),
+        "aiostream": Peer([plainly(with_aiostream)], size=10_000),
+        "Grain": Peer([plainly(with_grain)], size=10_000),
+        "SPDL": Peer([plainly(with_spdl)], size=2000),
     },
 )
 
@@ -105,8 +105,8 @@ ASYNC_CALLS = Job(
             goal=2,
             size=20_000,
         ),
-        "aiostream": Peer([plainly(aiostream_calls)], size=2000),
-        "SPDL": Peer([plainly(spdl_calls)], size=5000),
+        "aiostream": Peer([plainly(aiostream_calls)], size=1000),
+        "SPDL": Peer([plainly(spdl_calls)], size=1000),
     },
 )
 

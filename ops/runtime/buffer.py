@@ -49,11 +49,12 @@ class Buffered(Stage[T]):
 
     def weigh(self, samples: Iterable[object], *, forget: bool = True) -> None:
         """Update `fits` from some recent elements. A large one is forgotten only slowly."""
-        heaviest = max(map(estimate_bytes, samples), default=0)
-        self._item_bytes = max(
-            heaviest, self._item_bytes * 7 // 8 if forget else self._item_bytes, 1
-        )
-        self.fits = max(1, self.scope.max_bytes // self._item_bytes)
+        size = self._item_bytes * 7 // 8 if forget else self._item_bytes
+        for sample in samples:
+            if (weight := estimate_bytes(sample)) > size:
+                size = weight
+        self._item_bytes = size
+        self.fits = self.scope.max_bytes // (size or 1) or 1
 
     def weigh_once_a_slice(self) -> None:
         """Weigh the newest item, unless one has been weighed in this slice."""

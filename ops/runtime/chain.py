@@ -108,7 +108,7 @@ class Chain:
         Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
         """
         # Now and then one goes the general way, which tells how the steps share the time.
-        if not self._sweeps % _SWEEPS_PER_SAMPLE or len(pending) == 1:
+        if not self._sweeps % _SWEEPS_PER_SAMPLE:
             outcome = self.call_on_loop(pending.pop(0))
             if outcome is END or type(outcome) in _EXCEPTIONAL:
                 return outcome
@@ -201,7 +201,8 @@ class Chain:
             self._usage, self._usage_turn = Usage.now(), self._slicer.turn
 
     def _judge(self, calls: int, seconds: float) -> None:
-        self._stride = max(1, min(_MAX_STRIDE, int(calls * SLICE / 4 / (seconds + 1e-9))))
+        fitting = calls * (SLICE / 4) / (seconds + 1e-9)
+        self._stride = _MAX_STRIDE if fitting > _MAX_STRIDE else int(fitting) or 1
         if seconds <= STALL:
             self.profile.ran(calls)
         elif self._usage is not None and not self._usage.excuses():

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import contextvars
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -135,23 +135,19 @@ class Signal:
 
     def notify(self) -> None:
         """Wake the waiters, from the loop."""
-        if self.waiters:
-            for waiter in self._take_waiters():
-                resolve(waiter)
+        while self.waiters:
+            try:
+                waiter = self.waiters.pop()
+            except IndexError:  # A thread took the last one.
+                return
+            if not waiter.done():
+                waiter.set_result(None)
 
     def notify_from_thread(self) -> None:
         """Wake the waiters, from any thread."""
-        for waiter in self._take_waiters():
-            post(self._run.loop, resolve, waiter)
-
-    def _take_waiters(self) -> Iterable[asyncio.Future[None]]:
-        taken = []
-        try:
-            while self.waiters:
-                taken.append(self.waiters.pop())
-        except IndexError:  # Another thread took the last one.
-            pass
-        return taken
+        with contextlib.suppress(IndexError):
+            while True:
+                post(self._run.loop, resolve, self.waiters.pop())
 
 
 class Scope(NamedTuple):

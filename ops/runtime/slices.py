@@ -7,7 +7,7 @@ from collections import deque
 from time import perf_counter
 from weakref import WeakKeyDictionary
 
-SLICE = 0.0002
+SLICE = 0.0003
 """Seconds that all our work together may take of one turn of the loop."""
 
 _SLICES_PER_NAP = 10
@@ -105,8 +105,9 @@ class Pace:
         """Take note that `count` elements have been dealt with since `start`."""
         # A loop's clock may stand still within a turn, or be virtual and skip ahead.
         real, looped = self._started
-        seconds = max(perf_counter() - real, self._loop_time() - looped, 1e-9)
-        self.size = max(1, min(4 * self.size, int(count * self._target / seconds)))
+        seconds, looped = perf_counter() - real, self._loop_time() - looped
+        fitting = count * self._target / ((seconds if seconds > looped else looped) + 1e-9)
+        self.size = 4 * self.size if fitting > 4 * self.size else int(fitting) or 1
 
 
 _slicers: WeakKeyDictionary[asyncio.AbstractEventLoop, Slicer] = WeakKeyDictionary()

@@ -101,6 +101,8 @@ class Interleave(Stage[Any]):
         self._given = 0
         """How many elements this turn has given."""
         self._count = 0
+        self._fits = 1
+        """What the last input found out about its elements' size, for the next to start with."""
         self._started = self._drained = False
 
     def _held(self) -> list[_Input]:
@@ -222,6 +224,7 @@ class Interleave(Stage[Any]):
     def _vacate(self, slot: _Input) -> None:
         self._slots[self._turn] = None
         self.inputs.remove(slot)
+        self._fits = slot.fits
         self._room.notify()
 
     def _openings(self) -> int:
@@ -262,6 +265,7 @@ class Interleave(Stage[Any]):
         share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
         inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
         added = _Input(inner, self._schedule, self._room, self._permits)
+        added.fits = self._fits
         if self._schedule.sloppy:
             added.changed = self._changed
         self.inputs.append(added)

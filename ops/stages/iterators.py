@@ -18,6 +18,8 @@ from ops.runtime.slices import SLICE
 from ops.runtime.stage import State, Thread
 from ops.runtime.threads import Worker
 
+_BURST = SLICE / 4
+
 _DID_NOT_REPEAT = (
     'the source ended before the position in the checkpoint. With resume="replay" it must give '
     "the same elements each time."
@@ -245,13 +247,26 @@ class AsyncIteratorSource(IteratorSource):
             if not self.has_room():
                 await self._room.until(lambda: self.has_room() or run.finishing)
                 continue
-            start, turn = run.loop.time(), slicer.turn
+            slicer.spent()
+            start, turn, deadline = run.loop.time(), slicer.turn, slicer.deadline
             self._advancing = True
             try:
                 async for item in iterator:
                     items.append(item)
                     held = len(items)
-                    if held >= self.wanted or held >= self.fits or perf_counter() > slicer.deadline:
+                    if held >= self.wanted or held >= self.fits:
+                        break
+                    if turn != slicer.turn:
+                        # It has waited for this element, and may have a burst at hand, which
+                        # takes less time than waiting in line for a slice would.
+                        slicer.spent()
+                        turn, deadline = slicer.turn, max(slicer.deadline, perf_counter() + _BURST)
+                        self.meter.busy += (now := run.loop.time()) - start
+                        start = now
+                        self.weigh([item])
+                        if not self.has_room():
+                            break
+                    elif perf_counter() > deadline:
                         break
                     if waiters:
                         self.changed.notify()
@@ -263,13 +278,9 @@ class AsyncIteratorSource(IteratorSource):
                 self.meter.busy += run.loop.time() - start
             del item
             self.weigh_once_a_slice()
-            if self.has_room() and slicer.spent():
-                # A source that has only just woken has the rest of its burst at hand, so
-                # it is worth a turn's wait. Any other may take long over its next element.
-                if turn == slicer.turn:
-                    self.changed.notify()
-                await slicer.next_slice()
             self.changed.notify()
+            if self.has_room() and slicer.spent():
+                await slicer.next_slice()
 
 
 class SyncIteratorSource(IteratorSource):

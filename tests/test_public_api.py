@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 MODULES = ["pipeline", "pipeline.raw_ops", "pipeline.distributed"]
+MADE_BY_US = {"Dataset", "Stream", "BlockingStream"}
 PROTOCOLS = {"__call__", "__aenter__", "__enter__", "__aiter__", "__iter__"}
 
 
@@ -23,7 +24,8 @@ def describe(name, value):
     if inspect.isclass(value) and issubclass(value, BaseException):
         yield f"{name}: {', '.join(base.__name__ for base in value.__bases__)}"
     elif inspect.isclass(value):
-        yield spell(name, value.__init__)
+        if value.__name__ not in MADE_BY_US:
+            yield spell(name, value.__init__)
         for member in dir(value):
             if member in PROTOCOLS or not member.startswith("_"):
                 yield from describe(f"{name}.{member}", getattr(value, member))

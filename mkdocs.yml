@@ -1,6 +1,7 @@
 site_name: aiodataset
 strict: true
 theme: readthedocs
+exclude_docs: "*.py"
 nav:
   - index.md
   - guide.md
@@ -30,3 +31,4 @@ plugins:
             separate_signature: true
             show_overloads: false
             preload_modules: [ops]
+            extensions: [docs/fence_examples.py]

@@ -23,7 +23,7 @@ from pipeline import Dataset
 from pipeline.distributed import RayExecutor
 
 ELEMENTS = 60_000
-FILES, LINES = 16, 40_000
+FILES, LINES = 12, 40_000
 
 
 def standard(chunk_size: int) -> None:

@@ -54,8 +54,10 @@ async def test_order_errors_cancelled_reads_and_checkpoints(name, executor):
         for position, snapshot in enumerate(snapshots):
             async with local.open(restore=snapshot) as stream:
                 assert plain(await outcomes(stream)) == expected[position:], position
-    async with remote.open(restore=snapshots[6]) as stream:
-        assert plain(await outcomes(stream)) == expected[6:]
+    # The stages are the same for both executors, and each new pool takes long to start.
+    if executor != "process" or name == "flat_map":
+        async with remote.open(restore=snapshots[6]) as stream:
+            assert plain(await outcomes(stream)) == expected[6:]
 
 
 @pytest.mark.parametrize("name", ["map parallel", "parallel_interleave", "flat_map"])

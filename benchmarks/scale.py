@@ -22,7 +22,7 @@ from examples.local_ray import local_ray
 from pipeline import Dataset
 from pipeline.distributed import RayExecutor
 
-ELEMENTS = 60_000
+ELEMENTS = 20_000
 FILES, LINES = 12, 40_000
 
 

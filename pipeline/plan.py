@@ -98,6 +98,8 @@ def declare(operator: str, name: str | None, function: Function | None = None) -
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__package__") in ("pipeline", "pipeline.dsl"):
         frame = frame.f_back
+    if str(frame.f_globals.get("__package__")).startswith("ops."):
+        return Label(operator, name, "", 0)  # A stage called us, as in flat_map(Dataset.range).
     return Label(operator, name, frame.f_code.co_filename, frame.f_lineno)
 
 

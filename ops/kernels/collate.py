@@ -22,11 +22,11 @@ _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the e
 def stack(elements: Sequence[Any]) -> Any:
     """Stack each leaf of the elements into an array with a new first axis."""
     kinds = set(map(type, elements))
-    return (
-        _integers(elements)
-        if kinds == {int}
-        else _by_leaf(_stack, elements, "element", kinds=kinds)
-    )
+    if kinds == {int}:
+        return _integers(elements)
+    if kinds <= {str, bytes}:
+        return np.fromiter(elements, object, len(elements))
+    return _by_leaf(_stack, elements, "element", kinds=kinds)
 
 
 def pad_and_stack(

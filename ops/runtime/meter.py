@@ -53,5 +53,7 @@ class Meter:
         """The meter of the operator at `place` among those that feed this one."""
         key = place, label.operator, label.file, label.line
         if (meter := self.children.get(key)) is None:
+            if not label.file:
+                label = label._replace(file=self.label.file, line=self.label.line)
             meter = self.children[key] = Meter(label)
         return meter

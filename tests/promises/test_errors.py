@@ -145,3 +145,10 @@ async def test_a_task_cancelled_from_outside_is_an_error_not_a_hang():
 
     with pytest.raises(RuntimeError, match="cancelled from outside"):
         await Dataset.range(3).map(cancel_own_task).collect()
+
+
+async def test_a_source_passed_as_the_function_is_declared_where_it_was_passed(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        await Dataset.from_tensors(tmp_path / "missing").flat_map(Dataset.from_text).collect()
+
+    assert f"from_text, declared at {__file__}:" in caught.value.__notes__[-1]

@@ -10,7 +10,9 @@ BENCHMARKS ?= race engine latency operators large_table files autotune service s
 demo: $(VENV)/.demo
 	$(BIN)/python examples/word_stats.py
 
+# Compiled first, as the tests start many processes, and those may be set to write no bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q pipeline ops tests examples
 	$(BIN)/pytest -q
 
 lint: $(VENV)/.dev

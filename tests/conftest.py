@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import signal
 import threading
 
 import pytest
@@ -32,6 +33,12 @@ class VirtualClock:
 @pytest.fixture
 async def virtual_clock():
     return VirtualClock(asyncio.get_running_loop())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_works():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _checked_for_leaks(test):

@@ -101,7 +101,7 @@ def compete(job, rounds=5):
 def grow(job):
     """Report our time and our peak of allocated memory, at the job's size over a tenth of it."""
     runs = [job.ours(job.size // 10), job.ours(job.size)]
-    small, large = race(*[lambda run=run: consume(run) for run in runs], rounds=3)
+    small, large = race(*[lambda run=run: consume(run) for run in runs], rounds=1)
     peaks = []
     for run in runs:
         tracemalloc.start()

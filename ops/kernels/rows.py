@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ops.kernels import structure
 
@@ -70,5 +71,13 @@ def cut(value: Any, part: slice) -> list[Any]:
 
 def gather(value: Any, indices: list[int]) -> Any:
     """A copy of those rows of a structure of arrays, as a batch."""
+    start, stop = indices[0], indices[0] + len(indices)
+    if indices[-1] == stop - 1 and indices == list(range(start, stop)):
+        return structure.map_leaves(lambda leaf: np.array(leaf[start:stop], order="C"), value)
     where = np.fromiter(indices, np.intp, len(indices))
-    return structure.map_leaves(lambda leaf: np.ascontiguousarray(leaf[where]), value)
+    return structure.map_leaves(lambda leaf: _take(np.asarray(leaf), where), value)
+
+
+def _take(array: NDArray[Any], where: NDArray[np.intp]) -> NDArray[Any]:
+    # `take` is the quicker, but would first copy the whole of an array that is not contiguous.
+    return array.take(where, 0) if array.flags.c_contiguous else np.ascontiguousarray(array[where])

@@ -88,4 +88,6 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """The same structure, with `function` applied to each leaf."""
     if not is_structure(type(value)):
         return function(value)
+    if type(value) is tuple:
+        return tuple([map_leaves(function, part) for part in value])
     return rebuild(value, [map_leaves(function, part) for part in parts(value)])

@@ -51,10 +51,10 @@ class Caller:
 
     def lap(self) -> None:
         """Count the stretch so far as busy, and begin another."""
-        since = self._since
-        self.start()
+        now, self.turn = self._run.loop.time(), self._run.slicer.turn
         if self._only is not None and self._policy is None:
-            self._chain.meters[0].busy += self._since - since
+            self._chain.meters[0].busy += now - self._since
+        self._since = now
 
     async def next_slice(self) -> None:
         """Wait for a time slice, which is not being busy."""

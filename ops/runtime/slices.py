@@ -106,8 +106,12 @@ class Pace:
         # A loop's clock may stand still within a turn, or be virtual and skip ahead.
         real, looped = self._started
         seconds, looped = perf_counter() - real, self._loop_time() - looped
-        fitting = count * self._target / ((seconds if seconds > looped else looped) + 1e-9)
-        self.size = 4 * self.size if fitting > 4 * self.size else int(fitting) or 1
+        seconds = seconds if seconds > looped else looped
+        fitting = count * self._target / (seconds + 1e-9)
+        if fitting > 4 * self.size:
+            self.size *= 4
+        elif fitting > self.size or 10 * seconds > self._target:  # Or it timed only fixed costs.
+            self.size = int(fitting) or 1
 
 
 _slicers: WeakKeyDictionary[asyncio.AbstractEventLoop, Slicer] = WeakKeyDictionary()

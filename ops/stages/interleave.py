@@ -24,7 +24,7 @@ class Schedule:
     """How many inputs may be read at once, by tasks of their own. With 0, the pull reads them."""
     sloppy: bool = False
     capacity: int = AUTOTUNE
-    least_capacity: int = 128
+    least_capacity: int = 256
     opened_ahead: int = 0
 
 

@@ -93,6 +93,7 @@ class ParallelMap(Buffered[Any]):
         self.wanted = n
         if not self.ready():
             await self.changed.until(self.ready)
+        self._release()
         try:
             return self.take(n)
         finally:
@@ -137,8 +138,7 @@ class ParallelMap(Buffered[Any]):
             else:
                 # Small inputs say nothing of the size of their results.
                 self.weigh([self._pending[0], *self.items[-1:]], forget=False)
-                for item in self._pending[:count]:
-                    self._admit(self._call_for(item))
+                self._admit_all(self._pending[:count])
                 del self._pending[:count]
         self._drained = True
         self._release()
@@ -153,6 +153,17 @@ class ParallelMap(Buffered[Any]):
 
     def _call_for(self, item: Any) -> _Call:
         return _Call(item[1], item[0]) if self._keyed else _Call(item)
+
+    def _admit_all(self, items: list[Any]) -> None:
+        if self._keyed:
+            for item in items:
+                self._admit(self._call_for(item))
+            return
+        calls = list(map(_Call, items))
+        self._admitted += len(calls)
+        self._runnable += calls
+        if self._ordered:
+            self._line += calls
 
     def _admit(self, call: _Call) -> None:
         self._admitted += 1
@@ -229,7 +240,7 @@ class ParallelMap(Buffered[Any]):
             call.element = None
             if not self._ordered:
                 self._line.append(call)
-            if self._line and self._line[0] is call:
+            if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
                 self._release()
             if self._policy is not None:
                 await caller.thread.idle()  # A call that timed out keeps its slot and its key.

@@ -55,11 +55,11 @@ class Prefetch(Buffered[T]):
             self._tuner.taking(len(self.items), n)
             self._capacity = self._tuner.capacity
         try:
-            return super().take(n)
+            return Buffered.take(self, n)
         finally:
-            self.wanted = self._capacity
+            capacity = self.wanted = self._capacity
             # A large buffer is refilled in large pieces.
-            if len(self.items) <= self._capacity * 3 // 4 or self._capacity <= 32:
+            if self._room.waiters and (len(self.items) <= capacity * 3 // 4 or capacity <= 32):
                 self._room.notify()
 
     async def _produce(self) -> None:

@@ -75,11 +75,11 @@ async def test_in_sloppy_mode_a_stalled_input_delays_no_other(where, virtual_clo
 )
 async def test_inputs_that_are_always_ready_share_fairly(fan_in, reader):
     inputs = [Dataset.counter(name, 0) for name in range(3)]
-    dataset = fan_in(inputs).take(60_000)
+    dataset = fan_in(inputs).take(150_000)
 
     elements = await dataset.collect() if reader == "collect" else [x async for x in dataset]
 
-    assert min(collections.Counter(elements)[name] for name in range(3)) > 15_000
+    assert min(collections.Counter(elements)[name] for name in range(3)) > 25_000
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -163,7 +163,7 @@ async def test_memory_is_flat_over_epochs(operator, virtual_clock):
                 for _ in range(passes):
                     await anext(stream)
                     await asyncio.sleep(1)
-                gc.collect(1)
+                gc.collect()
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

@@ -8,18 +8,18 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from functools import partial
 from itertools import zip_longest
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage, State
-from ops.stages.containers import Items
+from ops.runtime.stage import Owner, Stage, State
+from ops.stages.iterators import has_state
 from ops.stages.pausing import pause
-from ops.storage import codec
-from ops.storage.atomic import atomic_write
 from pipeline.plan import Node
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 R = TypeVar("R")
 
@@ -35,8 +35,7 @@ def check_state(state: Mapping[str, object] | None) -> dict[str, Any]:
     for name, holder in (state or {}).items():
         if not isinstance(name, str):
             raise TypeError(f"the names in state must be text, not {name!r}")
-        plain = hasattr(holder, "state_dict") and hasattr(holder, "load_state_dict")
-        if not (plain or _is_actor(holder)):
+        if not (has_state(holder) or _is_actor(holder)):
             raise TypeError(
                 f"state[{name!r}] is a {type(holder).__name__}, but must be an actor, or have "
                 "state_dict and load_state_dict methods"
@@ -50,8 +49,8 @@ class Checkpoints:
     def __init__(
         self, scope: Scope, plan: Node, holders: Mapping[str, Any], allow_pickle: bool
     ) -> None:
-        self.chores = Items(scope, ())
-        """A stage with no elements, to own the thread that encodes and writes."""
+        self.chores = Owner(scope)
+        """Owns the thread that encodes and writes."""
         self.bindings: dict[Hashable, Any] = {}
         self._run = scope.run
         self._plan = plan
@@ -105,8 +104,7 @@ class Checkpoints:
                 # Still paused, as a function may change an element or its state in place.
                 data = await self._in_thread(self._encode, cut)
             finally:
-                run.paused = False
-                run.wake_all()
+                run.set_paused(False)
             if path is not None:
                 await self._in_thread(_write, path, data)
         return data
@@ -172,9 +170,13 @@ class Checkpoints:
         return sorted(self._holders.items(), key=lambda item: _is_actor(item[1]))
 
     def _encode(self, cut: State) -> bytes:
+        from ops.storage import codec  # Not at the top, so that importing stays quick.
+
         return codec.dumps(cut, kind=_KIND, allow_pickle=self._allow_pickle)
 
     def _decode(self, source: Path | bytes) -> Any:
+        from ops.storage import codec
+
         if isinstance(source, bytes):
             return codec.loads(source, kind=_KIND, allow_pickle=self._allow_pickle)
         try:
@@ -206,6 +208,8 @@ def _carrying_errors(job: Callable[..., R], *args: object) -> R:
 
 
 def _write(path: Path, data: bytes) -> None:
+    from ops.storage.atomic import atomic_write
+
     try:
         with atomic_write(path) as file:
             file.write(data)

@@ -65,12 +65,11 @@ class Stats:
         )
 
 
-def collect_stats(top: Meter, roots: Iterable[Stage[Any]]) -> Stats:
+def collect_stats(top: Meter, stages: Iterable[Stage[Any]]) -> Stats:
     """Read the meters below `top`, and the buffers of the stages that are alive."""
     buffered: Counter[Meter] = Counter()
-    for root in roots:
-        for stage in root.walk():
-            buffered[stage.meter] += 0 if stage.stopped else stage.buffered
+    for stage in stages:
+        buffered[stage.meter] += 0 if stage.stopped else stage.buffered
 
     def below(parent: Meter, copies: int) -> Iterator[StageStats]:
         for (place, *_), meter in list(parent.children.items()):

@@ -5,25 +5,27 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar
-
-import anyio
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure, annotate
+from ops.runtime.graph import Graph
 from ops.runtime.meter import Meter
 from ops.runtime.run import Run, Scope
+from ops.runtime.shielding import see_through
 from ops.runtime.slices import SLICE, Pace
-from ops.runtime.stage import Stage
 from ops.runtime.threads import on_loop
 from pipeline import compiler
 from pipeline.checkpoint import Checkpoints
 from pipeline.plan import Node
 from pipeline.stats import Stats, collect_stats
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 T = TypeVar("T", covariant=True)
 
@@ -53,7 +55,27 @@ class Options:
     allow_pickle: bool = False
 
 
-class Stream(Generic[T]):
+class _Reading(ABC, Generic[T]):
+    """Gives out the elements of one chunk after another."""
+
+    _ready: list[Any]
+    """The rest of the last chunk, last first."""
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if not (self._ready or await self._refill()):
+            raise StopAsyncIteration
+        element: T = self._ready.pop()
+        return element
+
+    @abstractmethod
+    async def _refill(self) -> bool:
+        """Make `_ready` hold something, unless the stream has ended."""
+
+
+class Stream(_Reading[T]):
     """An opened dataset. It owns every task and thread of its run.
 
     A read that is cancelled loses nothing: the next read gets that element. After an error
@@ -68,9 +90,7 @@ class Stream(Generic[T]):
         self._patience = 2 * SLICE
         """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
-        self._ready: list[Any] = []
-        """The rest of the last chunk, last first."""
-        self._stages: list[Stage[Any]] = []
+        self._ready = []
         self._opened = False
 
     async def __aenter__(self) -> Self:
@@ -82,6 +102,7 @@ class Stream(Generic[T]):
             read_ahead=options.read_ahead,
             close_timeout=options.close_timeout,
         )
+        self._graph = Graph(self._run)
         self._meter = Meter(self._plan.label)
         self._lock = asyncio.Lock()
         self._pace = Pace(self._run.loop, self._patience)
@@ -99,7 +120,7 @@ class Stream(Generic[T]):
         run.checkpoints = options.state is not None
         if options.state is not None:
             self._checkpoints = Checkpoints(scope, self._plan, options.state, options.allow_pickle)
-            self._stages.append(self._checkpoints.chores)
+            self._graph.roots.append(self._checkpoints.chores)
             saved = await self._checkpoints.read(options.checkpoint or options.restore)
             scope = scope._replace(bindings=self._checkpoints.bindings)
         if saved is None:
@@ -113,7 +134,7 @@ class Stream(Generic[T]):
             )
         run.restored = saved is not None
         self._root = compiler.build(self._compiled, "root", scope.inside(self._epoch))
-        self._stages.append(self._root)
+        self._graph.roots.append(self._root)
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
             self._ready += reversed(saved["ready"])
@@ -126,27 +147,18 @@ class Stream(Generic[T]):
     ) -> None:
         await self._close(error)
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> T:
-        if not (self._ready or await self._refill()):
-            raise StopAsyncIteration
-        element: T = self._ready.pop()
-        return element
-
     def finish(self) -> None:
         """Stop gracefully: sources pause, and all that they have given still comes out.
 
         It returns at once, and can be called again, from any thread or a signal handler.
         """
         self._check_opened()
-        on_loop(self._run.loop, self._finish)
+        on_loop(self._run.loop, self._graph.finish)
 
     def stats(self) -> Stats:
         """What each stage has done so far. It can still be read once the stream is closed."""
         self._check_opened()
-        return collect_stats(self._meter, self._roots())
+        return collect_stats(self._meter, self._graph.walk())
 
     async def snapshot(self) -> bytes:
         """A checkpoint, for `open(restore=...)`: what follows the last element that was read.
@@ -170,19 +182,7 @@ class Stream(Generic[T]):
         if not self._opened:
             raise RuntimeError("the stream is not open: use `async with dataset.open() as stream`")
 
-    def _roots(self) -> list[Stage[Any]]:
-        return [*self._stages, *self._run.branches, *self._run.services.values()]
-
-    def _finish(self) -> None:
-        if not self._run.finishing:
-            self._run.finishing = True
-            for root in self._roots():
-                for stage in root.walk():
-                    stage.on_finish()
-            self._run.wake_all()
-
     async def _refill(self) -> bool:
-        """Make `_ready` hold something, unless the stream has ended."""
         self._check_opened()
         async with self._lock:
             if not self._ready:
@@ -199,8 +199,7 @@ class Stream(Generic[T]):
     async def _pull(self, n: int) -> list[Any]:
         try:
             if not (chunk := await self._root.pull(n)):
-                for branch in self._run.branches[:]:
-                    await branch.pull(1)
+                await self._run.drain_branches()
             return chunk
         except Failure as failure:
             error = failure.error
@@ -212,26 +211,13 @@ class Stream(Generic[T]):
 
     def _stop(self) -> None:
         self._ready.clear()
-        self._run.abort(RuntimeError("the stream is closed"))
-        for root in self._roots():
-            root.stop()
-        self._run.threads.retire()
+        self._graph.stop()
 
     async def _close(self, pending: BaseException | None) -> None:
         """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving."""
         run = self._run
         self._stop()
-        cancelled = None
-        if run.has_had_work:
-            with anyio.CancelScope(shield=True):
-                while True:
-                    try:
-                        for root in self._roots():
-                            await root.close()
-                        await run.threads.join()
-                        break
-                    except asyncio.CancelledError as error:  # `close_timeout` bounds the delay.
-                        cancelled = error
+        cancelled = await see_through(self._graph.join) if run.has_had_work else None
         errors, run.cleanup_errors = run.cleanup_errors, []
         run.warn_of_left_behind()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)
@@ -245,7 +231,7 @@ class Stream(Generic[T]):
 _closing: set[asyncio.Task[None]] = set()
 
 
-class BareIterator(Generic[T]):
+class BareIterator(_Reading[T]):
     """What `async for x in dataset` reads: a stream that closes itself.
 
     It closes at the end, when an error or a cancellation passes through it, or when it is
@@ -257,15 +243,6 @@ class BareIterator(Generic[T]):
         self._ready = stream._ready
         self._closed = False
         self._finalizer = weakref.finalize(self, _abandon, stream)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> T:
-        if not (self._ready or await self._refill()):
-            raise StopAsyncIteration
-        element: T = self._ready.pop()
-        return element
 
     async def aclose(self) -> None:
         """Stop the pipeline, and wait until it has."""

@@ -30,7 +30,7 @@ class IntegerIndex:
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype = dtype
-        self._range = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+        self._least, self._most = np.iinfo(dtype).min, np.iinfo(dtype).max
         self._count = 0
         self._keys: Array = np.zeros(8, np.uint64)
         self._key_at = self._keys.data
@@ -45,7 +45,7 @@ class IntegerIndex:
         return flat.view(np.uint64) if flat.itemsize == 8 else flat.astype(np.uint64), array.shape
 
     def plain(self, key: np.uint64) -> int:
-        return int(key) if int(key) in self._range else int(key) - 2**64
+        return int(key) if int(key) <= self._most else int(key) - 2**64
 
     def find(self, keys: Array) -> Rows:
         if len(keys) <= _FEW:
@@ -55,7 +55,7 @@ class IntegerIndex:
         return np.concatenate([self._probe(keys[piece]) for piece in pieces(len(keys), _PIECE)])
 
     def find_one(self, key: int) -> int:
-        if key not in self._range:
+        if not self._least <= key <= self._most:
             raise OverflowError(f"the key {key} does not fit in {self._dtype}")
         return self._row(key & _MASK)
 

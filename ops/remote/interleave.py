@@ -1,6 +1,5 @@
 """The interleaves and `flat_map`, with each inner dataset on a worker."""
 
-from dataclasses import replace
 from typing import Any
 
 from ops.errors import CheckpointError
@@ -29,7 +28,7 @@ class RemoteInterleave(Interleave):
         schedule: Schedule,
         executor: Remote,
     ) -> None:
-        super().__init__(scope, upstream, step, replace(schedule, least_capacity=_LEAST_CAPACITY))
+        super().__init__(scope, upstream, step, schedule._replace(least_capacity=_LEAST_CAPACITY))
         lease = Lease.of(scope, executor, min(max(1, schedule.readers), cores()))
         self._job = lease.job(self, step, Reader, step)
 

@@ -12,7 +12,7 @@ from ops.remote.pool import Remote
 from ops.remote.session import ATTEMPTS, Lost, Session
 from ops.runtime.caller import Policy
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Owner
 from ops.runtime.steps import Step
 from ops.runtime.tuner import AUTOTUNE
 
@@ -27,8 +27,8 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-class Lanes(Stage[Any]):
-    """A stage with no elements, which owns the sessions. `width` chunks may run at once."""
+class Lanes(Owner):
+    """Owns the sessions. `width` chunks may run at once."""
 
     def __init__(
         self, scope: Scope, step: Step, policy: Policy | None, executor: Remote, parallelism: int
@@ -42,10 +42,6 @@ class Lanes(Stage[Any]):
         self.width = max(1, self._lease.pool.size) if parallelism == AUTOTUNE else parallelism
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
-
-    @property
-    def pauses(self) -> bool:
-        return False
 
     async def map(self, elements: list[Any], deliver: Deliver) -> bool:
         """Deliver the outcomes of some of the first `elements`.
@@ -99,6 +95,3 @@ class Lanes(Stage[Any]):
             session.close()
         self._sessions.clear()
         self._idle.clear()
-
-    async def _pull(self, n: int) -> list[Any]:
-        return []

@@ -11,11 +11,11 @@ from ops.remote.pool import Answer, Cluster, Pool, Remote, Worker
 from ops.remote.server import Service
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Owner, Stage
 from ops.runtime.steps import Step
 
 
-class Lease(Stage[Any]):
+class Lease(Owner):
     """The pool of one place in a plan. Every pass and inner dataset there shares it."""
 
     def __init__(self, scope: Scope, executor: Remote, processes: int) -> None:
@@ -59,9 +59,6 @@ class Lease(Stage[Any]):
             self._jobs.popitem()[1].forget()
         if self._owns:
             await self.pool.close()
-
-    async def _pull(self, n: int) -> list[Any]:
-        return []
 
 
 class Job:

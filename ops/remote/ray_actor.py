@@ -8,11 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
-import anyio
-
 from ops.extras import require
 from ops.remote.pool import Answer
 from ops.runtime import threads
+from ops.runtime.shielding import see_through
 
 T = TypeVar("T")
 
@@ -105,13 +104,7 @@ async def to_its_end(job: Callable[[], T]) -> T:
     thread.start()
     result = thread.submit(job)
     thread.retire()
-    cancelled = None
-    with anyio.CancelScope(shield=True):
-        while not thread.exited.done():
-            try:
-                await asyncio.shield(thread.exited)
-            except asyncio.CancelledError as error:
-                cancelled = error
+    cancelled = await see_through(lambda: asyncio.shield(thread.exited))
     thread.join()
     if cancelled is not None:
         raise cancelled from result.exception()

@@ -43,8 +43,7 @@ class _Whole(Inner):
 
     async def _pull(self, n: int) -> list[Any]:
         if not (chunk := await super()._pull(n)):
-            for branch in self.run.branches[:]:
-                await branch.pull(1)
+            await self.run.drain_branches()
         return chunk
 
 
@@ -72,13 +71,10 @@ class Reader(Service):
 
     async def read(self, number: int, n: int, finishing: bool) -> Read:
         """About `n` elements; or none, if the request with this `number` is interrupted."""
-        run, buffer, start = self.run, self._buffer, perf_counter()
+        buffer, start = self._buffer, perf_counter()
         await self._catch_up()
-        if finishing and not run.finishing:
-            run.finishing = True
-            for stage in [stage for root in self._roots() for stage in root.walk()]:
-                stage.on_finish()
-            run.wake_all()
+        if finishing:
+            self.graph().finish()
 
         def is_full() -> bool:
             return not buffer.has_room() or buffer.ended or self._interrupted >= number
@@ -114,9 +110,7 @@ class Reader(Service):
         return self._hand_over(0.0)._replace(snapshot=snapshot)
 
     async def _catch_up(self) -> None:
-        if self.run.paused:
-            self.run.paused = False
-            self.run.wake_all()
+        self.run.set_paused(False)
         while self._to_skip:
             try:
                 count = len(await self._buffer.pull(self._to_skip))

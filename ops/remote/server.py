@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from ops.remote import wire
 from ops.remote.pool import Answer
+from ops.runtime.graph import Graph
 from ops.runtime.meter import Label, Meter
 from ops.runtime.run import Run, Scope
-from ops.runtime.stage import Stage
+from ops.runtime.stage import Owner
 
 PATIENCE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""
@@ -39,7 +40,7 @@ class Setting(NamedTuple):
         )
 
 
-class Service(Stage[Any]):
+class Service(Owner):
     """The worker's side of a session. Its public coroutines are the requests."""
 
     def __init__(self, setting: Setting, meter: Meter) -> None:
@@ -62,25 +63,17 @@ class Service(Stage[Any]):
 
     async def end(self) -> list[wire.PackedError]:
         """Close as a stream does, and return what users' code raised meanwhile."""
-        run = self.run
-        run.abort(RuntimeError("the stream is closed"))
-        for root in self._roots():
-            root.stop()
-        run.threads.retire()
-        for root in self._roots():
-            await root.close()
-        await run.threads.join()
-        return [wire.pack_error(error) for error in run.cleanup_errors]
+        self.graph().stop()
+        await self.graph().join()
+        return [wire.pack_error(error) for error in self.run.cleanup_errors]
 
-    def _roots(self) -> list[Stage[Any]]:
-        return [self, *self.run.branches, *self.run.services.values()]
+    def graph(self) -> Graph:
+        """The graph of its run."""
+        return Graph(self.run, self)
 
     def _parcel(self, values: list[Any], errors: wire.Errors) -> wire.Parcel:
         self._sent = values, errors
         return wire.pack(values, errors)
-
-    async def _pull(self, n: int) -> list[Any]:
-        return []
 
 
 class Server:

@@ -37,28 +37,25 @@ class Caller:
         self._only = chain.steps[0] if chain.steps[0].function.is_async else None
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
-        self._since = 0.0
-        self.turn = -1
-        """The slice in which the present stretch of calls began."""
+        self._stopwatch = chain.stopwatch if policy is None else None
 
     def start(self) -> None:
-        """Begin a stretch of calls.
+        """Begin a stretch of calls."""
+        self.lap(1)
 
-        Calls of a lone async function are timed by the stretch, not one by one: reading the
-        clock twice can cost more than such a call does.
-        """
-        self._since, self.turn = self._run.loop.time(), self._run.slicer.turn
+    def stop(self) -> None:
+        """End a stretch of calls."""
+        self.lap(-1)
 
-    def lap(self) -> None:
-        """Count the stretch so far as busy, and begin another."""
-        now, self.turn = self._run.loop.time(), self._run.slicer.turn
-        if self._only is not None and self._policy is None:
-            self._chain.meters[0].busy += now - self._since
-        self._since = now
+    def lap(self, started: int = 0) -> None:
+        """Bring the statistics up to date. Once in a slice is enough for the whole stage."""
+        self._chain.lapped_in = self._run.slicer.turn
+        if self._stopwatch is not None:
+            self._stopwatch.lap(started)
 
     async def next_slice(self) -> None:
         """Wait for a time slice, which is not being busy."""
-        self.lap()
+        self.stop()
         await self._run.slicer.next_slice()
         self.start()
 

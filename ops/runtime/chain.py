@@ -9,6 +9,7 @@ from typing import Any
 
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.fusion import fuse
+from ops.runtime.meter import Stopwatch
 from ops.runtime.placement import STALL, Profile, Usage, current_profile
 from ops.runtime.run import Scope
 from ops.runtime.slices import SLICE
@@ -76,6 +77,9 @@ class Chain:
                 scope.meter.profiles[code] = profile_of(steps)
             self.profile = scope.meter.profiles[code]
             self.context.run(current_profile.set, self.profile)
+        self.stopwatch = Stopwatch(self.meters[0], scope.run.loop.time) if self.awaits else None
+        """For a lone async function."""
+        self.lapped_in = -1
         self._slicer = scope.run.slicer
         self._sampled = [1e-9] * len(steps)
         self._stride = _MAX_STRIDE

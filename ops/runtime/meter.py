@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ops.runtime.placement import Profile
@@ -57,3 +57,25 @@ class Meter:
                 label = label._replace(file=self.label.file, line=self.label.line)
             meter = self.children[key] = Meter(label)
         return meter
+
+
+class Stopwatch:
+    """Times any number of overlapping stretches of calls together.
+
+    Reading the clock for each call of an async function can cost more than the call does.
+    """
+
+    __slots__ = ("_clock", "_meter", "_running", "_since")
+
+    def __init__(self, meter: Meter, clock: Callable[[], float]) -> None:
+        self._meter = meter
+        self._clock = clock
+        self._running = 0
+        self._since = 0.0
+
+    def lap(self, started: int) -> None:
+        """Count the time so far as busy. Then so many stretches start, or if negative, stop."""
+        now = self._clock()
+        self._meter.busy += (now - self._since) * self._running
+        self._since = now
+        self._running += started

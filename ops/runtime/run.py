@@ -66,6 +66,17 @@ class Run:
         """Stages with no elements that outlive a pass, such as a pool's. They close last."""
         self.waiters: set[asyncio.Future[None]] = set()
 
+    async def drain_branches(self) -> None:
+        """Wait for the end of every branch. One that has failed raises its `Failure`."""
+        for branch in self.branches[:]:
+            await branch.pull(1)
+
+    def set_paused(self, paused: bool) -> None:
+        """Forbid or allow calls of users' functions."""
+        if paused != self.paused:
+            self.paused = paused
+            self.wake_all()  # A stage that works in another process has to pause that too.
+
     def wake_all(self) -> None:
         """Make every waiting stage look at the run's flags again."""
         for waiter in list(self.waiters):

@@ -5,13 +5,20 @@ import threading
 import time
 from collections import deque
 from time import perf_counter
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 SLICE = 0.0003
 """Seconds that all our work together may take of one turn of the loop."""
 
 _SLICES_PER_NAP = 10
 _NAP = 0.00005
+
+
+class _ThreadSlice(threading.local):
+    deadline = 0.0
+
+
+_this_thread = _ThreadSlice()
 
 
 class Slicer:
@@ -21,9 +28,10 @@ class Slicer:
     `perf_counter()` with `deadline` first, and ask only once that has passed.
     """
 
-    __slots__ = ("_line", "_open", "_used_up", "deadline", "turn")
+    __slots__ = ("_line", "_loop", "_open", "_used_up", "deadline", "turn")
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
         self.turn = 0
         """Counts the slices. A task that sees it change has let the loop poll meanwhile."""
@@ -46,7 +54,7 @@ class Slicer:
         """
         self.spent()  # Only the end of a slice moves the line on.
         if self._line:
-            turn = asyncio.get_running_loop().create_future()
+            turn = self._loop.create_future()
             self._line.append(turn)
             await turn
         else:  # The first in line needs no waking, which would take another turn.
@@ -55,17 +63,17 @@ class Slicer:
         self._begin()
 
     def _begin(self) -> None:
-        self.deadline = perf_counter() + SLICE
+        self.deadline = _this_thread.deadline = perf_counter() + SLICE
         if not self._open:
             self._open = True
-            asyncio.get_running_loop().call_soon(self._end)
+            self._loop.call_soon(self._end)
 
     def _end(self) -> None:
         self._open = False
         self.turn += 1
         if perf_counter() > self.deadline:
             self._let_threads_run()
-        self.deadline = 0.0
+        self.deadline = _this_thread.deadline = 0.0
         while self._line:
             if (turn := self._line.popleft()) is None:
                 break
@@ -123,4 +131,9 @@ def current_slicer() -> Slicer:
     try:
         return _slicers[loop]
     except KeyError:
-        return _slicers.setdefault(loop, Slicer())
+        return _slicers.setdefault(loop, Slicer(loop))
+
+
+def has_time() -> bool:
+    """`not current_slicer().spent()`, without the look-up while a slice lasts."""
+    return perf_counter() < _this_thread.deadline or not current_slicer().spent()

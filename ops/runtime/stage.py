@@ -31,6 +31,11 @@ def is_stopping() -> bool:
     return asyncio.current_task() in _stopping
 
 
+def _has_returned(work: asyncio.Future[Any]) -> bool:
+    """Whether `work` holds nothing any more: neither a thread, nor a traceback with elements."""
+    return isinstance(work, asyncio.Task) and work.done() and not work.cancelled()
+
+
 class Stage(ABC, Generic[T]):
     """One operator at work. Its consumer pulls it, a chunk at a time.
 
@@ -179,7 +184,7 @@ class Stage(ABC, Generic[T]):
 
     async def settle(self, deadline: float) -> None:
         """Wait for this stage's own work until `deadline`, then leave the rest behind."""
-        if self._owned:
+        if not all(map(_has_returned, self._owned)):
             await asyncio.wait(self._owned, timeout=max(0, deadline - self.run.loop.time()))
         while self._owned:
             if not (work := self._owned.pop()).done():
@@ -219,6 +224,17 @@ class Stage(ABC, Generic[T]):
         thread = Thread(self.run, self.meter, (context or self.run.context).copy(), groups)
         self._threads.append(thread)
         return thread
+
+
+class Owner(Stage[Any]):
+    """A stage with no elements, which is there for the tasks and threads that it owns."""
+
+    @property
+    def pauses(self) -> bool:
+        return False
+
+    async def _pull(self, n: int) -> list[Any]:
+        return []
 
 
 class Thread:

@@ -138,12 +138,15 @@ class BufferTuner:
     def taking(self, held: int, count: int) -> None:
         """Take note that the consumer asks for `count` elements while `held` are buffered."""
         self._was_full |= held >= self.capacity
-        self._taken += min(held, count)
+        self._taken += held if held < count else count
         if held <= count and self._was_full:
             self.capacity = min(2 * self.capacity, self._most)
             self._burst, self._taken = min(self._taken, self._most), 0
             self._was_full = False
-        self._unhurried = self._unhurried + count if held - count > self.capacity // 2 else 0
+        if held - count <= self.capacity // 2:
+            self._unhurried = 0
+            return
+        self._unhurried += count
         if self._unhurried > max(8 * self.capacity, 2 * self._burst):
             self.capacity = max(self._least, self.capacity * 3 // 4)
             self._unhurried = 0

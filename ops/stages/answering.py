@@ -78,7 +78,7 @@ class Slot:
         self._sizes[count] = self._sizes.get(count, 0) + 1
         self._answer.start()
         results = await self._answer.call((count, batch))
-        self._answer.lap()
+        self._answer.stop()
         if type(results) is Failure:
             for request in requests:
                 reject(request, results.error)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ops.errors import CheckpointError
+from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure
-from ops.runtime.run import Scope
+from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import Recipe, Source, Stage, State, Thread
 from ops.runtime.steps import PairStep
 from ops.stages.containers import Items
@@ -187,6 +188,8 @@ class Inner(Stage[Any]):
         super().__init__(scope, self._opening)
         self._opened: tuple[Any, Any] = None, None
         self.reader: Stage[Any] | None = None
+        self.outlet: tuple[Buffered[Any], Signal] | None = None
+        """A buffer that the reader may fill as it sees fit, and the signal that it has room."""
         self._given = given
 
     async def _pull(self, n: int) -> list[Any]:
@@ -194,7 +197,12 @@ class Inner(Stage[Any]):
             if not (opened := await self._opening.pull(1)):
                 return []
             self.reader = self._read(opened[0])
+            if self.outlet is not None and isinstance(self.reader, AsyncIteratorSource):
+                self.reader.pour_into(*self.outlet)
         return await self.reader.pull(n)
+
+    def on_stop(self) -> None:
+        self.outlet = None
 
     def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
         self._opened = opened

@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import deque
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
@@ -14,8 +13,7 @@ from ops.stages.inner import Inner, OpenStep
 from ops.stages.prefetch import Prefetch
 
 
-@dataclass(frozen=True, slots=True)
-class Schedule:
+class Schedule(NamedTuple):
     """How inputs take turns, and how far they are read ahead."""
 
     cycle: int
@@ -45,9 +43,10 @@ class _Input(Prefetch[Any]):
         self._permits = permits
         self._pace = Pace(self.run.loop)
 
-    def is_open(self) -> bool:
-        """Whether its dataset has not been closed. One that has only paused has not."""
-        return not (self.ended and self.inner.stopped)
+    def start(self) -> None:
+        if self._permits is None and not self.started:
+            self.inner.outlet = self, self._room
+        super().start()
 
     def is_resting(self) -> bool:
         """Whether it has paused, and has nothing left to give. It then keeps its slot."""
@@ -199,17 +198,13 @@ class Interleave(Stage[Any]):
             return []
         width = block * len(slots)
         rounds = min(n // width, *[len(slot.items) // block for slot in slots])
-        chunk: list[Any] = [None] * (rounds * width)
-        for start, slot in zip(range(0, width, block), slots, strict=True):
-            taken = slot.take(rounds * block)
-            if block <= rounds:
-                for i in range(block):
-                    chunk[start + i :: width] = taken[i::block]
-            else:
-                for i in range(rounds):
-                    chunk[start + i * width : start + i * width + block] = taken[
-                        i * block : (i + 1) * block
-                    ]
+        # In each round, zip advances an input's iterator once for every place that it stands in.
+        places: list[Any] = []
+        for slot in slots:
+            places += [iter(slot.take(rounds * block))] * block
+        chunk: list[Any] = []
+        for round_ in zip(*places, strict=True):
+            chunk += round_
         return chunk
 
     def _use(self, count: int) -> None:
@@ -231,7 +226,8 @@ class Interleave(Stage[Any]):
         """How many more inputs may be opened now."""
         held = self._held()
         most = self._schedule.cycle + self._schedule.opened_ahead
-        unread = most - sum(each.is_open() for each in held)
+        # One that has only paused has not been closed.
+        unread = most - len([each for each in held if not (each.ended and each.inner.stopped)])
         # Inputs that are read to their end wait too, but only `cycle` of them.
         return min(unread, most + self._schedule.cycle - len(held))
 

@@ -90,12 +90,12 @@ class IteratorSource(Buffered[Any]):
         """In the iterator's home: the iterator that `start` makes, and what to loop over."""
         kept, iterable = self._kept, self._iterable
         keeps = self._resume is None and self.run.checkpoints
-        if keeps and _has_state(iterable):
+        if keeps and has_state(iterable):
             self._keeper = iterable
             if kept is not None:
                 iterable.load_state_dict(kept)
         iterator = self._iterable = start(iterable)
-        if keeps and self._keeper is None and _has_state(iterator):
+        if keeps and self._keeper is None and has_state(iterator):
             self._keeper = iterator
             if kept is not None:
                 iterator.load_state_dict(kept)
@@ -119,7 +119,7 @@ class IteratorSource(Buffered[Any]):
         if state["ready"] and type(state["ready"][-1]) is _Kept:
             kept = state["ready"][-1].state
             state["ready"] = [i.element if type(i) is _Kept else i for i in state["ready"]]
-        elif kept is None and self._resume is None and _has_state(self._iterable):
+        elif kept is None and self._resume is None and has_state(self._iterable):
             kept = self._iterable.state_dict()
         return state | {"kept": kept, "exhausted": exhausted}
 
@@ -175,7 +175,8 @@ class _Keeping(_Advancing):
         return _Kept(await anext(self._iterator), copy.deepcopy(self._keeper.state_dict()))
 
 
-def _has_state(source: object) -> bool:
+def has_state(source: object) -> bool:
+    """Whether `source` can save and restore itself."""
     return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
@@ -187,6 +188,22 @@ class AsyncIteratorSource(IteratorSource):
         self._room = Signal(self.run)
         self._task: asyncio.Task[None] | None = None
         self._begun = self._advancing = False
+        self._outlet: Buffered[Any] | None = None
+
+    def pour_into(self, outlet: Buffered[Any], room: Signal) -> None:
+        """From the start, put the elements straight into the buffer of the stage that pulls this.
+
+        That spares each a hand-over between two tasks. A pull then gives only the failure or the
+        end. Nothing changes if the elements must be counted, for a checkpoint or the statistics.
+        """
+        positioned = self._resume == "replay" or not inspect.isasyncgen(self._iterable)
+        if not (positioned or self.counted):
+            self._outlet, self._room = outlet, room
+
+    def has_room(self) -> bool:
+        if self._outlet is None:
+            return super().has_room()
+        return self._outlet.has_room() and not (self.run.paused or self.run.finishing)
 
     async def _advance(self) -> None:
         if self._task is None and not self._begun:
@@ -196,6 +213,8 @@ class AsyncIteratorSource(IteratorSource):
 
     def on_finish(self) -> None:
         super().on_finish()
+        if self._outlet is not None:
+            self._outlet.wanted = 0
         self._interrupt()
 
     def _interrupt(self) -> None:
@@ -212,6 +231,7 @@ class AsyncIteratorSource(IteratorSource):
 
     def on_stop(self) -> None:
         super().on_stop()
+        self._outlet = None
         if not self._begun and hasattr(self._iterable, "__anext__"):
             self.spare(self.spawn(self._close(self._iterable)))
 
@@ -242,7 +262,8 @@ class AsyncIteratorSource(IteratorSource):
                 self._fail_to_close(error)
 
     async def _read(self, iterator: _Advancing) -> None:
-        run, slicer, items, waiters = self.run, self.run.slicer, self.items, self.changed.waiters
+        run, slicer, out = self.run, self.run.slicer, self._outlet or self
+        items, waiters = out.items, out.changed.waiters
         while not (self.stopped or run.finishing):
             if not self.has_room():
                 await self._room.until(lambda: self.has_room() or run.finishing)
@@ -254,7 +275,7 @@ class AsyncIteratorSource(IteratorSource):
                 async for item in iterator:
                     items.append(item)
                     held = len(items)
-                    if held >= self.wanted or held >= self.fits:
+                    if held >= out.wanted or held >= out.fits:
                         break
                     if turn != slicer.turn:
                         # It has waited for this element, and may have a burst at hand, which
@@ -263,13 +284,13 @@ class AsyncIteratorSource(IteratorSource):
                         turn, deadline = slicer.turn, max(slicer.deadline, perf_counter() + _BURST)
                         self.meter.busy += (now := run.loop.time()) - start
                         start = now
-                        self.weigh([item])
+                        out.weigh([item])
                         if not self.has_room():
                             break
                     elif perf_counter() > deadline:
                         break
                     if waiters:
-                        self.changed.notify()
+                        out.changed.notify()
                 else:
                     self._exhausted = True
                     return
@@ -277,8 +298,8 @@ class AsyncIteratorSource(IteratorSource):
                 self._advancing = False
                 self.meter.busy += run.loop.time() - start
             del item
-            self.weigh_once_a_slice()
-            self.changed.notify()
+            out.weigh_once_a_slice()
+            out.changed.notify()
             if self.has_room() and slicer.spent():
                 await slicer.next_slice()
 

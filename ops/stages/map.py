@@ -135,9 +135,9 @@ class Map(Buffered[Any]):
             self.weigh_once_a_slice()
             if slicer.spent():
                 await caller.next_slice()
-            elif caller.turn != slicer.turn:
+            elif self.chain.lapped_in != slicer.turn:
                 caller.lap()
-        caller.lap()
+        caller.stop()
         self._pace.stop(count - len(self.pending))
         self._working = False
         self.changed.notify()

@@ -13,7 +13,7 @@ from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import Stage, State
 from ops.runtime.steps import DROP, Step
-from ops.runtime.threads import resolve
+from ops.runtime.threads import post, resolve
 from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
 
 _WAITING: Final = object()
@@ -67,6 +67,8 @@ class ParallelMap(Buffered[Any]):
             self._tuner = ParallelismTuner(most)
             parallelism = self._tuner.limit
         self._limit = self.meter.parallelism = parallelism
+        self._unattended = not (policy or keyed or self._tuner or upstream.paced)
+        """Whether the loop has nothing to decide between one call and the next."""
 
         self._pending: list[Any] = []
         self._admitted = 0
@@ -80,7 +82,7 @@ class ParallelMap(Buffered[Any]):
         self._parked: list[tuple[asyncio.Task[Any], asyncio.Future[None]]] = []
         self._latest: Caller | None = None
         self._room = Signal(self.run)
-        self._started = self._drained = False
+        self._started = self._drained = self._rung = False
 
     @property
     def buffered(self) -> int:
@@ -220,17 +222,21 @@ class ParallelMap(Buffered[Any]):
             await wake
 
     async def _serve(self, caller: Caller) -> None:
-        run, slicer, runnable, tuner = self.run, self.run.slicer, self._runnable, self._tuner
+        run, chain, runnable, tuner = self.run, self._chain, self._runnable, self._tuner
+        slicer = run.slicer
         caller.start()
         while runnable and self._workers <= self._limit and not self.stopped:
-            if run.paused and type(runnable[0].element) is not Suspended:
-                caller.lap()
-                task = self._step_aside()
-                await self._room.until(lambda: not run.paused)
-                run.calling.add(task)
-                caller.start()
+            if not chain.awaits and self._may_call_in_thread():
+                if (call := await caller.thread.call(self._serve_in_thread)) is None:
+                    continue
+            elif run.paused and not self._next_has_begun():
+                await self._sit_out_the_pause(caller)
                 continue
-            call = runnable.popleft()
+            else:
+                try:
+                    call = runnable.popleft()
+                except IndexError:  # A thread took the last one.
+                    break
             if type(call.element) is Suspended:
                 call.outcome = await caller.resume(call.element)
             elif tuner is None:
@@ -249,12 +255,53 @@ class ParallelMap(Buffered[Any]):
             # If another worker has had a turn meanwhile, this one has let the loop poll.
             if self._latest is caller and slicer.spent():
                 await caller.next_slice()
-            elif caller.turn != slicer.turn:
+            elif chain.lapped_in != slicer.turn:
                 caller.lap()
             self._latest = caller
-        caller.lap()
+        caller.stop()
         if self._upstream.paced:
             self._room.notify()
+
+    def _next_has_begun(self) -> bool:
+        """Whether a call waits that is half made, which a checkpoint could not hold."""
+        return any(type(call.element) is Suspended for call in self._runnable.copy())
+
+    async def _sit_out_the_pause(self, caller: Caller) -> None:
+        caller.stop()
+        task = self._step_aside()
+        await self._room.until(lambda: not self.run.paused)
+        self.run.calling.add(task)
+        caller.start()
+
+    def _may_call_in_thread(self) -> bool:
+        chain = self._chain
+        return self._unattended and not (
+            chain.inline or chain.awaits or self.run.paused or self.stopped
+        )
+
+    def _serve_in_thread(self) -> _Call | None:
+        """Go from call to call without waiting for the loop. Return one that has to be awaited."""
+        while self._may_call_in_thread():
+            try:
+                call = self._runnable.popleft()
+            except IndexError:
+                break
+            if type(call.element) is Suspended:
+                return call
+            if type(outcome := self._chain.call_in_thread(call.element)) is Suspended:
+                call.element = outcome
+                return call
+            call.element, call.outcome = None, outcome
+            if not self._ordered:
+                self._line.append(call)
+            if not (self.items or self._rung):
+                self._rung = True
+                post(self.run.loop, self._answer_ring)
+        return None
+
+    def _answer_ring(self) -> None:
+        self._rung = False
+        self._release()
 
     async def _call_tuned(self, caller: Caller, element: Any, tuner: ParallelismTuner) -> Any:
         round_, start = tuner.round, self.run.loop.time()

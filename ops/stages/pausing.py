@@ -8,13 +8,11 @@ from ops.stages.tap import orphans
 async def pause(run: Run) -> None:
     """Return once no user's function is running. None starts until `run.paused` is cleared."""
     while True:
-        run.paused = True
-        run.wake_all()  # A stage that works in another process has to pause that too.
+        run.set_paused(True)
         await Signal(run).until(lambda: not run.calling)
         if not (branches := orphans(run)):
             return
-        run.paused = False
-        run.wake_all()
+        run.set_paused(False)
         branches[0].start()
         await branches[0].changed.until(branches[0].ready)
         if branches[0].failure is not None:

@@ -59,7 +59,8 @@ class Prefetch(Buffered[T]):
         finally:
             capacity = self.wanted = self._capacity
             # A large buffer is refilled in large pieces.
-            if self._room.waiters and (len(self.items) <= capacity * 3 // 4 or capacity <= 32):
+            low = capacity // 2 if self._tuner else capacity * 3 // 4
+            if self._room.waiters and (len(self.items) <= low or capacity <= 32):
                 self._room.notify()
 
     async def _produce(self) -> None:

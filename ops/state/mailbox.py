@@ -10,13 +10,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from math import inf
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ops.kernels.convert import detached
 from ops.pieces import Pacer
-from ops.runtime.slices import SLICE, Slicer, current_slicer
+from ops.runtime.slices import SLICE, current_slicer, has_time
 from ops.state.reply import Reply
 
 T = TypeVar("T")
@@ -25,7 +26,9 @@ Cost = Callable[..., float]
 _SMALL = 1_000_000
 """The cost up to which a message may run on an event loop."""
 
-_SLICE_LONG = SLICE * 1e9
+_ENDS_SLICES = SLICE * 1e9 / 4
+"""The cost from which a message is likely to use up what is left of a slice."""
+
 _LINGER = 0.05
 
 
@@ -73,9 +76,8 @@ class Mailbox:
 
     async def send(self, cost: Cost, apply: Callable[..., T], *args: Any) -> T:
         """Apply a message without holding up the loop. If cancelled in time, it is withdrawn."""
-        slicer = current_slicer()
-        if not slicer.spent() and not self._backlog:  # `next_slice` needs `spent` asked.
-            price = float("inf")
+        if has_time() and not self._backlog:
+            price = inf
             try:
                 if self._owner.acquire(False) and (price := cost(*args)) <= _SMALL:
                     self.messages += 1
@@ -86,17 +88,17 @@ class Mailbox:
                 except RuntimeError:
                     pass
             if price <= _SMALL:
-                if price > _SLICE_LONG and slicer.spent():
+                if price > _ENDS_SLICES and not has_time():
                     # Waiting now spares the next message the copying of its arguments.
-                    await slicer.next_slice()
+                    await current_slicer().next_slice()
                 return result
         letter = _Letter(cost, apply, args)
         small = letter.is_small()
         try:
             self._backlog.append(letter)
             if small:  # The loop's next slice comes sooner than a thread's answer.
-                await slicer.next_slice()
-                self._drain_within(slicer)
+                await current_slicer().next_slice()
+                self._drain_within_slice()
             if not letter.done:
                 self._ring()
                 await letter.wait()
@@ -127,13 +129,13 @@ class Mailbox:
             letter.waiting = False
         return letter.take()
 
-    def _drain_within(self, slicer: Slicer) -> None:
+    def _drain_within_slice(self) -> None:
         """Apply small letters on the loop, for as long as its slice lasts."""
         try:
             if self._owner.acquire(False):
                 while self._backlog and self._backlog[0].is_small():
                     self._apply_first().announce()
-                    if slicer.spent():
+                    if not has_time():
                         break
         finally:
             with contextlib.suppress(RuntimeError):

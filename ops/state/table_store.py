@@ -79,10 +79,11 @@ class TableStore:
 
     def find(self, keys: Any, default: Any) -> Any:
         table = self._table if self.ttl is None else self._current()
-        if isinstance(keys, np.integer) and table.index.scalar is int:
+        index = table.index
+        if type(keys) is not int and isinstance(keys, np.integer) and index.scalar is int:
             keys = int(keys)
-        if type(keys) is table.index.scalar and default is None:
-            if row := table.index.find_one(keys):
+        if type(keys) is index.scalar and default is None:
+            if row := index.find_one(keys):
                 self.hits += 1
                 if table.by_use is not None:
                     table.by_use.reserve(1, row)
@@ -90,10 +91,10 @@ class TableStore:
             else:
                 self.misses += 1
             return table.values[row].copy() if self.value_shape else table.values[row]
-        flat, shape = table.index.parse(keys, "keys")
+        flat, shape = index.parse(keys, "keys")
         if default is not None:
             default = self._defaults(default, shape)
-        rows = table.index.find(flat)
+        rows = index.find(flat)
         values = self._fetch(rows)
         self._count(len(rows), int(np.count_nonzero(rows)))
         if default is not None:

@@ -1,0 +1,45 @@
+"""All the stages of a run, and how they end together."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ops.runtime.run import Run
+from ops.runtime.stage import Stage
+
+
+class Graph:
+    """The owner of a run holds this. The run does not, or its stages would be in a cycle."""
+
+    def __init__(self, run: Run, *roots: Stage[Any]) -> None:
+        self._run = run
+        self.roots = list(roots)
+        """The stages that the owner has built. The run's branches and services come on top."""
+
+    def walk(self) -> Iterator[Stage[Any]]:
+        """Every stage that there is now."""
+        for root in self._all_roots():
+            yield from root.walk()
+
+    def finish(self) -> None:
+        """Make the sources pause."""
+        if not self._run.finishing:
+            self._run.finishing = True
+            for stage in self.walk():
+                stage.on_finish()
+            self._run.wake_all()
+
+    def stop(self) -> None:
+        """Tell every stage and thread to stop, without waiting for any."""
+        self._run.abort(RuntimeError("the stream is closed"))
+        for root in self._all_roots():
+            root.stop()
+        self._run.threads.retire()
+
+    async def join(self) -> None:
+        """After `stop`, wait for the tasks and threads. `close_timeout` bounds the wait."""
+        for root in self._all_roots():
+            await root.close()
+        await self._run.threads.join()
+
+    def _all_roots(self) -> list[Stage[Any]]:
+        return [*self.roots, *self._run.branches, *self._run.services.values()]

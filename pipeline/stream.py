@@ -17,7 +17,7 @@ from ops.runtime.graph import Graph
 from ops.runtime.meter import Meter
 from ops.runtime.run import Run, Scope
 from ops.runtime.shielding import see_through
-from ops.runtime.slices import SLICE, Pace
+from ops.runtime.slices import MOMENT, Pace
 from ops.runtime.threads import on_loop
 from pipeline import compiler
 from pipeline.checkpoint import Checkpoints
@@ -87,7 +87,7 @@ class Stream(_Reading[T]):
         self._compiled = compiled
         self._epochs = epochs
         self._options = options
-        self._patience = 2 * SLICE
+        self._patience = 2 * MOMENT
         """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
         self._ready = []

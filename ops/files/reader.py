@@ -11,7 +11,7 @@ from ops.files.locations import Location, shown
 from ops.files.parser import Damage, Parser
 from ops.runtime.failure import blame
 from ops.runtime.run import Scope, Signal
-from ops.runtime.slices import SLICE, Pace
+from ops.runtime.slices import MOMENT, Pace
 from ops.runtime.stage import Stage, State
 
 
@@ -41,7 +41,7 @@ class Reader(Stage[Any]):
         self._new_parser = new_parser
         self._thread = self.thread()
         self._changed = Signal(self.run)
-        self._pace = Pace(self.run.loop, SLICE)
+        self._pace = Pace(self.run.loop, MOMENT)
         self._blocks: Blocks | None = None
         self._go_to(0)
 

@@ -12,7 +12,7 @@ from ops.files.encoders import Encoder
 from ops.files.locations import Location, shown
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.run import Scope
-from ops.runtime.slices import SLICE, Pace
+from ops.runtime.slices import MOMENT, Pace
 from ops.runtime.stage import Stage, State
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
@@ -50,7 +50,7 @@ class Writer(Stage[int]):
         self._encoder = encoder
         self._shard = 0
         self._thread = self.thread()
-        self._pace = Pace(self.run.loop, 2 * SLICE)
+        self._pace = Pace(self.run.loop, 2 * MOMENT)
         self._least = 1
         """How many elements to wait for: as many as the encoder likes, if they are small."""
         self._file = ExitStack()

@@ -12,7 +12,7 @@ from ops.runtime.fusion import fuse
 from ops.runtime.meter import Stopwatch
 from ops.runtime.placement import STALL, Profile, Usage, current_profile
 from ops.runtime.run import Scope
-from ops.runtime.slices import SLICE
+from ops.runtime.slices import MOMENT
 from ops.runtime.steps import DROP, END, Step
 
 _MAX_STRIDE = 16
@@ -205,7 +205,7 @@ class Chain:
             self._usage, self._usage_turn = Usage.now(), self._slicer.turn
 
     def _judge(self, calls: int, seconds: float) -> None:
-        fitting = calls * (SLICE / 4) / (seconds + 1e-9)
+        fitting = calls * (MOMENT / 4) / (seconds + 1e-9)
         self._stride = _MAX_STRIDE if fitting > _MAX_STRIDE else int(fitting) or 1
         if seconds <= STALL:
             self.profile.ran(calls)

@@ -5,12 +5,12 @@ import sys
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ops.runtime.slices import SLICE
+from ops.runtime.slices import MOMENT, SLICE
 
 if sys.platform == "linux":
     import resource
 
-STALL = 5 * SLICE
+STALL = SLICE + 4 * MOMENT
 """A stretch of calls that holds the loop for this many seconds is a stall."""
 
 _UNMISTAKABLE = 0.02
@@ -38,7 +38,7 @@ class Profile:
 
     def tried(self, seconds: float, *, complete: bool) -> None:
         """Record one call in a thread. It is `complete` if it reached every fused function."""
-        if seconds > SLICE:
+        if seconds > MOMENT:
             self._streak = 0
             self.cheap = False
             if self._strikes and seconds > STALL:

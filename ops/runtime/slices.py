@@ -7,10 +7,16 @@ from collections import deque
 from time import perf_counter
 from weakref import WeakKeyDictionary, proxy
 
-SLICE = 0.0003
-"""Seconds that all our work together may take of one turn of the loop."""
+SLICE = 0.0008
+"""Seconds that all our work together may hold the loop before the host has its turns."""
 
-_SLICES_PER_NAP = 10
+MOMENT = 0.0003
+"""Seconds for a piece of work that cannot be interrupted, and may begin as a slice ends."""
+
+_HOSTS_OWN = 0.002
+"""A turn that outlasts its slice by more than this has gone mostly to the host."""
+
+_SLICES_PER_NAP = 4
 _NAP = 0.00005
 
 
@@ -34,10 +40,10 @@ class Slicer:
         self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
         self.turn = 0
-        """Counts the slices. A task that sees it change has let the loop poll meanwhile."""
+        """A task that sees it change has let the loop poll meanwhile."""
         self._open = False
         self._used_up = 0
-        self._line: deque[asyncio.Future[None] | None] = deque()
+        self._line: deque[asyncio.Future[None]] = deque()
 
     def spent(self) -> bool:
         """Whether this turn's slice is over. The first to ask in a turn starts it."""
@@ -49,17 +55,12 @@ class Slicer:
     async def next_slice(self) -> None:
         """Let the loop poll, and return with a fresh slice.
 
-        Tasks get their slices in order of arrival, one a turn. If each took a slice in
+        Tasks get their slices in order of arrival, one at a time. If each took a slice in
         every turn, the host's latency would grow with their number.
         """
         self.spent()  # Only the end of a slice moves the line on.
-        if self._line:
-            turn = self._loop.create_future()
-            self._line.append(turn)
-            await turn
-        else:  # The first in line needs no waking, which would take another turn.
-            self._line.append(None)
-            await asyncio.sleep(0)
+        self._line.append(turn := self._loop.create_future())
+        await turn
         self._begin()
 
     def _begin(self) -> None:
@@ -69,17 +70,32 @@ class Slicer:
             self._loop.call_soon(self._end)
 
     def _end(self) -> None:
-        self._open = False
         self.turn += 1
-        if perf_counter() > self.deadline:
-            self._let_threads_run()
+        overrun = perf_counter() - self.deadline
         self.deadline = _this_thread.deadline = 0.0
+        if overrun > 0:
+            self._let_threads_run()
+        if self._line and 0 < overrun < _HOSTS_OWN:
+            # A request takes the host two turns at least: one to read it, and one for the task
+            # that this wakes. So this turn and the next have no slice, and it waits for only one.
+            self._loop.call_soon(self._end_rest)
+        else:
+            self._wake_first()
+            self._reopen()
+
+    def _end_rest(self) -> None:
+        self.turn += 1
+        self._loop.call_soon(self._reopen)
+        self._wake_first()
+
+    def _wake_first(self) -> None:
         while self._line:
-            if (turn := self._line.popleft()) is None:
-                break
-            if not turn.done():
+            if not (turn := self._line.popleft()).done():
                 turn.set_result(None)
                 break
+
+    def _reopen(self) -> None:
+        self._open = False
         if self._line:  # The task just woken may be cancelled before it begins a slice.
             self._begin()
 
@@ -99,7 +115,7 @@ class Pace:
 
     __slots__ = ("_loop_time", "_started", "_target", "size")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, target: float = 5 * SLICE) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, target: float = 5 * MOMENT) -> None:
         self.size = 1
         self._target = target
         self._loop_time = loop.time

@@ -14,11 +14,11 @@ from ops.runtime.buffer import Buffered
 from ops.runtime.caller import is_interruption
 from ops.runtime.failure import blame
 from ops.runtime.run import MAX_CHUNK, Scope, Signal
-from ops.runtime.slices import SLICE
+from ops.runtime.slices import MOMENT
 from ops.runtime.stage import State, Thread
 from ops.runtime.threads import Worker
 
-_BURST = SLICE / 4
+_BURST = MOMENT / 4
 
 _DID_NOT_REPEAT = (
     'the source ended before the position in the checkpoint. With resume="replay" it must give '
@@ -383,7 +383,7 @@ class ThreadIteratorSource(SyncIteratorSource):
 
     def _fill(self) -> None:
         while self.has_room() and not self.ended:
-            self._read(perf_counter() + SLICE)
+            self._read(perf_counter() + MOMENT)
 
     def _filled(self, _: object) -> None:
         self._reading = False

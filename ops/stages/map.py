@@ -10,7 +10,7 @@ from ops.runtime.caller import Caller, Policy
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
-from ops.runtime.slices import SLICE, Pace
+from ops.runtime.slices import MOMENT, Pace
 from ops.runtime.stage import Stage, State, Thread
 from ops.runtime.steps import DROP, END, Step
 
@@ -151,7 +151,7 @@ class Map(Buffered[Any]):
             self._accept(outcome)
             if (now := perf_counter()) > weigh_at and outcome is not DROP:
                 self.weigh([outcome])
-                weigh_at = now + SLICE
+                weigh_at = now + MOMENT
             # After the last one, the end of the job wakes the consumer.
             if self.changed.waiters and self.items and self._may_call():
                 self.changed.notify_from_thread()

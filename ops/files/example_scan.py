@@ -6,9 +6,13 @@ the layout that every usual writer produces, and gives up on any other:
     0A size { 0A size { 0A size name  12 size { kind size { 0A size values } } } ... }
 
 Packed numbers are one such run of values, and each string is a run of its own.
+
+A *round* is the first entry of every record, or the second, and so on. For a feature of fixed
+size it is usually the same up to the values, so that one entry tells where all of those are.
 """
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +24,10 @@ Places = NDArray[np.intp]
 
 _KINDS = {0x0A: BYTES, 0x12: FLOATS, 0x1A: INTEGERS}
 _FIRST, _SECOND = 0x0A, 0x12
+_HEADER = re.compile(rb".([\x80-\xff]{0,4}[\0-\x7f])", re.DOTALL)
+"""A tag and a size."""
+_LONG = 1024
+"""The size of string from which copying it only once matters more than a loop in Python."""
 _SLACK = bytes(16)
 """Follows the data, so that reading a header at its very end stays within the array."""
 
@@ -31,6 +39,14 @@ class Column(NamedTuple):
     values: Any
     counts: Places
     """How many of the values belong to each record."""
+
+
+class _Fields(NamedTuple):
+    """Where the content of some fields starts and ends, and the number of each one's message."""
+
+    owners: Places
+    starts: Places
+    ends: Places
 
 
 class _Unusual(Exception):
@@ -60,8 +76,37 @@ class _Batch:
         self._starts = self._ends - sizes
 
     def columns(self, wanted: Collection[str] | None) -> dict[str, Column]:
-        starts = self._only(self._starts, self._ends, _FIRST)
-        owners, starts, ends = self._repeated(starts, self._ends)
+        found, mixed = [], []
+        for entries in self._rounds(self._only(self._starts, self._ends, _FIRST), self._ends):
+            if (heading := self._common_heading(entries)) is None:
+                mixed.append(entries)
+            elif wanted is None or heading[0] in wanted:
+                name, kind, length = heading
+                runs = entries._replace(starts=entries.starts + length)
+                found.append((name, Column(kind, *self._values(kind, runs))))
+        if mixed:
+            found += self._sort_out(_in_order(mixed), wanted)
+        if len(columns := dict(found)) < len(found):
+            raise _Unusual
+        return columns
+
+    def _common_heading(self, entries: _Fields) -> tuple[str, str, int] | None:
+        """If every record has here one run after the same bytes: name, kind, and their number."""
+        owners, starts, ends = entries
+        if len(owners) < self._count or not _all_alike(ends - starts):
+            return None
+        first = self._data[starts[0] : ends[0]]
+        if (heading := _heading(first)) is None:
+            return None
+        length = heading[2]
+        alike = self._runs(starts, length).tobytes() == first[:length] * len(starts)
+        return heading if alike else None
+
+    def _sort_out(
+        self, entries: _Fields, wanted: Collection[str] | None
+    ) -> Iterator[tuple[str, Column]]:
+        """The columns of any entries."""
+        owners, starts, ends = entries
         names, after = self._field(starts, _FIRST)
         _expect(after < ends)
         features = self._only(after, ends, _SECOND)
@@ -69,18 +114,15 @@ class _Batch:
         lists = self._only(features, ends, None)
         every_tag = self._bytes[features]
 
-        columns = {}
         for name, chosen in self._by_name(names, after):
             if wanted is None or name in wanted:
                 tags, records = every_tag[chosen], owners[chosen]
-                _expect(tags == tags[0])
                 _expect(records[1:] != records[:-1])
-                if (kind := _KINDS.get(int(tags[0]))) is None:
+                if not _all_alike(tags) or (kind := _KINDS.get(int(tags[0]))) is None:
                     raise _Unusual
-                values, counts = self._values(kind, lists[chosen], ends[chosen])
-                columns[name] = Column(kind, values, np.zeros(self._count, np.intp))
-                columns[name].counts[records] = counts
-        return columns
+                runs = _in_order(self._rounds(lists[chosen], ends[chosen]))
+                runs = runs._replace(owners=records[runs.owners])
+                yield name, Column(kind, *self._values(kind, runs))
 
     def _field(self, at: Places, tag: int | None) -> tuple[Places, Places]:
         """Where the content of the field at each place starts and ends."""
@@ -105,25 +147,20 @@ class _Batch:
         _expect(after == ends)
         return starts
 
-    def _repeated(self, at: Places, ends: Places) -> tuple[Places, Places, Places]:
-        """For every field of these messages, in order: its message's number, its start, its end."""
+    def _rounds(self, at: Places, ends: Places) -> list[_Fields]:
+        """The first field of each of these messages, then the second, and so on."""
         owners = (at < ends).nonzero()[0]
         at, ends, rounds = at[owners], ends[owners], []
         while True:
             starts, at = self._field(at, _FIRST)
-            rounds.append((owners, starts, at))
+            rounds.append(_Fields(owners, starts, at))
+            if at.tobytes() == ends.tobytes():
+                return rounds
             if np.count_nonzero(going := at < ends) < len(at):
                 _expect(at <= ends)
                 owners, at, ends = owners[going], at[going], ends[going]
-            if not len(owners):
-                break
             if len(rounds) > 64 and len(owners) < 8:  # So few are quicker one by one.
                 raise _Unusual
-        if len(rounds) == 1:
-            return rounds[0]
-        owners, starts, ends = map(np.concatenate, zip(*rounds, strict=True))
-        order = starts.argsort(kind="stable")
-        return owners[order], starts[order], ends[order]
 
     def _by_name(self, starts: Places, ends: Places) -> list[tuple[str, Places]]:
         """Each name, with the entries that have it."""
@@ -141,41 +178,78 @@ class _Batch:
             groups.append((name.decode(), chosen))
         return groups
 
-    def _values(self, kind: str, at: Places, ends: Places) -> tuple[Any, Places]:
-        """The values in these lists, and how many each has."""
-        owners, starts, stops = self._repeated(at, ends)
-        if kind == BYTES:
-            return self._slices(starts, stops), np.bincount(owners, minlength=len(at))
-        _expect(owners[1:] != owners[:-1])
+    def _values(self, kind: str, runs: _Fields) -> tuple[Any, Places]:
+        """The values in these runs, and how many each record has."""
+        owners, starts, stops = runs
         sizes = stops - starts
-        packed, bounds = self._joined(starts, sizes)
-        counts = np.zeros(len(at), np.intp)
+        if kind == BYTES:
+            return self._slices(starts, sizes), np.bincount(owners, minlength=self._count)
+        _expect(owners[1:] != owners[:-1])
+        packed, counts = self._joined(starts, sizes), np.zeros(self._count, np.intp)
         if kind == FLOATS:
             _expect(sizes & 3 == 0)
             counts[owners] = sizes >> 2
             return packed.view("<f4"), counts
         _expect(self._bytes[stops - 1] < 128)
         lasts = (packed < 128).nonzero()[0]
-        totals = lasts.searchsorted(bounds)
+        totals = lasts.searchsorted(sizes.cumsum())
+        totals[1:] -= totals[:-1]
         counts[owners] = totals
-        counts[owners[1:]] -= totals[:-1]
         return _varints(packed, lasts), counts
 
-    def _slices(self, starts: Places, ends: Places) -> list[bytes]:
-        data = self._data
-        return [data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+    def _runs(self, starts: Places, size: int) -> NDArray[np.void]:
+        """A copy of `size` bytes from each start."""
+        return np.ndarray(len(self._data) - size, f"V{size}", self._data, 0, (1,))[starts]
 
-    def _joined(self, starts: Places, sizes: Places) -> tuple[NDArray[np.uint8], Places]:
-        """These runs of bytes in one new array, and where each ends in it."""
+    def _slices(self, starts: Places, sizes: Places) -> list[bytes]:
+        if _all_alike(sizes) and 0 < sizes[0] < _LONG:
+            return list(self._runs(starts, int(sizes[0])).tolist())
+        data = self._data
+        return [data[a:b] for a, b in zip(starts.tolist(), (starts + sizes).tolist(), strict=True)]
+
+    def _joined(self, starts: Places, sizes: Places) -> NDArray[np.uint8]:
+        """These runs of bytes in one new array."""
+        if _all_alike(sizes) and sizes[0]:
+            return self._runs(starts, int(sizes[0])).view(np.uint8)
         bounds = sizes.cumsum()
-        total = int(bounds[-1]) if len(bounds) else 0
-        if total and not np.count_nonzero(sizes - sizes[0]):
-            size = int(sizes[0])
-            runs = np.ndarray(len(self._data) - size, f"V{size}", self._data, 0, (1,))
-            return runs[starts].view(np.uint8), bounds
-        if total < 32 * len(sizes):
-            return self._bytes[(starts - bounds + sizes).repeat(sizes) + np.arange(total)], bounds
-        return np.frombuffer(bytearray().join(self._slices(starts, starts + sizes)), "u1"), bounds
+        if (total := int(bounds[-1]) if len(bounds) else 0) < 32 * len(sizes):
+            return self._bytes[(starts - bounds + sizes).repeat(sizes) + np.arange(total)]
+        return np.frombuffer(bytearray().join(self._slices(starts, sizes)), "u1")
+
+
+def _all_alike(numbers: NDArray[Any]) -> bool:
+    """Whether there are some, and all are equal. numpy's comparison takes several times longer."""
+    data = numbers.tobytes()
+    return bool(data) and data[numbers.itemsize :] == data[: -numbers.itemsize]
+
+
+def _in_order(rounds: list[_Fields]) -> _Fields:
+    """The fields of all the rounds, as they stand in the data."""
+    if len(rounds) == 1:
+        return rounds[0]
+    owners, starts, ends = map(np.concatenate, zip(*rounds, strict=True))
+    order = starts.argsort(kind="stable")
+    return _Fields(owners[order], starts[order], ends[order])
+
+
+def _heading(entry: bytes) -> tuple[str, str, int] | None:
+    """For an entry of one run: its name, its kind, and where the values start."""
+    if len(entry) < 2 or entry[0] != _FIRST or not 0 < entry[1] < 128:
+        return None
+    at, tags = 2 + entry[1], []
+    name = entry[2:at]
+    for _ in range(3):
+        if (header := _HEADER.match(entry, at)) is None:
+            return None
+        size = 0
+        for byte in reversed(header[1]):
+            size = size << 7 | byte & 127
+        tags.append(entry[at])
+        if (at := header.end()) + size != len(entry):
+            return None
+    if tags[0] != _SECOND or tags[1] not in _KINDS or tags[2] != _FIRST:
+        return None
+    return name.decode(), _KINDS[tags[1]], at
 
 
 def _varints(packed: NDArray[np.uint8], lasts: Places) -> NDArray[np.int64]:

@@ -86,6 +86,27 @@ def test_what_does_not_fit_is_an_error(count, last, spec, message):
         parse_example(records, spec and {"x": spec})
 
 
+def random_records(draw):
+    return [random_record(draw) for _ in range(draw.randint(1, 8))]
+
+
+def records_of_one_layout(draw):
+    """Each feature has the same size in all of them, but for one that may vary."""
+    size, length, varying = draw.choice([0, 1, 3, 40]), draw.choice([0, 5, 2000]), draw.random()
+    return [
+        encode_example(
+            {
+                "a": draw.sample([1, 300, 70_000, -1], 4),
+                "b": np.array([draw.randbytes(length) for _ in range(size % 4)], object),
+                "c": draw.randrange(300 if varying < 0.5 else 100),
+                "größe": np.array([draw.random() for _ in range(size)]),
+                "last": draw.randbytes(length),
+            }
+        )
+        for _ in range(draw.randint(1, 8))
+    ]
+
+
 def random_record(draw):
     size = draw.choice([0, 1, 1, 3, 40])
     features = {
@@ -105,10 +126,11 @@ def comparable(columns):
     }
 
 
-def test_the_fast_way_agrees_with_protobuf_or_gives_up():
+@pytest.mark.parametrize("make", [random_records, records_of_one_layout])
+def test_the_fast_way_agrees_with_protobuf_or_gives_up(make):
     draw, taken = random.Random(0), 0
     for _ in range(60):
-        records = [random_record(draw) for _ in range(draw.randint(1, 8))]
+        records = make(draw)
         expected = comparable(example._columns(records, None))
         assert comparable(example_scan.scan(records, None)) == expected
         for _ in range(15):

@@ -22,4 +22,5 @@ def pytest_asyncio_loop_factories(config, item):
 
 @pytest.fixture(autouse=True, scope="session")
 def _names_for_docstrings(doctest_namespace):
-    doctest_namespace.update(vars(pipeline), asyncio=asyncio, np=np)
+    public = {name: getattr(pipeline, name) for name in pipeline.__all__}
+    doctest_namespace.update(public, asyncio=asyncio, np=np)

@@ -1,20 +1,46 @@
 """tf.data's input pipelines, lookup tables and variables for asyncio, without TensorFlow."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
 from ops.files.example import encode_example, parse_example
-from ops.kernels.collate import pad_and_stack
+from ops.kernels.padding import pad_and_stack
 from ops.kernels.spec import Spec
 from ops.runtime.tuner import AUTOTUNE
-from ops.state.lookup_table import LookupTable
-from ops.state.variable import Variable
-from ops.state.vocabulary import Vocabulary
-from pipeline import raw_ops
-from pipeline.batcher import Batcher
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
-from pipeline.metrics import PrometheusCollector
 from pipeline.plan import INFINITE, UNKNOWN
 from pipeline.stream import Stream
+
+if TYPE_CHECKING:
+    from ops.state.lookup_table import LookupTable
+    from ops.state.variable import Variable
+    from ops.state.vocabulary import Vocabulary
+    from pipeline import raw_ops
+    from pipeline.batcher import Batcher
+    from pipeline.metrics import PrometheusCollector
+else:
+    # A `Dataset` needs none of these, so a program loads only those that it names.
+    _HOMES = {
+        "Batcher": "pipeline.batcher",
+        "LookupTable": "ops.state.lookup_table",
+        "PrometheusCollector": "pipeline.metrics",
+        "Variable": "ops.state.variable",
+        "Vocabulary": "ops.state.vocabulary",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "raw_ops":
+            return importlib.import_module("pipeline.raw_ops")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AUTOTUNE",

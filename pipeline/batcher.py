@@ -8,7 +8,8 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from ops.kernels.collate import pad_and_stack, stack
+from ops.kernels.collate import stack
+from ops.kernels.padding import pad_and_stack
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
@@ -56,8 +57,7 @@ class Batcher:
         collate: Callable[[list[Any]], Any] | None = None,
         executor: Executor = "thread",
     ) -> None:
-        function = checks.function("batch_func", batch_func, unpack=False)
-        function = function.adapted(lambda call: lambda pair: call(pair[1]))
+        function = checks.function("batch_func", batch_func, unpack=False).on_part(1)
         self._label = declare("Batcher", None, function)
         light, heavy = _collating(collate, self._label)
         parallelism = 1 if num_parallel_calls is None else num_parallel_calls

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
+import os
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure
@@ -17,9 +18,6 @@ from ops.runtime.stage import Owner, Stage, State
 from ops.stages.iterators import has_state
 from ops.stages.pausing import pause
 from pipeline.plan import Node
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 R = TypeVar("R")
 
@@ -59,7 +57,7 @@ class Checkpoints:
         self._thread = self.chores.thread()
         self._lock = asyncio.Lock()
 
-    async def read(self, source: Path | bytes | None) -> State | None:
+    async def read(self, source: str | bytes | None) -> State | None:
         """The checkpoint in `source`, checked against this run; `None` if there is none yet."""
         saved = None if source is None else await self._in_thread(self._decode, source)
         if saved is not None:
@@ -90,7 +88,7 @@ class Checkpoints:
             raise
 
     async def take(
-        self, root: Stage[Any], ready: list[Any], epoch: int, path: Path | None = None
+        self, root: Stage[Any], ready: list[Any], epoch: int, path: str | None = None
     ) -> bytes:
         """A checkpoint, which is also written to `path`. `ready` is what the stream holds."""
         run = self._run
@@ -174,16 +172,16 @@ class Checkpoints:
 
         return codec.dumps(cut, kind=_KIND, allow_pickle=self._allow_pickle)
 
-    def _decode(self, source: Path | bytes) -> Any:
+    def _decode(self, source: str | bytes) -> Any:
         from ops.storage import codec
 
         if isinstance(source, bytes):
             return codec.loads(source, kind=_KIND, allow_pickle=self._allow_pickle)
         try:
-            with source.open("rb") as file:
+            with open(source, "rb") as file:
                 return codec.load_only(file, kind=_KIND, allow_pickle=self._allow_pickle)
         except FileNotFoundError:
-            if source.parent.is_dir():
+            if os.path.isdir(os.path.dirname(source)):
                 return None
             raise CheckpointError(
                 f"the folder for the checkpoint {source} does not exist"
@@ -207,7 +205,7 @@ def _carrying_errors(job: Callable[..., R], *args: object) -> R:
         raise Failure(error) from None
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: str, data: bytes) -> None:
     from ops.storage.atomic import atomic_write
 
     try:

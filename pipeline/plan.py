@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
+from ops.runtime.seed import Seed
 from ops.runtime.stage import Stage
 from ops.runtime.steps import Step
-from ops.stages.shuffle import Seed
 
 INFINITE = -1
 UNKNOWN = -2

@@ -7,9 +7,8 @@ import contextvars
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from ops.errors import CheckpointError
 from ops.runtime.failure import Failure, annotate
@@ -23,9 +22,6 @@ from pipeline import compiler
 from pipeline.checkpoint import Checkpoints
 from pipeline.plan import Node
 from pipeline.stats import Stats, collect_stats
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 T = TypeVar("T", covariant=True)
 
@@ -41,14 +37,13 @@ class Epochs:
         return self.upcoming - 1
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
     """The checked arguments of `Dataset.open`."""
 
     epoch: int | None = None
     read_ahead: bool = True
     close_timeout: float = 5.0
-    checkpoint: Path | None = None
+    checkpoint: str | None = None
     restore: bytes | None = None
     state: Mapping[str, Any] | None = None
     """`None` for a run of which nobody can take a checkpoint."""

@@ -13,7 +13,8 @@ import aiofiles.threadpool
 from ops.files import compression
 from ops.files.locations import Location
 from ops.runtime.run import Signal
-from ops.runtime.stage import Stage, Thread
+from ops.runtime.stage import Stage
+from ops.runtime.stage_thread import Thread
 
 BLOCK_BYTES = 2**18
 

@@ -213,7 +213,8 @@ class _Batch:
             return self._runs(starts, int(sizes[0])).view(np.uint8)
         bounds = sizes.cumsum()
         if (total := int(bounds[-1]) if len(bounds) else 0) < 32 * len(sizes):
-            return self._bytes[(starts - bounds + sizes).repeat(sizes) + np.arange(total)]
+            places: Places = (starts - bounds + sizes).repeat(sizes) + np.arange(total)
+            return self._bytes[places]
         return np.frombuffer(bytearray().join(self._slices(starts, sizes)), "u1")
 
 

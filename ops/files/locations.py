@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from ops.extras import require
-from ops.storage.atomic import atomic_write
 
 _URL = re.compile(r"([a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
 _PASSWORD = re.compile(r"(?<=://)[^/@]*:[^/@]*@|(?<=https://)[^/@]*@")
@@ -91,6 +90,8 @@ class Location(NamedTuple):
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
         """A file that takes this place only if the block ends without an exception."""
+        from ops.storage.atomic import atomic_write  # Importing stays quick without it.
+
         if not is_url(self.path):
             os.makedirs(os.path.dirname(self.path) or ".", exist_ok=True)
             with atomic_write(self.path) as file:

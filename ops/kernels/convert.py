@@ -19,7 +19,9 @@ ElementType = np.dtype[Any] | type[str] | type[bytes] | type[object]
 
 SCALARS = (int, float, str, bytes, complex, np.generic, type(None))
 
-_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+"""A kind of number fits in those of its rank and above."""
+
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 _NOT_NUMBERS: dict[str, ElementType] = {"U": str, "T": str, "S": bytes, "O": object}
 _DEEPEST = 64
@@ -29,7 +31,7 @@ def element_type(dtype: Any) -> ElementType:
     """What a `dtype` argument means."""
     if dtype is not None:
         parsed: np.dtype[Any] = np.dtype(dtype)
-        if parsed.kind in _RANKS:
+        if parsed.kind in RANKS:
             return parsed.newbyteorder("=")
         if parsed.kind in _NOT_NUMBERS:
             return _NOT_NUMBERS[parsed.kind]
@@ -49,7 +51,7 @@ def infer_type(value: Any, what: str) -> ElementType:
     for text in (str, bytes):
         if types and all(issubclass(each, text) for each in types):
             return text
-    if not all(_kind(each) in _RANKS for each in types):
+    if not all(_kind(each) in RANKS for each in types):
         return object
     dtypes = [each if issubclass(each, np.generic) else _kind_type(each) for each in types]
     return np.result_type(*dtypes or [float])
@@ -201,7 +203,7 @@ def _kind_type(cls: type) -> type:
 
 
 def _check_kind(kind: str, name: str, dtype: np.dtype[Any], what: str, bools: bool) -> None:
-    if kind not in _RANKS or _RANKS[kind] > _RANKS[dtype.kind] or (kind == "b" and not bools):
+    if kind not in RANKS or RANKS[kind] > RANKS[dtype.kind] or (kind == "b" and not bools):
         raise TypeError(f"{what} must be {dtype}, got {name}")
 
 

@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike
 
 from ops.kernels import rows, structure
 from ops.kernels.collate import as_array
-
-_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+from ops.kernels.convert import RANKS
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -113,8 +112,8 @@ def _conform_leaf(spec: Spec, value: Any, convert: bool, path: str) -> Any:
         fits = True
     elif not (numeric and isinstance(dtype, np.dtype)):
         fits = dtype is spec.dtype
-    elif (convert or not typed) and dtype.kind in _RANKS and spec.dtype.kind in _RANKS:
-        fits = _RANKS[dtype.kind] <= _RANKS[spec.dtype.kind]
+    elif (convert or not typed) and dtype.kind in RANKS and spec.dtype.kind in RANKS:
+        fits = RANKS[dtype.kind] <= RANKS[spec.dtype.kind]
     else:
         fits = dtype == spec.dtype
     if not fits:

@@ -3,13 +3,13 @@
 import asyncio
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Run
-from ops.runtime.stage import Thread, is_stopping
+from ops.runtime.stage import is_stopping
+from ops.runtime.stage_thread import Thread
 from ops.runtime.steps import DROP, END
 
 _FIRST_BACKOFF = 0.1
@@ -17,8 +17,7 @@ _MAX_BACKOFF = 10.0
 _jitter = random.SystemRandom()
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(NamedTuple):
     """How long an attempt may take, and which failed attempts are made again."""
 
     timeout: float | None

@@ -45,6 +45,14 @@ class Function:
         other.call = adapt(self.call)
         return other
 
+    def on_part(self, index: int) -> Self:
+        """The same function, called on that part of a pair of ours."""
+        return self.adapted(lambda call: lambda pair: call(pair[index]))
+
+    def on_both(self) -> Self:
+        """The same function, called with both parts of a pair of ours."""
+        return self.adapted(lambda call: lambda pair: call(*pair))
+
 
 def _unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
     def call(element: Any) -> Any:

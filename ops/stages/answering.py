@@ -11,7 +11,7 @@ from ops.runtime.chain import Chain
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.meter import Meter
 from ops.runtime.run import Run
-from ops.runtime.stage import Thread
+from ops.runtime.stage_thread import Thread
 from ops.runtime.steps import Step
 from ops.runtime.threads import resolve
 from ops.stages.batch import is_heavy

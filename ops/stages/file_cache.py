@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
@@ -25,7 +24,7 @@ class _Abandoned(Exception):
 class _File:
     """The blocking side of one pass. Only the stage's thread calls it."""
 
-    def __init__(self, path: Path, allow_pickle: bool) -> None:
+    def __init__(self, path: str, allow_pickle: bool) -> None:
         self.path = path
         self._allow_pickle = allow_pickle
         self._resources = contextlib.ExitStack()
@@ -34,7 +33,7 @@ class _File:
     def open(self, offset: int = 0) -> tuple[bytes, int] | None:
         """The finished cache's identity and the offset to read from, or `None` if there is none."""
         try:
-            self._file = self._resources.enter_context(self.path.open("rb"))
+            self._file = self._resources.enter_context(open(self.path, "rb"))  # noqa: SIM115
         except FileNotFoundError:
             return None
         header = self._load()
@@ -79,7 +78,7 @@ class FileCache(Stage[Any]):
 
     saved = ("_held", "_identity", "_offset", "_over")
 
-    def __init__(self, scope: Scope, source: Source, path: Path, allow_pickle: bool) -> None:
+    def __init__(self, scope: Scope, source: Source, path: str, allow_pickle: bool) -> None:
         super().__init__(scope)
         self.meter.executor = "thread"
         self._source = source

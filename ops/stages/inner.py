@@ -11,11 +11,13 @@ from ops.errors import CheckpointError
 from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Recipe, Source, Stage, State, Thread
+from ops.runtime.stage import Recipe, Source, Stage, State
+from ops.runtime.stage_thread import Thread
 from ops.runtime.steps import PairStep
+from ops.stages.async_iterators import AsyncIteratorSource
 from ops.stages.containers import Items
-from ops.stages.iterators import AsyncIteratorSource, InlineIteratorSource, ThreadIteratorSource
 from ops.stages.map import Map
+from ops.stages.sync_iterators import InlineIteratorSource, ThreadIteratorSource
 
 SLICEABLE = frozenset({list, tuple, range, str, bytes, np.ndarray})
 CONTAINERS = SLICEABLE | {

@@ -7,9 +7,9 @@ from typing import Any, Final
 
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
+from ops.stages.async_iterators import AsyncIteratorSource
 from ops.stages.containers import Broken
 from ops.stages.inner import read
-from ops.stages.iterators import AsyncIteratorSource
 
 
 class _NoSentinel:

@@ -1,24 +1,15 @@
-"""Sources that read a user's iterator, each in one home: a task, a thread or the loop."""
+"""What reading a user's iterator takes in any home: its position, its failure and its end."""
 
-import asyncio
 import copy
-import inspect
 from abc import abstractmethod
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from threading import current_thread
-from time import perf_counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ops.errors import CheckpointError
 from ops.runtime.buffer import Buffered
-from ops.runtime.caller import is_interruption
 from ops.runtime.failure import blame
-from ops.runtime.run import MAX_CHUNK, Scope, Signal
-from ops.runtime.slices import MOMENT
-from ops.runtime.stage import State, Thread
-from ops.runtime.threads import Worker
-
-_BURST = MOMENT / 4
+from ops.runtime.run import MAX_CHUNK, Scope
+from ops.runtime.stage import State
 
 _DID_NOT_REPEAT = (
     'the source ended before the position in the checkpoint. With resume="replay" it must give '
@@ -86,7 +77,7 @@ class IteratorSource(Buffered[Any]):
         self.wanted = 0
         self._halt_by = self.run.loop.time() + self.run.close_timeout
 
-    def _begin(self, start: Callable[[Any], Any]) -> tuple[Any, "_Advancing"]:
+    def _begin(self, start: Callable[[Any], Any]) -> tuple[Any, "Advancing"]:
         """In the iterator's home: the iterator that `start` makes, and what to loop over."""
         kept, iterable = self._kept, self._iterable
         keeps = self._resume is None and self.run.checkpoints
@@ -102,7 +93,7 @@ class IteratorSource(Buffered[Any]):
         if self._keeper is None:
             if keeps:
                 self.run.unresumable = self.meter.label
-            return iterator, _Advancing(iterator)
+            return iterator, Advancing(iterator)
         if kept is None:
             self._kept = copy.deepcopy(self._keeper.state_dict())
         return iterator, _Keeping(iterator, self._keeper)
@@ -139,7 +130,7 @@ class IteratorSource(Buffered[Any]):
         self.run.cleanup_errors.append(blame(self.meter, error).error)
 
 
-class _Advancing:
+class Advancing:
     """Lets a loop go on with an iterator that `iter` or `aiter` might start afresh."""
 
     def __init__(self, iterator: Any) -> None:
@@ -156,7 +147,7 @@ class _Kept(NamedTuple):
     state: Any
 
 
-class _Keeping(_Advancing):
+class _Keeping(Advancing):
     """Gives each item with the state after it. A checkpoint cannot wait to ask for that."""
 
     def __init__(self, iterator: Any, keeper: Any) -> None:
@@ -178,218 +169,3 @@ class _Keeping(_Advancing):
 def has_state(source: object) -> bool:
     """Whether `source` can save and restore itself."""
     return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
-
-
-class AsyncIteratorSource(IteratorSource):
-    """Reads an async iterable in a task of its own."""
-
-    def __init__(self, scope: Scope, iterable: AsyncIterable[Any], resume: str | None) -> None:
-        super().__init__(scope, iterable, resume)
-        self._room = Signal(self.run)
-        self._task: asyncio.Task[None] | None = None
-        self._begun = self._advancing = False
-        self._outlet: Buffered[Any] | None = None
-
-    def pour_into(self, outlet: Buffered[Any], room: Signal) -> None:
-        """From the start, put the elements straight into the buffer of the stage that pulls this.
-
-        That spares each a hand-over between two tasks. A pull then gives only the failure or the
-        end. Nothing changes if the elements must be counted, for a checkpoint or the statistics.
-        """
-        positioned = self._resume == "replay" or not inspect.isasyncgen(self._iterable)
-        if not (positioned or self.counted):
-            self._outlet, self._room = outlet, room
-
-    def has_room(self) -> bool:
-        if self._outlet is None:
-            return super().has_room()
-        return self._outlet.has_room() and not (self.run.paused or self.run.finishing)
-
-    async def _advance(self) -> None:
-        if self._task is None and not self._begun:
-            self._task = self.spawn(self._live())
-        self._room.notify()
-        await self.changed.until(lambda: self.ready() or self.run.finishing)
-
-    def on_finish(self) -> None:
-        super().on_finish()
-        if self._outlet is not None:
-            self._outlet.wanted = 0
-        self._interrupt()
-
-    def _interrupt(self) -> None:
-        """Cancel the task, but only while its iterator is really waiting."""
-        if self._task is None or not self._advancing or self.stopped:
-            return
-        # If what it waits for has arrived, that may be an element, which cancelling would lose.
-        waiter = getattr(self._task, "_fut_waiter", None)
-        if waiter is None or waiter.done():
-            self.run.loop.call_soon(self._interrupt)
-        else:
-            self._interrupted = True
-            self.cancel(self._task)
-
-    def on_stop(self) -> None:
-        super().on_stop()
-        self._outlet = None
-        if not self._begun and hasattr(self._iterable, "__anext__"):
-            self.spare(self.spawn(self._close(self._iterable)))
-
-    async def _live(self) -> None:
-        self._begun = True
-        iterator = None
-        try:
-            iterator, advancing = self._begin(aiter)
-            await self._read(advancing)
-        except BaseException as error:
-            if is_interruption(error) or error is self.run.error:
-                raise
-            (self._fail_to_close if self.stopped else self._fail)(error)
-        finally:
-            if self._task is not None:
-                self.spare(self._task)
-                self._task = None  # Its traceback would tie it to this stage in a cycle.
-            await self._close(iterator)
-        self.ended = True
-        self.changed.notify()
-
-    async def _close(self, iterator: object) -> None:
-        if close := getattr(iterator, "aclose", None) or getattr(iterator, "close", None):
-            try:
-                if inspect.isawaitable(closing := close()):
-                    await closing
-            except Exception as error:
-                self._fail_to_close(error)
-
-    async def _read(self, iterator: _Advancing) -> None:
-        run, slicer, out = self.run, self.run.slicer, self._outlet or self
-        items, waiters = out.items, out.changed.waiters
-        while not (self.stopped or run.finishing):
-            if not self.has_room():
-                await self._room.until(lambda: self.has_room() or run.finishing)
-                continue
-            slicer.spent()
-            start, turn, deadline = run.loop.time(), slicer.turn, slicer.deadline
-            self._advancing = True
-            try:
-                async for item in iterator:
-                    items.append(item)
-                    held = len(items)
-                    if held >= out.wanted or held >= out.fits:
-                        break
-                    if turn != slicer.turn:
-                        # It has waited for this element, and may have a burst at hand, which
-                        # takes less time than waiting in line for a slice would.
-                        slicer.spent()
-                        turn, deadline = slicer.turn, max(slicer.deadline, perf_counter() + _BURST)
-                        self.meter.busy += (now := run.loop.time()) - start
-                        start = now
-                        out.weigh([item])
-                        if not self.has_room():
-                            break
-                    elif perf_counter() > deadline:
-                        break
-                    if waiters:
-                        out.changed.notify()
-                else:
-                    self._exhausted = True
-                    return
-            finally:
-                self._advancing = False
-                self.meter.busy += run.loop.time() - start
-            del item
-            out.weigh_once_a_slice()
-            out.changed.notify()
-            if self.has_room() and slicer.spent():
-                await slicer.next_slice()
-
-
-class SyncIteratorSource(IteratorSource):
-    """What reading a plain iterable takes, wherever that is done."""
-
-    _advancing: _Advancing | None = None
-
-    def _read(self, deadline: float) -> None:
-        """Buffer elements until there is no room or `deadline` has passed."""
-        items, waiters = self.items, self.changed.waiters
-        start = perf_counter()
-        try:
-            if self._advancing is None:
-                _, self._advancing = self._begin(iter)
-            for item in self._advancing:
-                items.append(item)
-                if waiters:
-                    self.changed.notify_from_thread()
-                held = len(items)
-                if held >= self.wanted or held >= self.fits or perf_counter() > deadline:
-                    self.weigh([item])
-                    return
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and not isinstance(current_thread(), Worker):
-                raise
-            self._fail(error)
-        finally:
-            self.meter.busy += perf_counter() - start
-        self._exhausted = True
-        self._close()
-        self.ended = True
-
-    def _close(self) -> None:
-        iterator, self._iterable = self._iterable, None
-        if isinstance(iterator, Iterator) and (close := getattr(iterator, "close", None)):
-            try:
-                close()
-            except Exception as error:
-                self._fail_to_close(error)
-
-
-class InlineIteratorSource(SyncIteratorSource):
-    """Reads an iterable on the loop."""
-
-    def __init__(self, scope: Scope, iterable: Iterable[Any], resume: str | None) -> None:
-        super().__init__(scope, iterable, resume)
-        self._context = self.run.context.copy()
-
-    async def _advance(self) -> None:
-        if self.run.paused:
-            await self.changed.until(lambda: not self.run.paused)
-        else:
-            self._context.run(self._read, self.run.slicer.deadline)
-
-    def on_stop(self) -> None:
-        super().on_stop()
-        self._context.run(self._close)
-
-
-class ThreadIteratorSource(SyncIteratorSource):
-    """Reads an iterable on one thread: its own, or the one on which it was made."""
-
-    def __init__(
-        self, scope: Scope, iterable: Iterable[Any], resume: str | None, home: Thread | None
-    ) -> None:
-        super().__init__(scope, iterable, resume)
-        self.meter.executor = "thread"
-        self._home = home or self.thread()
-        self._reading = False
-
-    async def _advance(self) -> None:
-        run = self.run
-        if not (self._reading or run.paused):
-            self._reading = True
-            self._home.submit(self._fill, owner=self).add_done_callback(self._filled)
-        await self.changed.until(
-            lambda: self.ready() or run.finishing or not (self._reading or run.paused)
-        )
-
-    def _fill(self) -> None:
-        while self.has_room() and not self.ended:
-            self._read(perf_counter() + MOMENT)
-
-    def _filled(self, _: object) -> None:
-        self._reading = False
-        self.changed.notify()
-
-    def on_stop(self) -> None:
-        super().on_stop()
-        if self._reading or hasattr(self._iterable, "close"):
-            self._home.submit(self._close, owner=self)

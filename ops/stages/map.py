@@ -11,7 +11,8 @@ from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
 from ops.runtime.slices import MOMENT, Pace
-from ops.runtime.stage import Stage, State, Thread
+from ops.runtime.stage import Stage, State
+from ops.runtime.stage_thread import Thread
 from ops.runtime.steps import DROP, END, Step
 
 _SAMPLES = 8
@@ -214,6 +215,8 @@ class SizedMap(Map):
         self, scope: Scope, upstream: Stage[Any], step: Step, heavy: Callable[[Any], bool]
     ) -> None:
         super().__init__(scope, upstream, [step])
+        # Few results at a time stay in the cache, and their memory is used again for the next.
+        self._pace = Pace(self.run.loop, MOMENT)
         self._heavy = heavy
         self._judged: list[Any] | None = None
         self._light = True

@@ -12,9 +12,9 @@ from ops.remote.pool import Remote
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
+from ops.runtime.seed import Seed
 from ops.runtime.stage import Recipe, Stage
 from ops.runtime.steps import Step
-from ops.stages.shuffle import Seed
 from pipeline import compiler
 from pipeline.plan import Build, Node, Order
 from pipeline.stream import Epochs

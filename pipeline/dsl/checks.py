@@ -5,7 +5,6 @@ import numbers
 import operator
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from ops.extras import require
@@ -14,6 +13,8 @@ from ops.kernels.spec import Spec
 from ops.remote.pool import Cluster, Remote
 from ops.runtime.functions import Function
 from ops.runtime.tuner import AUTOTUNE
+
+_LOCAL_EXECUTORS = ("auto", "inline", "thread")
 
 
 def integer(name: str, value: Any, *, least: int | None = None) -> int:
@@ -64,7 +65,7 @@ def function(name: str, value: Any, *, unpack: bool = True) -> Function:
     return Function(value, unpack=unpack)
 
 
-def local_path(name: str, value: Any) -> Path:
+def local_path(name: str, value: Any) -> str:
     """Absolute, so that a later change of the working directory does not move it."""
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
@@ -72,11 +73,12 @@ def local_path(name: str, value: Any) -> Path:
         raise ValueError(
             f"{name} must be a local file, which can be replaced atomically, not a URL"
         )
-    return Path(value).absolute()
+    path = os.fspath(value)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def executor(value: Any) -> Any:
-    one_of("executor", value, ("auto", "inline", "thread"))
+    one_of("executor", value, _LOCAL_EXECUTORS)
     return value
 
 
@@ -88,7 +90,7 @@ def any_executor(value: Any) -> tuple[Any, Remote | None]:
         for module in ("cloudpickle", "loky"):
             require(module, extra="process", feature='executor="process"')
         return "thread", "process"
-    if value not in ("auto", "inline", "thread"):
+    if value not in _LOCAL_EXECUTORS:
         raise ValueError(
             "executor must be one of 'auto', 'inline', 'thread', 'process' or a RayExecutor, "
             f"not {value!r}"

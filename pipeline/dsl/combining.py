@@ -15,14 +15,15 @@ from ops.kernels.spec import Spec
 from ops.runtime.functions import Function
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
+from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
-from ops.stages.combine import Choose, Sample, Zip
+from ops.stages.choose import Choose, Sample
 from ops.stages.containers import Items
 from ops.stages.inner import Built, OpenStep
 from ops.stages.interleave import Interleave, Schedule
 from ops.stages.map import Map
 from ops.stages.sequence import Concatenate
-from ops.stages.shuffle import Seed
+from ops.stages.zip import Zip
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, own
 from pipeline.plan import INFINITE, UNKNOWN, Build, Node, Order, declare
@@ -260,12 +261,9 @@ def _total(inputs: Sequence[Node]) -> int:
 def _either(first: Any, second: Any) -> Any:
     """The narrowest spec that the elements of both fit."""
     if isinstance(first, Spec) and isinstance(second, Spec):
-        shape = None
-        if None not in (first.shape, second.shape) and len(first.shape or ()) == len(
-            second.shape or ()
-        ):
-            pairs = builtins.zip(first.shape or (), second.shape or (), strict=True)
-            shape = [a if a == b else None for a, b in pairs]
+        shape, one, other = None, first.shape, second.shape
+        if one is not None and other is not None and len(one) == len(other):
+            shape = [a if a == b else None for a, b in builtins.zip(one, other, strict=True)]
         return Spec(shape, first.dtype if repr(first.dtype) == repr(second.dtype) else None)
     if not (structure.is_structure(type(first)) and structure.alike(first, second)):
         return None

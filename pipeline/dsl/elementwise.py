@@ -12,13 +12,14 @@ from ops.remote.pool import Remote
 from ops.runtime.caller import Policy
 from ops.runtime.functions import Function
 from ops.runtime.run import Scope
+from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
 from ops.runtime.steps import FilterStep, KeyStep, Step
+from ops.stages.filters import TakeWhileStep, UniqueStep
 from ops.stages.map import Map
 from ops.stages.parallel_map import ParallelMap
-from ops.stages.shuffle import Seed
+from ops.stages.scan import ScanStep
 from ops.stages.slicing import Enumerate
-from ops.stages.stateful import ScanStep, TakeWhileStep, UniqueStep
 from pipeline.dsl import checks
 from pipeline.dsl.base import AnyExecutor, Base, own
 from pipeline.plan import UNKNOWN, Order, declare
@@ -310,7 +311,7 @@ class Elementwise(Base[T]):
         if key is not None:
             function = checks.function("key", key)
             if prepare is not None:
-                function = function.adapted(lambda call: lambda pair: call(pair[1]))
+                function = function.on_part(1)
             if parallelism is not None:  # Otherwise all calls run one after another anyway.
                 keys = KeyStep(function, "auto", step.label, paired=prepare is not None)
         if parallelism is not None:

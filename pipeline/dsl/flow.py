@@ -11,12 +11,11 @@ from ops.runtime.stage import Source, Stage
 from ops.runtime.steps import EffectStep
 from ops.runtime.tuner import AUTOTUNE
 from ops.stages.cache import Memory, MemoryCache
-from ops.stages.faults import IgnoreErrors
-from ops.stages.file_cache import FileCache
+from ops.stages.ignore_errors import IgnoreErrors
 from ops.stages.prefetch import Prefetch
 from ops.stages.progress import Progress, bar_class
 from ops.stages.tap import Tap
-from ops.stages.timing import Rate, Throttle
+from ops.stages.throttle import Rate, Throttle
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 from pipeline.plan import UNKNOWN, Node, declare, over
@@ -72,6 +71,8 @@ class Flow(Base[T]):
         """
         label = declare("cache", name)
         if filename is not None and filename != "":
+            from ops.stages.file_cache import FileCache  # Importing stays quick without it.
+
             path = checks.local_path("filename", filename)
             return self._then(
                 label,
@@ -104,8 +105,7 @@ class Flow(Base[T]):
         """
         label, handler = declare("ignore_errors", name), None
         if on_error is not None:
-            function = checks.function("on_error", on_error, unpack=False)
-            function = function.adapted(lambda call: lambda pair: call(*pair))
+            function = checks.function("on_error", on_error, unpack=False).on_both()
             handler = EffectStep(function, "auto", label, paired=True)
         build = over(
             IgnoreErrors,

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ops.kernels.draws import SPAN, digest
 from ops.runtime.run import Scope
+from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
-from ops.stages.shuffle import Seed, Shuffle
+from ops.stages.filters import SplitStep
+from ops.stages.shuffle import Shuffle
 from ops.stages.slicing import SplitByPosition
-from ops.stages.stateful import SplitStep
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 from pipeline.plan import INFINITE, UNKNOWN, Order, declare, over

@@ -132,7 +132,7 @@ class Sources(Base[T]):
         if not is_iterable(iterable):
             advice = "; for a function, use from_generator" if callable(iterable) else ""
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
-        checks.one_of("executor", executor, ("auto", "inline", "thread"))
+        checks.executor(executor)
         sized: Any = iterable
         count = len(sized) if type(iterable) in CONTAINERS else None
         return cls._of(
@@ -171,7 +171,7 @@ class Sources(Base[T]):
                 "from_generator takes the function, not its result: "
                 "write from_generator(f, args=(x,)), or use from_iterable(f(x))"
             )
-        checks.one_of("executor", executor, ("auto", "inline", "thread"))
+        checks.executor(executor)
         if isinstance(args, str | bytes):
             raise TypeError(f"args must be a tuple of arguments: write args=({args!r},)")
         args = tuple(args)

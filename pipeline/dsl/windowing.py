@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.steps import EffectStep, KeyStep
-from ops.stages.faults import IgnoreErrors
 from ops.stages.flat_map import FlatMap
+from ops.stages.ignore_errors import IgnoreErrors
 from ops.stages.inner import OpenStep
 from ops.stages.map import Map
-from ops.stages.timing import LateError, TimestampStep, TimeWindows
 from ops.stages.window import GroupByKey, Window, WindowSizeStep
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, finite, own
@@ -79,15 +78,15 @@ class Windowing(Base[T]):
             raise ValueError("pass either window_size or window_size_func")
         label = declare("group_by_window", name)
         keys = KeyStep(checks.function("key_func", key_func), "auto", label)
-        function = checks.function("reduce_func", reduce_func, unpack=False)
-        function = function.adapted(lambda call: lambda group: call(*group))
+        function = checks.function("reduce_func", reduce_func, unpack=False).on_both()
         reduce = OpenStep(function, "auto", label, resume=None)
         if window_size_func is None:
             size = checks.integer("window_size", window_size, least=1)
             sizes = own(lambda pair: (size, pair), label)
         else:
-            function = checks.function("window_size_func", window_size_func, unpack=False)
-            function = function.adapted(lambda call: lambda pair: call(pair[0]))
+            function = checks.function("window_size_func", window_size_func, unpack=False).on_part(
+                0
+            )
             sizes = WindowSizeStep(function, "auto", label, paired=True)
 
         def build(scope: Scope, source: Source) -> Stage[Any]:
@@ -117,6 +116,9 @@ class Windowing(Base[T]):
         >>> list(Dataset.from_iterable([1, 4, 12]).window_by_time(10, timestamp=float))
         [(None, 0.0, [1, 4]), (None, 10.0, [12])]
         """
+        # Not at the top, so that importing stays quick.
+        from ops.stages.time_windows import LateError, TimestampStep, TimeWindows
+
         seconds = checks.seconds("seconds", seconds, positive=True)
         lateness = checks.seconds("lateness", lateness)
         if timestamp is None and (lateness or on_late is not None):
@@ -127,7 +129,7 @@ class Windowing(Base[T]):
             keys = KeyStep(checks.function("key", key), "auto", label)
         times = late = None
         if timestamp is not None:
-            function = checks.function("timestamp", timestamp).adapted(_on_second)
+            function = checks.function("timestamp", timestamp).on_part(1)
             times = TimestampStep(
                 function,
                 "auto",
@@ -137,7 +139,7 @@ class Windowing(Base[T]):
                 handled=on_late is not None,
             )
         if on_late is not None:
-            function = checks.function("on_late", on_late).adapted(_on_second)
+            function = checks.function("on_late", on_late).on_part(1)
             late = EffectStep(function, "auto", label, paired=True)
 
         def build(scope: Scope, source: Source) -> Stage[Any]:
@@ -161,7 +163,3 @@ class Windowing(Base[T]):
             spec=None,
             order=Order.SLOPPY if times is None else self._node.order,
         )
-
-
-def _on_second(call: Callable[..., Any]) -> Callable[[Any], Any]:
-    return lambda pair: call(pair[1])

@@ -1,4 +1,4 @@
-"""Running a dataset into files."""
+"""Running a dataset into files. As for the readers, each format is imported where it is used."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ from typing import Any, TypeVar, cast
 from ops.extras import require
 from ops.files.compression import CHOICES, resolve
 from ops.files.encoders import ByteEncoder, Encoder
-from ops.files.jsonl import json_lines
 from ops.files.locations import Location, shown
-from ops.files.parquet_encoder import ParquetEncoder
-from ops.files.tfrecord import crc32c, framed
 from ops.files.writer import SHARD, Writer
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
-from pipeline.dsl.files import Compression, Path, StorageOptions, locations
+from pipeline.dsl.file_checks import Compression, Path, StorageOptions, locations
 from pipeline.plan import INFINITE, declare
 
 T = TypeVar("T", covariant=True)
@@ -49,6 +46,8 @@ class Writers(Base[T]):
         >>> sorted(file.name for file in folder.iterdir())
         ['00000.jsonl', '00001.jsonl']
         """
+        from ops.files.jsonl import json_lines
+
         target = _target(path, storage_options)
         packing = _packing(compression, target)
         return await self._write(
@@ -79,6 +78,8 @@ class Writers(Base[T]):
         >>> asyncio.run(examples.to_tfrecord(getfixture("tmp_path") / "x.tfrecord"))
         3
         """
+        from ops.files.tfrecord import crc32c, framed
+
         crc32c()
         target = _target(path, storage_options)
         packing = _packing(compression, target)
@@ -112,6 +113,8 @@ class Writers(Base[T]):
         >>> asyncio.run(rows.to_parquet(getfixture("tmp_path") / "rows.parquet"))
         3
         """
+        from ops.files.parquet_encoder import ParquetEncoder
+
         pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
         if not isinstance(schema, pyarrow.Schema | None):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")

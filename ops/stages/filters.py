@@ -1,4 +1,4 @@
-"""The steps that remember, or end, what passes: `scan`, `take_while`, `unique` and the like."""
+"""`take_while`, `unique` and `split` by key: the steps that judge elements as `filter` cannot."""
 
 import copy
 from collections import OrderedDict
@@ -19,54 +19,14 @@ class TakeWhileStep(Step):
         return element if result else END
 
 
-class ReduceStep(Step):
-    """Calls `function(state, element)` for the new state, and gives that."""
-
-    kind = "general"
-
-    def __init__(self, *args: Any, state: Any) -> None:
-        super().__init__(*args)
-        self.state = state
-
-    def start(self) -> Self:
-        step = copy.copy(self)
-        # Not a bound method of the step, which would tie it in a cycle with its state.
-        function: Callable[..., Any] = self.function.call
-        cell = [self._initial()]
-        step.state, step.call = cell, lambda element: function(cell[0], element)
-        return step
-
-    def _initial(self) -> Any:
-        return self.state
-
-    def save(self) -> Any:
-        return self.state[0]
-
-    def load(self, state: Any) -> None:
-        self.state[0] = state
-
-    def finish(self, element: Any, result: Any) -> Any:
-        self.state[0] = result
-        return result
-
-
-class ScanStep(ReduceStep):
-    """Calls `function(state, element)` for the new state and the output."""
-
-    def _initial(self) -> Any:
-        return copy.deepcopy(self.state)  # The function may change it in place.
-
-    def finish(self, element: Any, result: Any) -> Any:
-        if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(
-                f"scan's function must return (new_state, output), not a {type(result).__name__}"
-            )
-        self.state[0], output = result
-        return output
-
-
 class UniqueStep(FilterStep):
-    """Drops an element whose key is among the `max_size` that were seen last."""
+    """Drops an element whose key is among the `max_size` that were seen last.
+
+    Unless it is `keyed`, no function of the user's runs, and the test itself is the step's call.
+    """
+
+    state: Any
+    _is_new: Callable[[Any], bool]
 
     def __init__(self, *args: Any, keyed: bool, max_size: int | None) -> None:
         super().__init__(*args)
@@ -98,9 +58,6 @@ class UniqueStep(FilterStep):
         if self.kind == "filter":
             step.call = step._is_new
         return step
-
-    _is_new: Any
-    state: Any
 
     def save(self) -> Any:
         return list(self.state)

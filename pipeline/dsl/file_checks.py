@@ -1,0 +1,90 @@
+"""The arguments of readers and writers: their types and their checks."""
+
+import codecs
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ops.files.locations import Location, shown
+from pipeline.dsl import checks
+from pipeline.dsl.base import Base
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Iterable[Path]
+Compression: TypeAlias = Literal["infer", "gzip", "zlib", "bz2", "xz", "zstd"] | None
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+def locations(name: str, paths: Any, storage_options: StorageOptions) -> list[Location]:
+    """Check a path, a URL or several."""
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        raise TypeError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
+    if isinstance(paths, str | bytes | os.PathLike):
+        paths = [paths]
+    elif isinstance(paths, Base):
+        raise TypeError(
+            f"{name} cannot be a Dataset. To read the files that one gives, write "
+            "files.flat_map(Dataset.from_text), or use interleave."
+        )
+    elif isinstance(paths, set | frozenset):
+        paths = sorted(paths, key=str)
+    elif not isinstance(paths, Iterable) or hasattr(paths, "read"):
+        raise TypeError(f"{name} must be a path, a URL or a list, not a {type(paths).__name__}")
+    return [Location(str(os.fsdecode(path)), storage_options) for path in paths]
+
+
+def summary(files: Iterable[Location]) -> str:
+    """A short text that differs for another list of files."""
+    paths = [file.path for file in files]
+    if len(paths) < 2:
+        return shown("".join(paths))
+    checksum = zlib.crc32(os.fsencode("\0".join(map(shown, paths))))
+    return f"{shown(paths[0])} and {len(paths) - 1} more ({checksum:08x})"
+
+
+def texts(name: str, values: Any) -> list[str]:
+    if isinstance(values, str):
+        raise TypeError(f"{name} must be a list of str: write {name}=[{values!r}]")
+    given = list(values)
+    if not all(isinstance(text, str) for text in given):
+        raise TypeError(f"{name} must hold only str, not {given!r}")
+    return given
+
+
+def column_names(columns: Any) -> list[str]:
+    names = texts("columns", columns)
+    if not names or len(set(names)) < len(names) or not all(map(str.strip, names)):
+        raise ValueError(f"columns must name at least one column, and each once, not {names}")
+    return names
+
+
+def column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """The type of each CSV column, or `None` where it has a converter; and those converters."""
+    from ops.files.cells import TYPES
+
+    if columns is None:
+        return None, {}
+    names = column_names(columns)
+    given = columns if isinstance(columns, Mapping) else dict.fromkeys(names, str)
+    converters = {
+        name: kind for name, kind in given.items() if not any(kind is own for own in TYPES)
+    }
+    for name, convert in converters.items():
+        if checks.function(f"columns[{name!r}]", convert).is_async:
+            raise TypeError(f"columns[{name!r}] cannot be async. Await it in a map() instead.")
+        if convert is np.bool_:
+            raise TypeError(f"columns[{name!r}] would be true for any text. Ask for bool.")
+    return {name: None if name in converters else given[name] for name in names}, converters
+
+
+def text_options(encoding: str, max_record_bytes: int) -> dict[str, Any]:
+    """The options that every parser of text takes."""
+    "".encode(encoding)  # Refuses a codec that is unknown, or is not for text.
+    return {"encoding": codecs.lookup(encoding).name, "limit": record_limit(max_record_bytes)}
+
+
+def record_limit(max_record_bytes: int) -> int:
+    return checks.integer("max_record_bytes", max_record_bytes, least=1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import socket
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def client(port):
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for _ in range(REQUESTS):
-            time.sleep(0.001)
+            time.sleep(random.uniform(0.0005, 0.0015))  # Or it could fall in step with the slices.
             start = time.perf_counter()
             connection.sendall(b"x")
             connection.recv(1)

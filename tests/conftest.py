@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import inspect
 import signal
 import threading
@@ -39,6 +40,13 @@ async def virtual_clock():
 def _ctrl_c_works():
     """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_collections():
+    """Spares every full collection the modules and pytest's records of thousands of tests."""
+    gc.collect()
+    gc.freeze()
 
 
 def _checked_for_leaks(test):

@@ -56,3 +56,16 @@ every_kind = pytest.mark.parametrize("kind", ["async", "thread", "inline"])
 
 def worker_threads():
     return [each for each in threading.enumerate() if each.name == "aiodataset-worker"]
+
+
+async def read_on(stream):
+    """The rest of a stream, with each error in its place."""
+    seen = []
+    while True:
+        try:
+            seen.append(await anext(stream))
+        except StopAsyncIteration:
+            return seen
+        except Exception as error:
+            seen.append(error)
+            assert len(seen) < 100_000

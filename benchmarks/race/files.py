@@ -64,6 +64,18 @@ def spdl_lines(paths):
     )
 
 
+class GrainLines(grain.experimental.FlatMapTransform):
+    """Grain has no reader of text, so this one takes a whole file."""
+
+    def flat_map(self, path):
+        return next(plain_lines([path]))
+
+
+def grain_lines(paths):
+    files = grain.MapDataset.source(paths).to_iter_dataset(grain.ReadOptions(0, 0))
+    return grain.experimental.FlatMapIterDataset(files, GrainLines()).batch(1024, batch_fn=list)
+
+
 def other(start, size=None, goal=None):
     return Peer([prepared(text_files, start)], goal, size, ordered=False)
 
@@ -83,6 +95,7 @@ LINES = Job(
         "streamable": other(
             lambda paths: synchronously(stream(paths).map(lines_of).flatten().group(1024))
         ),
+        "Grain": other(grain_lines, 32_000),
         "aiostream": other(aiostream_lines, 6400),
         "SPDL": other(spdl_lines, 6400),
     },
@@ -102,11 +115,16 @@ TF_FEATURES = {
 
 
 @cache
-def record_file(size):
-    """Records of 200 bytes, which we write and TensorFlow reads."""
-    rng, path = np.random.default_rng(0), f"{FOLDER.name}/{size}.tfrecord"
+def record_file(size, varied=False):
+    """Records of 200 bytes, or on average if `varied`, which we write and TensorFlow reads."""
+    rng, path = np.random.default_rng(0), f"{FOLDER.name}/{size}-{varied}.tfrecord"
     distinct = [
-        {"id": i + 128, "label": i % 10, "vector": rng.random(16, "float32"), "text": rng.bytes(72)}
+        {
+            "id": int(rng.integers(2 ** rng.integers(1, 28))) if varied else i + 128,
+            "label": i % 10,
+            "vector": rng.random(16, "float32"),
+            "text": rng.bytes(rng.integers(144) if varied else 72),
+        }
         for i in range(1000)
     ]
     records = Dataset.from_iterable(list(map(encode_example, distinct))).repeat().take(size)
@@ -118,8 +136,8 @@ def our_records(path):
     return Dataset.from_tfrecord(path).batch(256)
 
 
-def tf_records(size):
-    return tf.data.TFRecordDataset(record_file(size)).batch(256)
+def tf_records(path):
+    return tf.data.TFRecordDataset(path).batch(256)
 
 
 def grain_records(path):
@@ -131,25 +149,32 @@ RECORDS = Job(
     200_000,
     prepared(record_file, our_records),
     {
-        "tf.data": Peer(tf_settings(tf_records), goal=1.3),
+        "tf.data": Peer(tf_settings(lambda size: tf_records(record_file(size))), goal=1.3),
         "Grain, which checks no sums": Peer([prepared(record_file, grain_records)], size=50_000),
     },
     values=list,
 )
 
-PARSED = Job(
-    "The same with parse_example on batches",
-    200_000,
-    prepared(record_file, lambda path: our_records(path).map(lambda b: parse_example(b, FEATURES))),
-    {
-        "tf.data": Peer(
-            tf_settings(
-                lambda size: tf_records(size).map(lambda b: tf.io.parse_example(b, TF_FEATURES))
-            ),
-            goal=0.8,
-        )
-    },
-    values=lambda batch: [batch[name].tolist() for name in FEATURES],
+
+def parsing_job(name, make_file, goal):
+    def ours(path):
+        return our_records(path).map(lambda batch: parse_example(batch, FEATURES))
+
+    def theirs(size):
+        return tf_records(make_file(size)).map(lambda b: tf.io.parse_example(b, TF_FEATURES))
+
+    return Job(
+        name,
+        200_000,
+        prepared(make_file, ours),
+        {"tf.data": Peer(tf_settings(theirs), goal)},
+        values=lambda batch: [batch[name].tolist() for name in FEATURES],
+    )
+
+
+PARSED = parsing_job("The same with parse_example on batches", record_file, 0.8)
+VARIED = parsing_job(
+    "The same, with ids and texts that vary in length", partial(record_file, varied=True), None
 )
 
 MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
@@ -180,4 +205,4 @@ WORDS = Job(
     values=list,
 )
 
-JOBS = [LINES, RECORDS, PARSED, WORDS]
+JOBS = [LINES, RECORDS, PARSED, VARIED, WORDS]

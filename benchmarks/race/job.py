@@ -4,6 +4,7 @@ import asyncio
 import tracemalloc
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -12,6 +13,9 @@ from benchmarks.harness import race, report
 
 SLOW = 3
 """A peer that takes more seconds than this, and has no goal, is timed just once."""
+
+BUDGET = 30
+"""A quick job gets more than five rounds, as many as fit in about these seconds."""
 
 Run = Callable[[], Iterable | AsyncIterable]
 Prepare = Callable[[int], Run]
@@ -65,12 +69,10 @@ def _values(job, run, ordered):
     return values if ordered else sorted(values)
 
 
-def compete(job, rounds=5):
+def compete(job):
     """Check that all agree, race them in alternating rounds, and return our speed over each."""
-    entries, best = (
-        [(None, job.size, job.ours(job.size))],
-        dict.fromkeys([None, *job.peers], np.inf),
-    )
+    entries = [(None, job.size, job.ours(job.size))]
+    best = dict.fromkeys([None, *job.peers], np.inf)
     for name, peer in job.peers.items():
         size = peer.size or job.size
         expected = _values(job, job.ours(size), peer.ordered)
@@ -88,7 +90,9 @@ def compete(job, rounds=5):
             else:
                 entries.append((name, size, run))
 
-    times = race(*[lambda run=run: consume(run) for _, _, run in entries], rounds=rounds)
+    contenders = [partial(consume, run) for _, _, run in entries]
+    rounds = int(np.clip(BUDGET / sum(race(*contenders, rounds=1)), 5, 25))
+    times = race(*contenders, rounds=rounds)
     for (name, size, _), seconds in zip(entries, times, strict=True):
         best[name] = min(best[name], seconds / size)
     ours = best.pop(None)
@@ -101,7 +105,7 @@ def compete(job, rounds=5):
 def grow(job):
     """Report our time and our peak of allocated memory, at the job's size over a tenth of it."""
     runs = [job.ours(job.size // 10), job.ours(job.size)]
-    small, large = race(*[lambda run=run: consume(run) for run in runs], rounds=1)
+    small, large = race(*[partial(consume, run) for run in runs], rounds=3)
     peaks = []
     for run in runs:
         tracemalloc.start()

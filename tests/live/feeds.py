@@ -3,6 +3,7 @@
 import asyncio
 
 from pipeline import Dataset
+from tests.sources import read_on
 
 
 def arriving(*times, end=None):
@@ -48,11 +49,4 @@ async def timed(dataset):
 
 async def outcomes(stream):
     """The elements of an opened stream, with the type of each error in its place."""
-    seen = []
-    while True:
-        try:
-            seen.append(await anext(stream))
-        except StopAsyncIteration:
-            return seen
-        except Exception as error:
-            seen.append(type(error))
+    return [type(x) if isinstance(x, Exception) else x for x in await read_on(stream)]

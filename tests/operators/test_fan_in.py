@@ -176,3 +176,44 @@ async def test_zip_raises_no_error_from_beyond_its_end():
     zipped = Dataset.zip(Dataset.range(9).map(faulty), Dataset.range(2))
 
     assert await zipped.batch(8, collate=list).collect() == [[(0, 0), (1, 1)]]
+
+
+@pytest.mark.parametrize("sloppy", [False, True])
+@pytest.mark.parametrize("buffer", [1, 3, None])
+async def test_a_bare_async_generator_is_read_as_one_in_a_dataset_is(sloppy, buffer, virtual_clock):
+    """The first fills its input's buffer itself, and the second has a task in between."""
+
+    async def pages(source):
+        for page in range(source % 4):
+            await asyncio.sleep(1 + source / 64)
+            for record in range(5):
+                yield source, page, record
+        if source % 3 == 0:
+            raise BadElement(source)
+
+    async def read(inner):
+        start = virtual_clock.now
+        dataset = Dataset.range(12).parallel_interleave(inner, 3, 2, sloppy, buffer)
+        events = await events_of(dataset)
+        return sorted(events, key=repr) if sloppy else events, virtual_clock.now - start
+
+    bare, seconds = await read(pages)
+    wrapped, most = await read(lambda source: Dataset.from_generator(pages, args=(source,)))
+
+    assert bare == wrapped
+    assert len(bare) == 18 * 5 + 4
+    assert seconds <= most
+
+
+async def test_an_input_that_finishes_the_stream_is_not_advanced_again():
+    made = []
+
+    async def records(_):
+        for i in itertools.count():
+            if i == 20:
+                stream.finish()
+            made.append(i)
+            yield i
+
+    async with Dataset.range(1).parallel_interleave(records, 1).open() as stream:
+        assert [x async for x in stream] == made == list(range(21))

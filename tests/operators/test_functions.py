@@ -225,3 +225,34 @@ async def test_a_failed_task_group_is_not_taken_for_the_end_of_the_run(virtual_c
     assert await Dataset.from_iterable([1, 9, 2]).map(
         call, 1, retries=1
     ).ignore_errors().collect() == [1, 2]
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+async def test_parallel_threads_go_on_while_the_loop_is_held_up(ordered):
+    held_up, all_called = threading.Event(), threading.Barrier(2, timeout=30)
+
+    def call(x):
+        if x:
+            assert held_up.wait(30)
+        if x == 7:  # The last of the window, which is four for each call.
+            all_called.wait()
+        return x
+
+    async with Dataset.range(8).map(call, 2, ordered, executor="thread").open() as stream:
+        first = await anext(stream)
+        for _ in range(20):  # What the first result has made room for is admitted.
+            await asyncio.sleep(0)
+        held_up.set()
+        all_called.wait()
+
+        assert sorted([first, *[x async for x in stream]]) == list(range(8))
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+async def test_a_function_in_threads_may_return_a_coroutine_at_any_time(ordered):
+    def call(x):
+        return asyncio.sleep(0, x) if x % 50 == 49 else x
+
+    results = await Dataset.range(200).map(call, 4, ordered, executor="thread").collect()
+
+    assert (results if ordered else sorted(results)) == list(range(200))

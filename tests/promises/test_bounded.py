@@ -171,6 +171,20 @@ async def test_memory_is_flat_over_epochs(operator, virtual_clock):
     assert sizes[1] - sizes[0] < 50_000  # One pass's stages take more than 2,000 bytes.
 
 
+@every_operator(lambda operator: operator.name != "progress")
+async def test_a_pass_leaves_nothing_to_the_cycle_collector(operator, virtual_clock):
+    async with operator.apply(Dataset.range(8)).batch(99).repeat().open() as stream:
+        await anext(stream)
+        gc.collect()
+        gc.disable()
+        try:
+            for _ in range(3):
+                await anext(stream)
+            assert gc.collect() == 0
+        finally:
+            gc.enable()
+
+
 async def test_a_small_first_element_does_not_lift_the_byte_limit(virtual_clock):
     made = []
 

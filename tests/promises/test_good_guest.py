@@ -4,7 +4,9 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
+import itertools
 import sqlite3
+import statistics
 import subprocess
 import sys
 import threading
@@ -71,6 +73,23 @@ async def test_an_endless_pipeline_that_never_waits_lets_the_loop_run(operator, 
 
     assert task.cancel()
     await asyncio.wait([task])
+
+
+@pytest.mark.parametrize("pipelines", [1, 5])
+async def test_the_host_has_two_turns_to_itself_between_full_slices(pipelines):
+    latest, seen = [None], []
+    busy = Dataset.counter().filter(lambda x: latest.__setitem__(0, object()), executor="inline")
+    tasks = [asyncio.create_task(busy.drain()) for _ in range(pipelines)]
+
+    for _ in range(300):
+        await asyncio.sleep(0)
+        seen.append(latest[0])
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+    turns_per_slice = [len(list(turns)) for _, turns in itertools.groupby(seen)]
+    assert statistics.mode(turns_per_slice) == 3
 
 
 @pytest.mark.parametrize("calls", [None, 2])
@@ -165,7 +184,13 @@ def settings():
 before = settings()
 import pipeline
 assert settings() == before and threading.active_count() == 1
+assert set(pipeline.__all__) <= set(dir(pipeline)) and not hasattr(pipeline, "Table")
+from pipeline import *
+assert settings() == before and threading.active_count() == 1
 assert not {"tqdm", "scipy", "pyarrow", "fsspec", "ray", "loky"} & set(sys.modules)
+import asyncio
+assert asyncio.run(Dataset.range(3).map(abs).prefetch().drain()) == 3
+assert "anyio" not in sys.modules  # Loading it would stall the loop.
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
 

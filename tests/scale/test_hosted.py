@@ -11,7 +11,7 @@ import pytest
 
 from pipeline import CheckpointError, Dataset, LookupTable, Variable, Vocabulary, raw_ops
 from pipeline.distributed import host
-from tests.scale.witness import outcomes
+from tests.sources import read_on
 
 pytestmark = pytest.mark.usefixtures("ray")
 
@@ -131,7 +131,7 @@ async def test_a_checkpoint_takes_workers_and_hosted_actors_in_one_cut(cluster):
                 snapshot = await stream.snapshot()
                 await anext(stream)  # This work is lost, as in a crash.
         async with dataset.open(state=state, restore=snapshot) as stream:
-            assert seen + await outcomes(stream) == whole
+            assert seen + await read_on(stream) == whole
         assert await tally(**state) == await tally(**unbroken)
         with pytest.raises(CheckpointError):
             await dataset.open(
@@ -139,7 +139,7 @@ async def test_a_checkpoint_takes_workers_and_hosted_actors_in_one_cut(cluster):
             ).__aenter__()
 
     async with build(**local, executor="auto").open(state=local, restore=snapshot) as stream:
-        assert seen + await outcomes(stream) == whole
+        assert seen + await read_on(stream) == whole
     assert await tally(**local) == await tally(**unbroken)
 
 

@@ -7,7 +7,8 @@ import signal
 
 from pipeline import Dataset
 from tests.scale.operators import check
-from tests.scale.witness import die, outcomes, outcomes_of
+from tests.scale.witness import die, outcomes_of
+from tests.sources import read_on
 
 
 async def test_a_map_goes_on_after_a_kill_from_outside(executor):
@@ -16,7 +17,7 @@ async def test_a_map_goes_on_after_a_kill_from_outside(executor):
     async with dataset.open() as stream:
         seen = [await anext(stream) for _ in range(100)]
         os.kill(seen[-1][1], signal.SIGKILL)
-        seen += await outcomes(stream)
+        seen += await read_on(stream)
 
     assert [x for x, _ in seen] == list(range(3000))
 
@@ -76,7 +77,7 @@ async def killed_midway(*datasets):
         firsts = await asyncio.gather(*map(anext, streams))
         for pid in {pid for _, pid in firsts}:
             os.kill(pid, signal.SIGKILL)
-        rests = await asyncio.gather(*map(outcomes, streams))
+        rests = await asyncio.gather(*map(read_on, streams))
     return [without_pids([first, *rest]) for first, rest in zip(firsts, rests, strict=True)]
 
 
@@ -120,4 +121,4 @@ async def test_a_worker_killed_after_a_restore_replays_from_the_checkpoint(execu
         snapshot = await stream.snapshot()
 
     async with fan_in(generator, "auto", "replay").open(restore=snapshot) as stream:
-        assert without_pids(seen + await outcomes(stream)) == list(range(500))
+        assert without_pids(seen + await read_on(stream)) == list(range(500))

@@ -10,8 +10,8 @@ import pytest
 
 from pipeline import CheckpointError, Dataset
 from tests.scale.operators import OPERATORS, Refused
-from tests.scale.witness import Log, eventually, outcomes, outcomes_of
-from tests.sources import worker_threads
+from tests.scale.witness import Log, eventually, outcomes_of
+from tests.sources import read_on, worker_threads
 
 
 def numbers(count):
@@ -53,11 +53,11 @@ async def test_order_errors_cancelled_reads_and_checkpoints(name, executor):
     else:
         for position, snapshot in enumerate(snapshots):
             async with local.open(restore=snapshot) as stream:
-                assert plain(await outcomes(stream)) == expected[position:], position
+                assert plain(await read_on(stream)) == expected[position:], position
     # The stages are the same for both executors, and each new pool takes long to start.
     if executor != "process" or name == "flat_map":
         async with remote.open(restore=snapshots[6]) as stream:
-            assert plain(await outcomes(stream)) == expected[6:]
+            assert plain(await read_on(stream)) == expected[6:]
 
 
 @pytest.mark.parametrize("name", ["map parallel", "parallel_interleave", "flat_map"])
@@ -67,14 +67,14 @@ async def test_a_local_checkpoint_resumes_on_workers(name, executor):
         for _ in range(5):
             await read_one(stream)
         snapshot = await stream.snapshot()
-        rest = plain(await outcomes(stream))
+        rest = plain(await read_on(stream))
 
     if name == "flat_map":
         with pytest.raises(CheckpointError, match="local executor"):
             await remote.open(restore=snapshot).__aenter__()
     else:
         async with remote.open(restore=snapshot) as stream:
-            assert plain(await outcomes(stream)) == rest
+            assert plain(await read_on(stream)) == rest
 
 
 async def test_large_chunks_change_nothing(executor):
@@ -228,7 +228,7 @@ async def test_neither_a_checkpoint_nor_finish_waits_for_a_silent_source(executo
         assert [await anext(stream) for _ in range(3)] == [0, 1, 2]
         await stream.snapshot()
         stream.finish()
-        assert await outcomes(stream) == []
+        assert await read_on(stream) == []
 
 
 async def test_a_finished_stream_loses_nothing_and_resumes(executor):
@@ -238,12 +238,12 @@ async def test_a_finished_stream_loses_nothing_and_resumes(executor):
     async with dataset.open() as stream:
         seen = [await anext(stream)]
         stream.finish()
-        seen += await outcomes(stream)
+        seen += await read_on(stream)
         snapshot = await stream.snapshot()
 
     assert len(seen) < 20_000
     async with dataset.open(restore=snapshot) as stream:
-        assert sorted(seen + await outcomes(stream)) == list(range(20_000))
+        assert sorted(seen + await read_on(stream)) == list(range(20_000))
 
 
 async def test_finish_lets_out_all_that_the_sources_have_given(executor, log):
@@ -253,7 +253,7 @@ async def test_finish_lets_out_all_that_the_sources_have_given(executor, log):
     async with dataset.map(abs, executor=executor).open() as stream:
         seen = [await anext(stream)]
         stream.finish()
-        seen += await outcomes(stream)
+        seen += await read_on(stream)
 
     assert sorted(seen) == [int(x) for x in log.lines() for _ in range(3)]
 

@@ -6,6 +6,8 @@ import signal
 import time
 from pathlib import Path
 
+from tests.sources import read_on
+
 
 class Log:
     """Lines that any process can append."""
@@ -47,19 +49,6 @@ async def eventually(condition):
             await asyncio.sleep(0.005)
 
 
-async def outcomes(stream):
-    """The rest of a stream, with each error in its place."""
-    seen = []
-    while True:
-        try:
-            seen.append(await anext(stream))
-        except StopAsyncIteration:
-            return seen
-        except Exception as error:
-            seen.append(error)
-            assert len(seen) < 100_000
-
-
 async def outcomes_of(dataset):
     async with dataset.open() as stream:
-        return await outcomes(stream)
+        return await read_on(stream)

@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 BENCH := $(VENV)-bench
+OLDEST := $(VENV)-oldest
 BENCHMARKS ?= race engine latency operators large_table files autotune service scale
 
-.PHONY: demo test lint wheel docs bench clean
+.PHONY: demo test test-oldest lint wheel docs bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/word_stats.py
@@ -13,7 +14,14 @@ demo: $(VENV)/.demo
 # Compiled first, as the tests start many processes, and those may be set to write no bytecode.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q pipeline ops tests examples
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses=2 --dist=loadgroup
+
+# Every dependency and extra at the lowest version that pyproject.toml allows.
+test-oldest:
+	mkdir -p $(OLDEST)
+	sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' \
+		| sed 's/>=/==/' > $(OLDEST)/pins.txt
+	$(MAKE) test VENV=$(OLDEST) PINS="--constraint $(OLDEST)/pins.txt"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +44,7 @@ bench: $(BENCH)/.installed
 	set -e; for name in $(BENCHMARKS); do $(BENCH)/bin/python -m benchmarks.$$name; done
 
 clean:
-	rm -rf $(VENV) $(BENCH) site
+	rm -rf $(VENV) $(BENCH) $(OLDEST) site
 
 $(VENV)/.made:
 	$(PYTHON) -m venv $(VENV)
@@ -48,7 +56,7 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.made
 	touch $@
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.made
-	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev
+	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev $(PINS)
 	touch $@
 
 $(VENV)/.docs: pyproject.toml $(VENV)/.made

@@ -59,7 +59,10 @@ def _checked_for_leaks(test):
     return checked
 
 
+@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in this same hook.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.path.parent.name == "scale":  # They share one Ray.
+            item.add_marker(pytest.mark.xdist_group("scale"))
         if inspect.iscoroutinefunction(getattr(item, "obj", None)):
             item.obj = _checked_for_leaks(item.obj)

@@ -40,7 +40,7 @@ class Slicer:
         self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
         self.turn = 0
-        """A task that sees it change has let the loop poll meanwhile."""
+        """A task that sees this change has let the loop poll meanwhile."""
         self._open = False
         self._used_up = 0
         self._line: deque[asyncio.Future[None]] = deque()
@@ -60,8 +60,15 @@ class Slicer:
         """
         self.spent()  # Only the end of a slice moves the line on.
         self._line.append(turn := self._loop.create_future())
+        self._loop.call_soon(self._check_alive, self.turn)
         await turn
         self._begin()
+
+    def _check_alive(self, turn: int) -> None:
+        # While `_open`, one of the callbacks below is due, and comes before this one. But a signal
+        # handler that raises can break it off, and then no slice would ever begin again.
+        if turn == self.turn:
+            self._end()
 
     def _begin(self) -> None:
         self.deadline = _this_thread.deadline = perf_counter() + SLICE
@@ -95,6 +102,7 @@ class Slicer:
                 break
 
     def _reopen(self) -> None:
+        self.turn += 1
         self._open = False
         if self._line:  # The task just woken may be cancelled before it begins a slice.
             self._begin()

@@ -34,6 +34,7 @@ class AsyncIteratorSource(IteratorSource):
         positioned = self._resume == "replay" or not inspect.isasyncgen(self._iterable)
         if not (positioned or self.counted):
             self._outlet, self._room = outlet, room
+            outlet.fits = 1  # Until one of these elements has been weighed.
 
     def has_room(self) -> bool:
         if self._outlet is None:
@@ -48,7 +49,8 @@ class AsyncIteratorSource(IteratorSource):
 
     def on_finish(self) -> None:
         super().on_finish()
-        if self._outlet is not None:
+        # Only then is the outlet's own task sure to be in a pull, and not waiting for room.
+        if self._outlet is not None and self._advancing:
             self._outlet.wanted = 0
         self._interrupt()
 

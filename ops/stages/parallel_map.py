@@ -330,6 +330,8 @@ class ParallelMap(Buffered[Any]):
     def on_stop(self) -> None:
         super().on_stop()
         self._parked.clear()
+        # Left to the cycle collector, a call's coroutine could be reported as never awaited.
+        self._line.clear()
 
     def _snapshot(self) -> State:
         calls = list(self._line)

@@ -73,8 +73,9 @@ def local_path(name: str, value: Any) -> str:
         raise ValueError(
             f"{name} must be a local file, which can be replaced atomically, not a URL"
         )
-    path = os.fspath(value)
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    from pathlib import Path  # Not at the top, so that importing stays quick.
+
+    return str(Path(value).absolute())
 
 
 def executor(value: Any) -> Any:

@@ -102,3 +102,9 @@ async def test_a_checkpoint_notices_that_the_cache_was_made_again(path, virtual_
 
     with pytest.raises(CheckpointError, match="has changed"):
         await resumed(dataset, snapshot)
+
+
+async def test_a_path_may_end_in_a_slash(tmp_path):
+    cached = Dataset.range(3).cache(f"{tmp_path}/cache/")
+
+    assert await cached.collect() == await cached.collect() == [0, 1, 2]

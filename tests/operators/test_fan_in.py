@@ -217,3 +217,19 @@ async def test_an_input_that_finishes_the_stream_is_not_advanced_again():
 
     async with Dataset.range(1).parallel_interleave(records, 1).open() as stream:
         assert [x async for x in stream] == made == list(range(21))
+
+
+@pytest.mark.parametrize("sloppy", [False, True])
+async def test_finishing_just_after_an_inputs_error_ends_the_stream(sloppy, virtual_clock):
+    async def records(source):
+        yield source
+        await asyncio.sleep(1000 if source else 1)
+        raise BadElement(source)
+
+    async with Dataset.range(2).parallel_interleave(records, 2, sloppy=sloppy).open() as stream:
+        assert {await anext(stream), await anext(stream)} == {0, 1}
+        with pytest.raises(BadElement):
+            await anext(stream)
+        stream.finish()
+
+        assert await asyncio.wait_for(anext(stream, "end"), 10) == "end"

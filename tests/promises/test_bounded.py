@@ -203,6 +203,23 @@ async def test_a_small_first_element_does_not_lift_the_byte_limit(virtual_clock)
     assert len(made) <= 8
 
 
+async def test_earlier_inputs_with_small_elements_do_not_lift_it_either(virtual_clock):
+    made = []
+
+    async def payloads(source):
+        while source == 3:
+            made.append(None)
+            yield np.broadcast_to(np.uint8(0), 100 * 2**20)
+        yield 0
+
+    async with Dataset.range(4).parallel_interleave(payloads, 1).open() as stream:
+        for _ in range(4):
+            await anext(stream)
+        await asyncio.sleep(1000)
+
+    assert len(made) <= 8
+
+
 async def test_weighing_a_densely_linked_element_visits_little_of_it():
     visits = []
 

@@ -92,6 +92,23 @@ async def test_the_host_has_two_turns_to_itself_between_full_slices(pipelines):
     assert statistics.mode(turns_per_slice) == 3
 
 
+def test_a_loop_can_be_used_again_after_an_exception_between_slices(monkeypatch):
+    def interrupted(_):  # As by a signal handler that raises, in the nap that lets threads run.
+        monkeypatch.undo()
+        raise SystemExit
+
+    monkeypatch.setattr(time, "sleep", interrupted)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        endless = Dataset.range(1).map(abs, executor="thread").flat_map(Dataset.counter)
+        task = loop.create_task(endless.drain())
+        with pytest.raises(SystemExit):
+            loop.run_until_complete(task)
+        task.cancel()
+        loop.run_until_complete(asyncio.wait([task]))
+
+        assert loop.run_until_complete(asyncio.wait_for(Dataset.range(3).drain(), 30)) == 3
+
+
 @pytest.mark.parametrize("calls", [None, 2])
 async def test_async_code_that_never_waits_lets_the_loop_run(calls):
     async def numbers():

@@ -41,6 +41,7 @@ docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 
 bench: $(BENCH)/.installed
+	$(BENCH)/bin/python -m compileall -q pipeline ops examples benchmarks
 	set -e; for name in $(BENCHMARKS); do $(BENCH)/bin/python -m benchmarks.$$name; done
 
 clean:

@@ -6,6 +6,7 @@ Run it with `python -m benchmarks.service`, and name `load`, `flat` or `stats` f
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import resource
 import socket
@@ -67,6 +68,7 @@ def serve(mode: str, descriptor: str) -> None:
             "peak MiB": peak / (2**20 if sys.platform == "darwin" else 2**10),
         }
 
+    logging.getLogger("asyncio").setLevel("ERROR")  # It warns of each client that cuts off.
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     server.run([socket.socket(fileno=int(descriptor))])
 

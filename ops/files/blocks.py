@@ -16,7 +16,8 @@ from ops.runtime.run import Signal
 from ops.runtime.stage import Stage
 from ops.runtime.stage_thread import Thread
 
-BLOCK_BYTES = 2**18
+BLOCK_BYTES = 2**19
+"""Enough to keep the loop parsing while the thread, which has to wait for the GIL, gets more."""
 
 Split = Callable[[str, BinaryIO, int], Iterator[Any]]
 """Given a path, its open file and an offset, gives the blocks from there on. A block is

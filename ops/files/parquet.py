@@ -12,6 +12,7 @@ from ops.files.blocks import BLOCK_BYTES
 from ops.files.parser import Damage, Parser, data_error
 from ops.pieces import pieces
 
+_BUFFER_BYTES = 2**18
 _MOST_ROWS = 8192
 _OBJECTS = 512
 """How many values pyarrow turns into Python's within a millisecond."""
@@ -34,7 +35,7 @@ def row_blocks(
     pa = arrow()
     try:
         source = pa.parquet.ParquetFile(
-            file, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+            file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         names = _chosen(source.schema_arrow.names, columns)
         for number in range(source.num_row_groups):
@@ -42,7 +43,7 @@ def row_blocks(
             if offset >= group.num_rows:
                 offset -= group.num_rows
                 continue
-            fitting = 4 * BLOCK_BYTES * group.num_rows // max(1, _bytes(group, columns))
+            fitting = 2 * BLOCK_BYTES * group.num_rows // max(1, _bytes(group, columns))
             rows = max(1, min(fitting, _MOST_ROWS))
             for block in source.iter_batches(rows, [number], columns, use_threads=False):
                 yield block.select(names)[offset:]

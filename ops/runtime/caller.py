@@ -34,6 +34,10 @@ class Caller:
         self._chain = chain
         self._policy = policy
         self._only = chain.steps[0] if chain.steps[0].function.is_async else None
+        self.bare = None
+        """A function for which `call` does nothing but await it, and `fail` if it raises."""
+        if self._only is not None and self._only.kind == "map" and policy is None:
+            self.bare = self._only.call
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
         self._stopwatch = chain.stopwatch if policy is None else None
@@ -71,7 +75,7 @@ class Caller:
         except BaseException as error:
             if is_interruption(error):
                 raise
-            return self._fail(0, element, error)
+            return self.fail(0, element, error)
         return result if self._only.kind == "map" else self._chain.finish(0, element, result)
 
     async def resume(self, suspended: Suspended) -> Any:
@@ -83,7 +87,7 @@ class Caller:
         except BaseException as error:
             if is_interruption(error):
                 raise
-            return self._fail(index, suspended.element, error)
+            return self.fail(index, suspended.element, error)
         finally:
             chain.meters[index].busy += now() - start
         outcome = chain.finish(index, suspended.element, result)
@@ -129,7 +133,8 @@ class Caller:
             annotate(outcome.error, f"Gave up after {attempt + 1} attempts")
         return outcome
 
-    def _fail(self, index: int, element: Any, error: BaseException) -> Failure:
+    def fail(self, index: int, element: Any, error: BaseException) -> Failure:
+        """The outcome of an awaited call that raised, unless that was an interruption."""
         failure = self._chain.fail(index, element, error)
         if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup_errors.append(failure.error)

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ STALL = SLICE + 4 * MOMENT
 """A stretch of calls that holds the loop for this many seconds is a stall."""
 
 _UNMISTAKABLE = 0.02
-_ACCOUNTING_ERROR = 0.005
 _FIRST_TRIAL = 8
 _RETRIAL = 256
 _STRIKES = 4
@@ -72,23 +72,24 @@ class Usage(NamedTuple):
     collections: int
     cpu_seconds: float = 0.0
     waits: int = 0
-    preemptions: int = 0
 
     @classmethod
     def now(cls) -> "Usage":
         if sys.platform == "linux":
-            used = resource.getrusage(resource.RUSAGE_THREAD)
-            seconds = used.ru_utime + used.ru_stime
-            return cls(gc.get_count()[2], seconds, used.ru_nvcsw, used.ru_nivcsw)
+            waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            return cls(gc.get_count()[2], time.thread_time(), waits)
         return cls(gc.get_count()[2])
 
     def excuses(self) -> bool:
-        """Whether, since then, all garbage was collected or another process took the core."""
+        """Whether, since then, all garbage was collected, or the core was taken away.
+
+        A hypervisor does that with no trace but time in which the thread neither ran nor waited.
+        """
         now = self.now()
         if now.collections < self.collections:  # A full collection resets the count.
             return True
-        preempted = now.preemptions > self.preemptions and now.waits == self.waits
-        return preempted and now.cpu_seconds - self.cpu_seconds < _ACCOUNTING_ERROR
+        brief = now.cpu_seconds - self.cpu_seconds < STALL
+        return sys.platform == "linux" and brief and now.waits == self.waits
 
 
 current_profile: ContextVar[Profile | None] = ContextVar("current_profile", default=None)

@@ -34,13 +34,15 @@ class Slicer:
     `perf_counter()` with `deadline` first, and ask only once that has passed.
     """
 
-    __slots__ = ("_line", "_loop", "_open", "_used_up", "deadline", "turn")
+    __slots__ = ("_line", "_loop", "_open", "_used_up", "crowded", "deadline", "turn")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
         self.turn = 0
         """A task that sees this change has let the loop poll meanwhile."""
+        self.crowded = False
+        """Set when users' async calls fill the turns, so that none could be left to the host."""
         self._open = False
         self._used_up = 0
         self._line: deque[asyncio.Future[None]] = deque()
@@ -82,7 +84,8 @@ class Slicer:
         self.deadline = _this_thread.deadline = 0.0
         if overrun > 0:
             self._let_threads_run()
-        if self._line and 0 < overrun < _HOSTS_OWN:
+        crowded, self.crowded = self.crowded, False
+        if self._line and 0 < overrun < _HOSTS_OWN and not crowded:
             # A request takes the host two turns at least: one to read it, and one for the task
             # that this wakes. So this turn and the next have no slice, and it waits for only one.
             self._loop.call_soon(self._end_rest)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any, Final
 
 from ops.runtime.buffer import Buffered
-from ops.runtime.caller import Caller, Policy
+from ops.runtime.caller import Caller, Policy, is_interruption
 from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
@@ -21,6 +21,7 @@ _NO_KEY: Final = object()
 
 _WINDOW_PER_CALL = 4
 _KEYED_WINDOW = 1024
+_CROWD = 32
 _MOST_TUNED_TASKS = 1024
 _MOST_TUNED_THREADS = 64
 
@@ -81,6 +82,7 @@ class ParallelMap(Buffered[Any]):
         """How many are not parked."""
         self._parked: list[tuple[asyncio.Task[Any], asyncio.Future[None]]] = []
         self._latest: Caller | None = None
+        self._calls_in_turn = 0
         self._room = Signal(self.run)
         self._started = self._drained = self._rung = False
 
@@ -193,14 +195,15 @@ class ParallelMap(Buffered[Any]):
 
     def _release(self) -> None:
         """Move finished calls from the head of the line to the buffer."""
-        line = self._line
+        line, items, released = self._line, self.items, 0
         while line and self.failure is None and (outcome := line[0].outcome) is not _WAITING:
             line.popleft()
-            self._admitted -= 1
+            released += 1
             if type(outcome) is Failure:
                 self.failure = outcome
             elif outcome is not DROP:
-                self.items.append(outcome)
+                items.append(outcome)
+        self._admitted -= released
         self.weigh_once_a_slice()
         if self._drained and not self._admitted:
             self.ended = True
@@ -223,7 +226,7 @@ class ParallelMap(Buffered[Any]):
 
     async def _serve(self, caller: Caller) -> None:
         run, chain, runnable, tuner = self.run, self._chain, self._runnable, self._tuner
-        slicer = run.slicer
+        slicer, bare = run.slicer, caller.bare
         caller.start()
         while runnable and self._workers <= self._limit and not self.stopped:
             if not chain.awaits and self._may_call_in_thread():
@@ -239,10 +242,17 @@ class ParallelMap(Buffered[Any]):
                     break
             if type(call.element) is Suspended:
                 call.outcome = await caller.resume(call.element)
-            elif tuner is None:
-                call.outcome = await caller.call(call.element)
-            else:
+            elif tuner is not None:
                 call.outcome = await self._call_tuned(caller, call.element, tuner)
+            elif bare is None:
+                call.outcome = await caller.call(call.element)
+            else:  # With one frame less to resume, which shows on the quickest calls.
+                try:
+                    call.outcome = await bare(call.element)
+                except BaseException as error:
+                    if is_interruption(error):
+                        raise
+                    call.outcome = caller.fail(0, call.element, error)
             call.element = None
             if not self._ordered:
                 self._line.append(call)
@@ -257,6 +267,11 @@ class ParallelMap(Buffered[Any]):
                 await caller.next_slice()
             elif chain.lapped_in != slicer.turn:
                 caller.lap()
+                self._calls_in_turn = 0
+            elif self._calls_in_turn < _CROWD:
+                self._calls_in_turn += self._latest is not caller
+            else:  # Waiting for the host's turns, the feeder would let the workers run dry.
+                slicer.crowded = True
             self._latest = caller
         caller.stop()
         if self._upstream.paced:

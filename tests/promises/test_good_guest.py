@@ -154,14 +154,21 @@ async def test_a_cheap_function_moves_to_the_loop_and_later_runs_start_there():
     assert places[0]
 
 
+def compute(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
 @pytest.mark.parametrize("calls", [None, 2])
-async def test_a_function_that_turns_slow_leaves_the_loop_for_good(calls):
+@pytest.mark.parametrize("spend", [time.sleep, compute])
+async def test_a_function_that_turns_slow_leaves_the_loop_for_good(calls, spend):
     slow_calls, afterwards = [], []
 
     def function(x):
         if 3000 <= x < 3030:
             slow_calls.append(on_loop())
-            time.sleep(0.003)
+            spend(0.003)
         elif x > 3100:
             afterwards.append(on_loop())
 

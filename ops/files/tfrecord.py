@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ops.extras import require
 from ops.files.framed import Framed
@@ -13,6 +14,7 @@ from ops.files.parser import too_large
 _HEADER = struct.Struct("<QI")
 _HEAD, _FOOT = _HEADER.size, 4
 _MASK_DELTA = 0xA282EAD8
+_WORTH_STRIDING = 16
 
 
 @cache
@@ -61,7 +63,7 @@ class TFRecords(Framed):
         """Headers that have been checked. Most files have few different ones."""
 
     def parse(self, data: bytes) -> int:
-        used = 0
+        used = self._take_alike(data)
         while True:
             used = self._take_records(data, used)
             self.need = _HEAD
@@ -88,6 +90,21 @@ class TFRecords(Framed):
             self._lengths[header] = length
         return length
 
+    def _take_alike(self, data: bytes) -> int:
+        """Take all the whole records at once, if they have one length, as in many files."""
+        header = data[:_HEAD]
+        if not (length := self._length(header)):
+            return 0
+        stride = _HEAD + length + _FOOT
+        count = len(data) // stride
+        if count < _WORTH_STRIDING or not data.startswith(header, stride):
+            return 0
+        if np.ndarray(count, f"V{_HEAD}", data, 0, (stride,)).tobytes() != header * count:
+            return 0
+        records = np.ndarray(count, f"V{length}", data, _HEAD, (stride,)).tolist()
+        self._check(data, records, np.arange(_HEAD + length, count * stride, stride))
+        return count * stride
+
     def _take_records(self, data: bytes, start: int) -> int:
         """Take records for as long as they are whole and have good headers."""
         records, ends, lengths, last = [], [], self._lengths, len(data) - _FOOT
@@ -105,17 +122,17 @@ class TFRecords(Framed):
             ends.append(end)
             start = end + 4
         if records:
-            self._check(data, records, ends)
+            self._check(data, records, np.fromiter(ends, np.intp, len(ends)))
         return start
 
-    def _check(self, data: bytes, records: list[Any], ends: list[int]) -> None:
+    def _check(self, data: bytes, records: list[Any], ends: NDArray[np.intp]) -> None:
         words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-        stored, computed = words[np.fromiter(ends, np.intp, len(ends))], _checksums(records)
+        stored, computed = words[ends], _checksums(records)
         if stored.tobytes() != computed:
             for i in np.flatnonzero(stored != np.frombuffer(computed, "<u4")).tolist():
                 records[i] = self.error(
                     "the record has the wrong checksum. To skip it, add ignore_errors().",
-                    ends[i] - len(records[i]) - _HEAD,
+                    int(ends[i]) - len(records[i]) - _HEAD,
                 )
                 self.rejected.append(len(self.out) + i)
         self.out += records

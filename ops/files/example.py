@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from ops.errors import DataError
 from ops.extras import require
-from ops.files.example_scan import BYTES, FLOATS, INTEGERS, Column, scan
+from ops.files.example_grid import cut
+from ops.files.example_scan import scan
+from ops.files.example_wire import BYTES, FLOATS, INTEGERS, Column, Unusual
 from ops.kernels.collate import as_array
 from ops.kernels.spec import Spec
 
@@ -38,7 +41,7 @@ _DTYPES = {BYTES: np.dtype(object), FLOATS: np.dtype(np.float32), INTEGERS: np.d
 _KINDS = dict.fromkeys("biu", INTEGERS) | {"f": FLOATS} | dict.fromkeys("OSUT", BYTES)
 
 _WORTH_SCANNING = 32
-"""The size of batch from which `scan` is quicker than protobuf."""
+"""The size of batch from which numpy is quicker than protobuf."""
 
 
 @cache
@@ -115,10 +118,7 @@ def parse_example(
                 f"features[{name!r}] must be a Spec whose shape has None at most as its first "
                 f"length, such as Spec((None, 3), 'float32'), not {spec!r}"
             )
-    columns = scan(records, features) if len(records) >= _WORTH_SCANNING else None
-    if columns is None:
-        columns = _columns(records, features)
-    parsed = {}
+    columns, parsed = _columns(records, features), {}
     for name in sorted(columns) if features is None else features:
         column = columns.get(name) or Column(None, (), np.zeros(len(records), np.intp))
         array = _shaped(name, column, None if features is None else features[name])
@@ -136,6 +136,15 @@ def _batch(serialized: Any) -> list[bytes]:
 
 
 def _columns(records: list[bytes], wanted: Mapping[str, Any] | None) -> dict[str, Column]:
+    """The features that are wanted, by the quickest way that can deal with these records."""
+    if len(records) >= _WORTH_SCANNING:
+        for way in cut, scan:
+            with suppress(Unusual, UnicodeDecodeError):
+                return way(records, wanted)
+    return _with_protobuf(records, wanted)
+
+
+def _with_protobuf(records: list[bytes], wanted: Mapping[str, Any] | None) -> dict[str, Column]:
     """The general way, which takes all that protobuf allows."""
     example, decode_error = _protobuf()
     kinds: dict[str, str] = {}

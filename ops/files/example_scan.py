@@ -1,44 +1,25 @@
 """Takes a batch of `Example` records apart with numpy, all records in step.
 
-protobuf parses quickly, but every value costs a microsecond to fetch from it. This knows only
-the layout that every usual writer produces, and gives up on any other:
-
-    0A size { 0A size { 0A size name  12 size { kind size { 0A size values } } } ... }
-
-Packed numbers are one such run of values, and each string is a run of its own.
-
-A *round* is the first entry of every record, or the second, and so on. For a feature of fixed
-size it is usually the same up to the values, so that one entry tells where all of those are.
+A *round* is the first entry of every record, or the second, and so on. Usually it is one feature
+in all of them, and then its headers need only be compared with what its sizes imply. The entries
+of other rounds are sorted out by name.
 """
 
-import re
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-BYTES, FLOATS, INTEGERS = "bytes", "float32", "int64"
+from ops.files.example_wire import BYTES, FIRST, FLOATS, KINDS, SECOND, Column, Places, Unusual
 
-Places = NDArray[np.intp]
-
-_KINDS = {0x0A: BYTES, 0x12: FLOATS, 0x1A: INTEGERS}
-_FIRST, _SECOND = 0x0A, 0x12
-_HEADER = re.compile(rb".([\x80-\xff]{0,4}[\0-\x7f])", re.DOTALL)
-"""A tag and a size."""
 _LONG = 1024
 """The size of string from which copying it only once matters more than a loop in Python."""
+_NESTINGS = 1 << 14
+"""Sizes below this take two bytes at most."""
 _SLACK = bytes(16)
 """Follows the data, so that reading a header at its very end stays within the array."""
-
-
-class Column(NamedTuple):
-    """One feature in every record of a batch."""
-
-    kind: str | None
-    values: Any
-    counts: Places
-    """How many of the values belong to each record."""
 
 
 class _Fields(NamedTuple):
@@ -49,21 +30,14 @@ class _Fields(NamedTuple):
     ends: Places
 
 
-class _Unusual(Exception):
-    pass
-
-
 def _expect(condition: Any) -> None:
     if np.count_nonzero(condition) < len(condition):  # Several times quicker than `all`.
-        raise _Unusual
+        raise Unusual
 
 
-def scan(records: list[bytes], wanted: Collection[str] | None) -> dict[str, Column] | None:
-    """The features that are wanted, or `None` if a record is unusual or invalid."""
-    try:
-        return _Batch(records).columns(wanted)
-    except (_Unusual, UnicodeDecodeError):
-        return None
+def scan(records: list[bytes], wanted: Collection[str] | None) -> dict[str, Column]:
+    """The features that are wanted. Raises `Unusual` if it cannot tell."""
+    return _Batch(records).columns(wanted)
 
 
 class _Batch:
@@ -71,45 +45,54 @@ class _Batch:
         self._count = len(records)
         self._data = b"".join([*records, _SLACK])
         self._bytes = np.frombuffer(self._data, np.uint8)
+        self._words = np.ndarray(len(self._data) - 7, "<i8", self._data, 0, (1,))
         sizes = np.fromiter(map(len, records), np.intp, len(records))
         self._ends = sizes.cumsum()
         self._starts = self._ends - sizes
 
     def columns(self, wanted: Collection[str] | None) -> dict[str, Column]:
         found, mixed = [], []
-        for entries in self._rounds(self._only(self._starts, self._ends, _FIRST), self._ends):
-            if (heading := self._common_heading(entries)) is None:
+        for entries in self._rounds(self._only(self._starts, self._ends, FIRST), self._ends):
+            if (feature := self._one_feature(entries)) is None:
                 mixed.append(entries)
-            elif wanted is None or heading[0] in wanted:
-                name, kind, length = heading
-                runs = entries._replace(starts=entries.starts + length)
+            elif wanted is None or feature[0] in wanted:
+                name, kind, runs = feature
                 found.append((name, Column(kind, *self._values(kind, runs))))
         if mixed:
             found += self._sort_out(_in_order(mixed), wanted)
         if len(columns := dict(found)) < len(found):
-            raise _Unusual
+            raise Unusual
         return columns
 
-    def _common_heading(self, entries: _Fields) -> tuple[str, str, int] | None:
-        """If every record has here one run after the same bytes: name, kind, and their number."""
+    def _one_feature(self, entries: _Fields) -> tuple[str, str, _Fields] | None:
+        """The name, kind and runs, if every record has here one run of the same feature."""
         owners, starts, ends = entries
-        if len(owners) < self._count or not _all_alike(ends - starts):
+        if len(owners) < self._count:
             return None
-        first = self._data[starts[0] : ends[0]]
-        if (heading := _heading(first)) is None:
+        data, first = self._data, int(starts[0])
+        label = data[first : first + data[first + 1] + 3]
+        if not (label[0] == FIRST and 0 < label[1] < 128 and label[-1] == SECOND):
             return None
-        length = heading[2]
-        alike = self._runs(starts, length).tobytes() == first[:length] * len(starts)
-        return heading if alike else None
+        after = starts + len(label)
+        if after[-1] >= ends[-1] or self._runs(starts, len(label)).tobytes() != label * len(starts):
+            return None
+        first += len(label)
+        if (tag := data[first + 1 + (data[first] > 127)]) not in KINDS:
+            return None
+        sizes, (words, masks, lengths) = ends - after, _nestings(tag)
+        found = self._words[after] & masks.take(sizes, mode="clip")
+        if found.tobytes() != words.take(sizes, mode="clip").tobytes():
+            return None
+        return label[2:-1].decode(), KINDS[tag], _Fields(owners, after + lengths.take(sizes), ends)
 
     def _sort_out(
         self, entries: _Fields, wanted: Collection[str] | None
     ) -> Iterator[tuple[str, Column]]:
         """The columns of any entries."""
         owners, starts, ends = entries
-        names, after = self._field(starts, _FIRST)
+        names, after = self._field(starts, FIRST)
         _expect(after < ends)
-        features = self._only(after, ends, _SECOND)
+        features = self._only(after, ends, SECOND)
         _expect(features < ends)
         lists = self._only(features, ends, None)
         every_tag = self._bytes[features]
@@ -118,8 +101,8 @@ class _Batch:
             if wanted is None or name in wanted:
                 tags, records = every_tag[chosen], owners[chosen]
                 _expect(records[1:] != records[:-1])
-                if not _all_alike(tags) or (kind := _KINDS.get(int(tags[0]))) is None:
-                    raise _Unusual
+                if not _all_alike(tags) or (kind := KINDS.get(int(tags[0]))) is None:
+                    raise Unusual
                 runs = _in_order(self._rounds(lists[chosen], ends[chosen]))
                 runs = runs._replace(owners=records[runs.owners])
                 yield name, Column(kind, *self._values(kind, runs))
@@ -134,7 +117,7 @@ class _Batch:
         longer, shift = (sizes > 127).nonzero()[0], 7
         while len(longer):
             if shift > 28:
-                raise _Unusual
+                raise Unusual
             more = data[starts[longer]].astype(np.intp)
             sizes[longer] += (more - 1) << shift  # Less the bit that said there was more.
             starts[longer] += 1
@@ -152,7 +135,7 @@ class _Batch:
         owners = (at < ends).nonzero()[0]
         at, ends, rounds = at[owners], ends[owners], []
         while True:
-            starts, at = self._field(at, _FIRST)
+            starts, at = self._field(at, FIRST)
             rounds.append(_Fields(owners, starts, at))
             if at.tobytes() == ends.tobytes():
                 return rounds
@@ -160,7 +143,7 @@ class _Batch:
                 _expect(at <= ends)
                 owners, at, ends = owners[going], at[going], ends[going]
             if len(rounds) > 64 and len(owners) < 8:  # So few are quicker one by one.
-                raise _Unusual
+                raise Unusual
 
     def _by_name(self, starts: Places, ends: Places) -> list[tuple[str, Places]]:
         """Each name, with the entries that have it."""
@@ -170,7 +153,7 @@ class _Batch:
             first = left.argmax()
             name = self._data[starts[first] : ends[first]]
             if not name:
-                raise _Unusual
+                raise Unusual
             alike = (sizes == len(name)).nonzero()[0]
             texts = np.ndarray(len(self._data) - len(name), f"S{len(name)}", self._data, 0, (1,))
             chosen = alike[texts[starts[alike]] == name]
@@ -233,24 +216,25 @@ def _in_order(rounds: list[_Fields]) -> _Fields:
     return _Fields(owners[order], starts[order], ends[order])
 
 
-def _heading(entry: bytes) -> tuple[str, str, int] | None:
-    """For an entry of one run: its name, its kind, and where the values start."""
-    if len(entry) < 2 or entry[0] != _FIRST or not 0 < entry[1] < 128:
-        return None
-    at, tags = 2 + entry[1], []
-    name = entry[2:at]
-    for _ in range(3):
-        if (header := _HEADER.match(entry, at)) is None:
-            return None
-        size = 0
-        for byte in reversed(header[1]):
-            size = size << 7 | byte & 127
-        tags.append(entry[at])
-        if (at := header.end()) + size != len(entry):
-            return None
-    if tags[0] != _SECOND or tags[1] not in _KINDS or tags[2] != _FIRST:
-        return None
-    return name.decode(), _KINDS[tags[1]], at
+@cache
+def _nestings(kind: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """The headers of a feature that is one run, by the size of all that follows its tag.
+
+    They are `size kind size 0A size`, at most eight bytes. The three tables hold them as a word,
+    a mask for that, and their length. For a size that no such feature has, no word matches.
+    """
+    sizes = np.arange(_NESTINGS - 9)  # Leaves the last place free, to stand for all larger sizes.
+    words, lengths = np.zeros_like(sizes), np.zeros_like(sizes)
+    for tag in FIRST, kind, None:  # From the inside out.
+        widths = 1 + (sizes > 127)
+        header = np.where(sizes > 127, sizes & 127 | 128 | sizes >> 7 << 8, sizes)
+        if tag is not None:
+            header, widths = header << 8 | tag, widths + 1
+        words, lengths, sizes = words << 8 * widths | header, lengths + widths, sizes + widths
+    table = np.zeros((3, _NESTINGS), np.int64)
+    table[0] = 1
+    table[:, sizes] = words, ~(-1 << 8 * lengths), lengths
+    return table[0], table[1], table[2]
 
 
 def _varints(packed: NDArray[np.uint8], lasts: Places) -> NDArray[np.int64]:
@@ -261,7 +245,7 @@ def _varints(packed: NDArray[np.uint8], lasts: Places) -> NDArray[np.int64]:
         longer, back = (packed[lasts - 1] > 127).nonzero()[0], 1
         while len(longer):
             if back > 9:
-                raise _Unusual
+                raise Unusual
             at = lasts[longer] - back
             values[longer] = values[longer] << 7 | packed[at] & 127
             longer, back = longer[packed[at - 1] > 127], back + 1

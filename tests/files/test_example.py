@@ -3,7 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from ops.files import example, example_scan
+from ops.files import example
+from ops.files.example_grid import cut
+from ops.files.example_scan import scan
+from ops.files.example_wire import Unusual
 from pipeline import DataError, Dataset, Spec, encode_example, parse_example
 from tests.files.reading import SAMPLES, needs_samples
 
@@ -107,6 +110,26 @@ def records_of_one_layout(draw):
     ]
 
 
+def records_of_one_length(draw):
+    """Each value takes the same number of bytes in all of them."""
+    bits = [draw.choice([1, 7, 8, 21, 63, 64]) for _ in range(draw.randint(1, 4))]
+    size, length = draw.choice([1, 3, 40]), draw.choice([1, 5, 2000])
+
+    def integers():
+        return np.array([draw.getrandbits(n) | 1 << n - 1 for n in bits], "u8").view("int64")
+
+    return [
+        encode_example(
+            {
+                "a": integers(),
+                "b": draw.randbytes(length),
+                "größe": [draw.random() for _ in range(size)],
+            }
+        )
+        for _ in range(draw.randint(1, 8))
+    ]
+
+
 def random_record(draw):
     size = draw.choice([0, 1, 1, 3, 40])
     features = {
@@ -126,22 +149,71 @@ def comparable(columns):
     }
 
 
-@pytest.mark.parametrize("make", [random_records, records_of_one_layout])
-def test_the_fast_way_agrees_with_protobuf_or_gives_up(make):
+def damaged(draw, records):
+    """With one byte changed, and perhaps the last cut off: in one of them, or in all."""
+    place, byte = (
+        draw.randrange(draw.choice([40, 10**4])),
+        draw.choice([0, 1, 10, 18, 26, 128, 255]),
+    )
+    end, only = draw.choice([None, None, -1]), draw.choice([None, draw.randrange(len(records))])
+    result = []
+    for number, record in enumerate(map(bytearray, records)):
+        if only in (None, number):
+            record[place % len(record)] = byte
+            record = record[:end]
+        result.append(bytes(record))
+    return result
+
+
+@pytest.mark.parametrize(
+    ("way", "make"),
+    [(scan, random_records), (scan, records_of_one_layout), (cut, records_of_one_length)],
+)
+def test_the_fast_ways_agree_with_protobuf_or_give_up(way, make):
     draw, taken = random.Random(0), 0
     for _ in range(60):
         records = make(draw)
-        expected = comparable(example._columns(records, None))
-        assert comparable(example_scan.scan(records, None)) == expected
+        assert comparable(way(records, None)) == comparable(example._with_protobuf(records, None))
         for _ in range(15):
-            at, damaged = draw.randrange(len(records)), list(records)
-            record = bytearray(records[at])
-            record[draw.randrange(min(40, len(record)))] = draw.choice([0, 1, 10, 18, 26, 128, 255])
-            damaged[at] = bytes(record[: draw.choice([None, None, -1])])
-            if (columns := example_scan.scan(damaged, None)) is not None:
-                assert comparable(columns) == comparable(example._columns(damaged, None))
-                taken += 1
+            changed = damaged(draw, records)
+            try:
+                columns = way(changed, None)
+            except (Unusual, UnicodeDecodeError):
+                continue
+            assert comparable(columns) == comparable(example._with_protobuf(changed, None))
+            taken += 1
     assert taken > 50
+
+
+@pytest.mark.parametrize("middle", [20, 128, 2**14])
+def test_lengths_on_either_side_of_where_a_size_takes_another_byte(middle):
+    for longest in range(middle - 20, middle + 4):
+        texts = [b"\n" * length for length in (max(0, longest - 9), longest)] * 16
+        records = [encode_example({"text": text, "z": 1}) for text in texts]
+        assert plain(parse_example(records)) == {"text": [[t] for t in texts], "z": [[1]] * 32}
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ({"a": [1, 300]}, {"a": [300, 1]}),
+        ({"a": [1], "b": [300]}, {"a": [300], "b": [1]}),
+        ({"a": [1, 2]}, {"a": [300]}),
+        ({"a": [1]}, {"b": [2]}),
+    ],
+)
+def test_records_of_one_length_need_not_have_one_layout(count, pair):
+    records = list(map(encode_example, pair)) * (count // 2)
+    assert len(records[0]) == len(records[1])
+    parsed = parse_example(records, dict.fromkeys("ab", Spec([None], "int64")))
+    for name, rows in parsed.items():
+        expected = [features.get(name, []) for features in pair] * (count // 2)
+        assert [row[row != 0].tolist() for row in rows] == expected
+
+
+def test_parsed_arrays_can_be_written_to(count):
+    parsed = parse_example([encode_example({"a": 1, "b": 300, "c": 0.5, "d": "x"})] * count)
+    assert [array.flags.writeable for array in parsed.values()] == [True] * 4
 
 
 def test_joined_records_merge_as_protobuf_says(count):

@@ -2,6 +2,13 @@
 
 A key lives in one of its two slots. So a batch is found in two vectorised rounds, with no
 tail of long probes, and a removal leaves no tombstone.
+
+Both hashes are one to one. The top bits of a hash choose the slot, and the slot's *entry* holds:
+
+    the other bits of the hash | whether it is the second hash | the key's row
+
+So a slot alone tells whether it holds a key, and finding one costs one cache miss, not two. The
+row fits because there are more than two slots for each. An empty slot is a second entry of row 0.
 """
 
 import os
@@ -33,7 +40,6 @@ class IntegerIndex:
         self._least, self._most = np.iinfo(dtype).min, np.iinfo(dtype).max
         self._count = 0
         self._keys: Array = np.zeros(8, np.uint64)
-        self._key_at = self._keys.data
         self._rehash(bits=5)
 
     def __len__(self) -> int:
@@ -80,8 +86,8 @@ class IntegerIndex:
         return rows
 
     def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
-        self._repoint(rows, 0)
-        self._repoint(movers, holes)
+        self._slots[self._slots_of(rows)] = self._second
+        self._slots[self._slots_of(movers)] ^= (movers ^ holes).astype(np.uint64)
         self._keys[holes] = self._keys[movers]
         self._count -= len(rows)
 
@@ -93,72 +99,68 @@ class IntegerIndex:
         count += self._count
         return count < len(self._keys) and count * _SLOTS_A_KEY <= len(self._slots)
 
-    def _mix(self, keys: Array) -> Array:
+    def _hashes(self, keys: Array) -> Array:
+        """The first hash of each key. The second is that times the last factor."""
         # One multiplication alone leaves sequential and strided ids in patterns that
         # make cuckoo hashing fail.
-        mixed: Array = keys * self._factors[0]
-        mixed ^= mixed >> _HALF
-        mixed *= self._factors[1]
-        return mixed
+        hashes: Array = keys * self._factors[0]
+        hashes ^= hashes >> _HALF
+        hashes *= self._factors[1]
+        return hashes
 
-    def _first(self, mixed: Array) -> Array:
-        return (mixed >> self._shift).view(np.int64)
-
-    def _second(self, mixed: Array) -> Array:
-        return self._first(mixed * self._factors[2])
-
-    def _both(self, key: int) -> tuple[int, int]:
-        """`_first` and `_second` of one key."""
-        a, b, c, shift = self._constants
-        mixed = key * a & _MASK
-        mixed = (mixed ^ mixed >> 32) * b & _MASK
-        return mixed >> shift, (mixed * c & _MASK) >> shift
+    def _slot_numbers(self, hashes: Array) -> Array:
+        return (hashes >> self._shift).view(np.int64)
 
     def _row(self, key: int) -> int:
-        a, b, c, shift = self._constants  # `_both`, but the second slot is seldom needed.
-        mixed = key * a & _MASK
-        mixed = (mixed ^ mixed >> 32) * b & _MASK
-        if (row := self._row_at[mixed >> shift]) and self._key_at[row] == key:
+        """`_probe`, for one key."""
+        a, b, c, bits, shift, second = self._constants
+        hashed = key * a & _MASK
+        hashed = (hashed ^ hashed >> 32) * b & _MASK
+        if (row := self._entry_at[hashed >> shift] ^ hashed << bits & _MASK) < second:
             return row
-        row = self._row_at[(mixed * c & _MASK) >> shift]
-        return row if self._key_at[row] == key else 0
+        hashed = hashed * c & _MASK
+        row = self._entry_at[hashed >> shift] ^ hashed << bits & _MASK ^ second
+        return row if row < second else 0
 
     def _probe(self, keys: Array) -> Rows:
-        mixed = self._mix(keys)
-        rows = self._matches(self._first(mixed), keys)
-        rest = (rows == 0).nonzero()[0]
-        rows[rest] = self._matches(self._second(mixed.take(rest)), keys.take(rest))
-        return rows
+        hashes = self._hashes(keys)
+        rows = self._unmasked(hashes)
+        rest = (rows >= self._second).nonzero()[0]
+        others = self._unmasked(hashes.take(rest) * self._factors[2])
+        others ^= self._second
+        others *= others < self._second
+        rows[rest] = others
+        return rows.view(np.int64)
 
-    def _matches(self, slots: Array, keys: Array) -> Rows:
-        """The row in each slot if it holds that key, or else 0."""
-        rows: Rows = self._slots.take(slots, mode="clip").astype(np.intp)
-        rows *= self._keys.take(rows, mode="clip") == keys
-        return rows
+    def _unmasked(self, hashes: Array) -> Array:
+        """Each one's entry. If that is of the same hash, only its flag and its row are left."""
+        entries: Array = self._slots.take(self._slot_numbers(hashes), mode="clip")
+        entries ^= hashes << self._bits
+        return entries
 
-    def _repoint(self, rows: Rows, targets: Rows | int) -> None:
-        mixed = self._mix(self._keys.take(rows))
-        first = self._first(mixed)
-        self._slots[np.where(self._slots.take(first) == rows, first, self._second(mixed))] = targets
+    def _slots_of(self, rows: Rows) -> Array:
+        hashes = self._hashes(self._keys.take(rows))
+        in_first = self._unmasked(hashes) < self._second
+        return self._slot_numbers(np.where(in_first, hashes, hashes * self._factors[2]))
 
     def _reserve(self, count: int) -> None:
         needed = self._count + count
         self._keys = with_room(self._keys, self._count + 1, needed + 1)
-        self._key_at = self._keys.data
         if needed * _SLOTS_A_KEY > len(self._slots):
             self._rehash((needed * _SLOTS_A_KEY).bit_length())
 
     def _rehash(self, bits: int) -> None:
         """Place every key anew. Random factors, so that no choice of keys can always collide."""
         while True:
-            self._slots = np.empty(1 << bits, np.int32 if bits <= 32 else np.int64)
-            for piece in pieces(1 << bits, 1 << 19):  # Or one piece of keys would fault it all in.
-                self._slots[piece] = 0
-            self._row_at = self._slots.data
             factors = [int.from_bytes(os.urandom(8)) | 1 for _ in range(3)]
-            self._constants = (*factors, 64 - bits)
-            self._factors = [np.array(factor, np.uint64) for factor in factors]
-            self._shift = np.array(64 - bits, np.uint64)
+            self._slots = np.empty(1 << bits, np.uint64)
+            self._entry_at = self._slots.data
+            self._constants = (*factors, bits, 64 - bits, 1 << bits - 1)
+            *self._factors, self._bits, self._shift, self._second = [
+                np.array(constant, np.uint64) for constant in self._constants
+            ]
+            for piece in pieces(1 << bits, 1 << 18):
+                self._slots[piece] = self._second
             if all(
                 self._place(np.arange(piece.start + 1, piece.stop + 1))
                 for piece in pieces(self._count, _PIECE)
@@ -169,8 +171,8 @@ class IntegerIndex:
         if row := self._row(key):
             return row
         row = self._count = self._count + 1
-        self._key_at[row] = key
-        if not self._place_one(row, self._both(key)[0]):
+        self._keys[row] = key
+        if not self._place_one(row):
             self._rehash(len(self._slots).bit_length() - 1)
         return row
 
@@ -192,23 +194,29 @@ class IntegerIndex:
 
     def _place(self, rows: Rows) -> bool:
         """Give each row a slot. Whoever is pushed out of one goes to its other one."""
-        slots = self._first(self._mix(self._keys.take(rows)))
+        second, flagged = self._second, rows.astype(np.uint64)
+        row_mask, flag_and_row = second - 1, 2 * second - 1
         for _ in range(_ROUNDS):
-            if len(rows) <= _FEW:
+            if len(flagged) <= _FEW:
                 break
+            hashes = self._hashes(self._keys.take((flagged & row_mask).view(np.int64)))
+            hashes = np.where(flagged < second, hashes, hashes * self._factors[2])
+            slots, entries = self._slot_numbers(hashes), hashes << self._bits | flagged
             pushed_out = self._slots.take(slots)
-            self._slots[slots] = rows
-            rows = np.where(self._slots.take(slots) == rows, pushed_out, rows)
-            homeless = rows.nonzero()[0]
-            rows = rows.take(homeless)
-            mixed = self._mix(self._keys.take(rows))
-            slots = self._first(mixed) + self._second(mixed) - slots.take(homeless)
-        return all(map(self._place_one, rows.tolist(), slots.tolist()))
+            self._slots[slots] = entries
+            homeless = np.where(self._slots.take(slots) == entries, pushed_out, entries)
+            flagged = homeless.take((homeless != second).nonzero()[0]) & flag_and_row ^ second
+        return all(map(self._place_one, flagged.tolist()))
 
-    def _place_one(self, row: int, slot: int) -> bool:
+    def _place_one(self, flagged: int) -> bool:
+        """`_place`, for one row with the flag of the slot to try first."""
+        a, b, c, bits, shift, second = self._constants
         for _ in range(_KICKS):
-            row, self._row_at[slot] = self._row_at[slot], row
-            if not row:
+            hashed = self._keys.item(flagged & second - 1) * a & _MASK
+            hashed = (hashed ^ hashed >> 32) * (b if flagged < second else b * c) & _MASK
+            pushed_out = self._entry_at[hashed >> shift]
+            self._entry_at[hashed >> shift] = hashed << bits & _MASK | flagged
+            if pushed_out == second:
                 return True
-            slot = sum(self._both(self._key_at[row])) - slot
+            flagged = pushed_out & 2 * second - 1 ^ second
         return False

@@ -34,10 +34,6 @@ class Caller:
         self._chain = chain
         self._policy = policy
         self._only = chain.steps[0] if chain.steps[0].function.is_async else None
-        self.bare = None
-        """A function for which `call` does nothing but await it, and `fail` if it raises."""
-        if self._only is not None and self._only.kind == "map" and policy is None:
-            self.bare = self._only.call
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
         self._stopwatch = chain.stopwatch if policy is None else None
@@ -52,7 +48,6 @@ class Caller:
 
     def lap(self, started: int = 0) -> None:
         """Bring the statistics up to date. Once in a slice is enough for the whole stage."""
-        self._chain.lapped_in = self._run.slicer.turn
         if self._stopwatch is not None:
             self._stopwatch.lap(started)
 

@@ -79,7 +79,6 @@ class Chain:
             self.context.run(current_profile.set, self.profile)
         self.stopwatch = Stopwatch(self.meters[0], scope.run.loop.time) if self.awaits else None
         """For a lone async function."""
-        self.lapped_in = -1
         self._slicer = scope.run.slicer
         self._sampled = [1e-9] * len(steps)
         self._stride = _MAX_STRIDE

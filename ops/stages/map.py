@@ -130,13 +130,15 @@ class Map(Buffered[Any]):
             self._accept(await caller.resume(suspended))
             self.changed.notify()
         caller.start()
+        turn = slicer.turn
         while (self.chain.awaits or self._policy) and self._may_call():
             self._accept(await caller.call(self.pending.pop(0)))
             self.changed.notify()
             self.weigh_once_a_slice()
             if slicer.spent():
                 await caller.next_slice()
-            elif self.chain.lapped_in != slicer.turn:
+            elif turn != slicer.turn:
+                turn = slicer.turn
                 caller.lap()
         caller.stop()
         self._pace.stop(count - len(self.pending))

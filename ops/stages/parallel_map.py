@@ -82,7 +82,9 @@ class ParallelMap(Buffered[Any]):
         """How many are not parked."""
         self._parked: list[tuple[asyncio.Task[Any], asyncio.Future[None]]] = []
         self._latest: Caller | None = None
-        self._calls_in_turn = 0
+        self._turn = -1
+        self._handovers = 0
+        """How often in that turn of the loop one worker has followed another."""
         self._room = Signal(self.run)
         self._started = self._drained = self._rung = False
 
@@ -215,67 +217,96 @@ class ParallelMap(Buffered[Any]):
     async def _work(self) -> None:
         thread = self.thread(self._chain.context, calls=True)
         caller = Caller(self.run, self._chain, thread, self._policy)
+        step = self._chain.steps[0]
+        bare = self._unattended and step.function.is_async and step.kind == "map"
         while True:
-            await self._serve(caller)
+            caller.start()
+            await (self._serve_bare(caller) if bare else self._serve(caller))
+            caller.stop()
             if self.stopped:
                 return
+            if self._upstream.paced:
+                self._room.notify()
             self._workers -= 1
             wake = self.run.loop.create_future()
             self._parked.append((self._step_aside(), wake))
             await wake
 
     async def _serve(self, caller: Caller) -> None:
-        run, chain, runnable, tuner = self.run, self._chain, self._runnable, self._tuner
-        slicer, bare = run.slicer, caller.bare
-        caller.start()
-        while runnable and self._workers <= self._limit and not self.stopped:
-            if not chain.awaits and self._may_call_in_thread():
-                if (call := await caller.thread.call(self._serve_in_thread)) is None:
-                    continue
-            elif run.paused and not self._next_has_begun():
+        """Make calls until none is runnable, or fewer workers are wanted."""
+        while self._runnable and self._workers <= self._limit and not self.stopped:
+            if self._may_call_in_thread():
+                call = await caller.thread.call(self._serve_in_thread)
+            elif self.run.paused and not self._next_has_begun():
                 await self._sit_out_the_pause(caller)
                 continue
             else:
-                try:
-                    call = runnable.popleft()
-                except IndexError:  # A thread took the last one.
-                    break
+                call = self._next_call()
+            if call is None:
+                continue
             if type(call.element) is Suspended:
-                call.outcome = await caller.resume(call.element)
-            elif tuner is not None:
-                call.outcome = await self._call_tuned(caller, call.element, tuner)
-            elif bare is None:
-                call.outcome = await caller.call(call.element)
-            else:  # With one frame less to resume, which shows on the quickest calls.
-                try:
-                    call.outcome = await bare(call.element)
-                except BaseException as error:
-                    if is_interruption(error):
-                        raise
-                    call.outcome = caller.fail(0, call.element, error)
-            call.element = None
-            if not self._ordered:
-                self._line.append(call)
+                self._record(call, await caller.resume(call.element))
+            elif self._tuner is not None:
+                self._record(call, await self._call_tuned(caller, call.element, self._tuner))
+            else:
+                self._record(call, await caller.call(call.element))
             if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
                 self._release()
             if self._policy is not None:
                 await caller.thread.idle()  # A call that timed out keeps its slot and its key.
             if call.key is not _NO_KEY:
                 self._unblock(call.key)
-            # If another worker has had a turn meanwhile, this one has let the loop poll.
-            if self._latest is caller and slicer.spent():
+            if self._must_yield(caller):
                 await caller.next_slice()
-            elif chain.lapped_in != slicer.turn:
-                caller.lap()
-                self._calls_in_turn = 0
-            elif self._calls_in_turn < _CROWD:
-                self._calls_in_turn += self._latest is not caller
-            else:  # Waiting for the host's turns, the feeder would let the workers run dry.
-                slicer.crowded = True
-            self._latest = caller
-        caller.stop()
-        if self._upstream.paced:
-            self._room.notify()
+
+    async def _serve_bare(self, caller: Caller) -> None:
+        """`_serve` for a plain map of an async function, whose quickest calls feel each frame."""
+        run, runnable, function = self.run, self._runnable, self._chain.steps[0].call
+        while runnable and not self.stopped:
+            if run.paused:
+                await self._sit_out_the_pause(caller)
+                continue
+            call = runnable.popleft()
+            try:
+                call.outcome = await function(call.element)
+            except BaseException as error:
+                if is_interruption(error):
+                    raise
+                call.outcome = caller.fail(0, call.element, error)
+            call.element = None
+            if not self._ordered:
+                self._line.append(call)
+            if not self.items:
+                self._release()
+            if self._must_yield(caller):
+                await caller.next_slice()
+
+    def _next_call(self) -> _Call | None:
+        try:
+            return self._runnable.popleft()
+        except IndexError:  # A thread may take the last one at any moment.
+            return None
+
+    def _record(self, call: _Call, outcome: Any) -> None:
+        call.element, call.outcome = None, outcome
+        if not self._ordered:
+            self._line.append(call)
+
+    def _must_yield(self, caller: Caller) -> bool:
+        """Count a call that has ended, and say whether its worker has held the loop too long."""
+        slicer = self.run.slicer
+        if self._latest is caller:  # Otherwise another has run, so this one has let the loop poll.
+            if slicer.spent():
+                return True
+        elif self._handovers < _CROWD:
+            self._handovers += 1
+        else:  # Waiting for the host's turns, the feeder would let the workers run dry.
+            slicer.crowded = True
+        self._latest = caller
+        if self._turn != slicer.turn:
+            self._turn, self._handovers = slicer.turn, 0
+            caller.lap()
+        return False
 
     def _next_has_begun(self) -> bool:
         """Whether a call waits that is half made, which a checkpoint could not hold."""
@@ -296,19 +327,13 @@ class ParallelMap(Buffered[Any]):
 
     def _serve_in_thread(self) -> _Call | None:
         """Go from call to call without waiting for the loop. Return one that has to be awaited."""
-        while self._may_call_in_thread():
-            try:
-                call = self._runnable.popleft()
-            except IndexError:
-                break
+        while self._may_call_in_thread() and (call := self._next_call()) is not None:
             if type(call.element) is Suspended:
                 return call
             if type(outcome := self._chain.call_in_thread(call.element)) is Suspended:
                 call.element = outcome
                 return call
-            call.element, call.outcome = None, outcome
-            if not self._ordered:
-                self._line.append(call)
+            self._record(call, outcome)
             if not (self.items or self._rung):
                 self._rung = True
                 post(self.run.loop, self._answer_ring)

@@ -15,6 +15,7 @@ import time
 import numpy as np
 import pytest
 
+from ops.runtime import slices
 from pipeline import Dataset, Variable
 from tests.catalogue import every_caller, every_operator
 from tests.sources import Probe, every_kind
@@ -90,6 +91,30 @@ async def test_the_host_has_two_turns_to_itself_between_full_slices(pipelines):
 
     turns_per_slice = [len(list(turns)) for _, turns in itertools.groupby(seen)]
     assert statistics.mode(turns_per_slice) == 3
+
+
+async def test_calls_that_fill_every_turn_are_kept_supplied(monkeypatch):
+    """The host gets those turns anyway. Were the feeder to wait them out, calls would run dry."""
+    now, running, seen = 0.0, 0, []
+    monkeypatch.setattr(slices, "perf_counter", lambda: now)
+
+    async def call(x):
+        nonlocal now, running
+        running += 1
+        await asyncio.sleep(0)
+        running -= 1
+        now += slices.SLICE / 256
+
+    async def consume():
+        nonlocal now
+        async for _ in Dataset.range(30_000).map(call, 512):
+            now += slices.SLICE / 512
+
+    work = asyncio.create_task(consume())
+    while not work.done():
+        seen.append(running)
+        await asyncio.sleep(0)
+    assert statistics.mean(seen) > 512 * 3 / 4
 
 
 def test_a_loop_can_be_used_again_after_an_exception_between_slices(monkeypatch):
@@ -209,6 +234,7 @@ before = settings()
 import pipeline
 assert settings() == before and threading.active_count() == 1
 assert set(pipeline.__all__) <= set(dir(pipeline)) and not hasattr(pipeline, "Table")
+from ops.runtime import slices
 from pipeline import *
 assert settings() == before and threading.active_count() == 1
 assert not {"tqdm", "scipy", "pyarrow", "fsspec", "ray", "loky"} & set(sys.modules)

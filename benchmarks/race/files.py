@@ -180,11 +180,26 @@ VARIED = parsing_job(
 MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
 
 
-async def our_words(size):
-    table = await word_stats.word_stats(list(map(glob.escape, MODULES[:size])))
+def rows_of(table):
     for line in table.splitlines()[2:]:
         word, count, files, _ = line.split()
         yield word, int(count), int(files)
+
+
+async def our_words(size):
+    for row in rows_of(await word_stats.word_stats(list(map(glob.escape, MODULES[:size])))):
+        yield row
+
+
+async def words_without_a_pipeline(size):
+    """The example's own functions and actors in a blocking loop: the most an engine could reach."""
+    stats = word_stats.WordStats()
+    for path in MODULES[:size]:
+        lines, seen = Path(path).read_text("utf-8").split("\n"), set()
+        for start in range(0, len(lines), 2000):
+            await stats.add(*word_stats.tally(seen, lines[start : start + 2000])[1])
+    for row in rows_of(await stats.report(size)):
+        yield row
 
 
 def plain_words(size):
@@ -201,7 +216,10 @@ WORDS = Job(
     "Word statistics of the standard library",
     len(MODULES),
     plainly(our_words),
-    {"a plain script with Counter": Peer([plainly(plain_words)], goal=0.8)},
+    {
+        "a plain script with Counter": Peer([plainly(plain_words)], goal=0.8),
+        "its own steps in a blocking loop": Peer([plainly(words_without_a_pipeline)]),
+    },
     values=list,
 )
 

@@ -195,7 +195,7 @@ async def words_without_a_pipeline(size):
     """The example's own functions and actors in a blocking loop: the most an engine could reach."""
     stats = word_stats.WordStats()
     for path in MODULES[:size]:
-        lines, seen = Path(path).read_text("utf-8").split("\n"), set()
+        lines, seen = Path(path).read_text("utf-8").split("\n"), set()  # noqa: ASYNC240
         for start in range(0, len(lines), 2000):
             await stats.add(*word_stats.tally(seen, lines[start : start + 2000])[1])
     for row in rows_of(await stats.report(size)):

@@ -1,6 +1,8 @@
 """Arrays of rows: copying them and making room in them without hogging the GIL."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,8 @@ def row_pieces(array: Array, count: int) -> Iterable[slice]:
 
 def resized(array: Array, used: int, capacity: int) -> Array:
     """A new array of `capacity` rows: the first `used` of `array`, then zeros."""
-    result = np.zeros((capacity, *array.shape[1:]), array.dtype)
+    shape = capacity, *array.shape[1:]
+    result = _zero_objects(shape) if array.dtype == object else np.zeros(shape, array.dtype)
     for piece in row_pieces(array, used):
         result[piece] = array[piece]
     return result
@@ -43,12 +46,11 @@ def with_room(array: Array, used: int, needed: int) -> Array:
 
 def take_rows(array: Array, rows: Rows) -> Array:
     """A copy of the given rows."""
-    if not array.dtype.hasobject:
+    if not array.dtype.hasobject or len(rows) * prod(array.shape[1:]) <= PIECE:
         return array.take(rows, 0, None, "clip")  # Quicker than "raise", and no row is bad.
-    result = np.empty((len(rows), *array.shape[1:]), object)
-    for piece in row_pieces(array, len(rows)):
-        result[piece] = array.take(rows[piece], axis=0)
-    return result
+    shape = len(rows), *array.shape[1:]
+    parts = (array.take(rows[piece], 0).ravel().tolist() for piece in row_pieces(array, len(rows)))
+    return objects_from(parts, prod(shape)).reshape(shape)
 
 
 def put_rows(array: Array, rows: Rows, values: Array) -> None:
@@ -59,10 +61,18 @@ def put_rows(array: Array, rows: Rows, values: Array) -> None:
 
 def object_array(items: Sequence[object]) -> Array:
     """One object for each item, even if the items are sequences themselves."""
-    result = np.empty(len(items), object)
-    for piece in pieces(len(items)):
-        result[piece] = np.fromiter(items[piece], object, piece.stop - piece.start)
-    return result
+    return objects_from(map(items.__getitem__, pieces(len(items))), len(items))
+
+
+def objects_from(parts: Iterable[Iterable[object]], count: int) -> Array:
+    """The `count` objects in these parts. `np.empty` would first fill all of it in one go."""
+    return np.fromiter(chain.from_iterable(parts), object, count)
+
+
+def _zero_objects(shape: Shape) -> Array:
+    count = prod(shape)
+    zeros = (repeat(0, piece.stop - piece.start) for piece in pieces(count))
+    return objects_from(zeros, count).reshape(shape)
 
 
 def as_list(array: Array) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, Rows, Shape
+from ops.kernels.arrays import Array, Rows, Shape, objects_from
 from ops.kernels.convert import as_text
 from ops.pieces import pieces
 
@@ -70,10 +70,8 @@ class TextIndex:
         self._truncate(len(self._keys) - len(rows))
 
     def keys(self, rows: Rows) -> Array:
-        keys = np.empty(len(rows), object)
-        for piece in pieces(len(rows)):
-            keys[piece] = np.fromiter(map(self._keys.__getitem__, rows[piece].tolist()), object)
-        return keys
+        parts = (map(self._keys.__getitem__, rows[piece].tolist()) for piece in pieces(len(rows)))
+        return objects_from(parts, len(rows))
 
     def has_room(self, count: int) -> bool:
         return True  # A dict holds the GIL as it grows, so a thread would gain nothing.

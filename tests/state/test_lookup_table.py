@@ -109,6 +109,17 @@ async def test_many_strided_keys_with_duplicates(stride):
     assert await table.size() == 80_000
 
 
+async def test_many_objects_that_are_sequences_come_back_as_they_are():
+    values = [(n, [n]) for n in range(20_000)]
+    table = LookupTable(str, object, None)
+    for start in 0, 10_000:
+        part = range(start, start + 10_000)
+        await table.insert(list(map(str, part)), [values[n] for n in part])
+    found = await table.find([*map(str, range(20_000)), "absent"])
+    assert found.tolist() == [*values, None]
+    assert (await table.export())[0].tolist() == list(map(str, range(20_000)))
+
+
 async def test_small_crowded_tables_lose_no_key():
     # Some of these cannot place a key with their first hash functions.
     for start in range(0, 3000, 10):

@@ -4,6 +4,7 @@ import gc
 import sys
 import time
 from contextvars import ContextVar
+from math import inf
 from typing import NamedTuple
 
 from ops.runtime.slices import MOMENT, SLICE
@@ -25,16 +26,21 @@ class Profile:
     """What has been learnt of the cost of one function, or of several that run fused.
 
     A stall on the loop may not be the function's doing, as when another thread held the
-    GIL. So a short one only earns a strike and a second, longer trial in a thread.
+    GIL. So a short one only earns a strike and a second, longer trial in a thread. Even one
+    that has struck out is pardoned if the thread sees no slow call for very long: otherwise
+    one hiccup of the machine would make it ten times slower for the life of the process.
     """
 
-    __slots__ = ("_needed", "_streak", "_strikes", "cheap")
+    __slots__ = ("_needed", "_sentence", "_served", "_streak", "_strikes", "cheap")
 
     def __init__(self) -> None:
         self.cheap = False
         self._needed = _FIRST_TRIAL
         self._streak = 0
         self._strikes = 0
+        self._sentence: float = _FORGIVEN_AFTER
+        self._served = 0
+        """Calls in a thread since the last one that was long enough to be a stall."""
 
     def tried(self, seconds: float, *, complete: bool) -> None:
         """Record one call in a thread. It is `complete` if it reached every fused function."""
@@ -43,8 +49,13 @@ class Profile:
             self.cheap = False
             if self._strikes and seconds > STALL:
                 self._strikes += 1
+                self._served = 0
         elif complete:
             self._streak += 1
+            self._served += 1
+            if self._strikes >= _STRIKES and self._served > self._sentence:
+                self._strikes = 0
+                self._sentence *= 10  # It may be slow more seldom than that.
             self.cheap = self._streak >= self._needed and self._strikes < _STRIKES
 
     def ran(self, calls: int) -> None:
@@ -57,12 +68,12 @@ class Profile:
         """Record a stall of the loop, and leave it."""
         self._strikes += _STRIKES if seconds > _UNMISTAKABLE else 1
         self._needed = _RETRIAL
-        self._streak = 0
+        self._streak = self._served = 0
         self.cheap = False
 
     def banish(self) -> None:
         """Keep off the loop for good."""
-        self._strikes = _STRIKES
+        self._strikes, self._sentence = _STRIKES, inf
         self.cheap = False
 
 

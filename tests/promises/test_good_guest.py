@@ -15,7 +15,7 @@ import time
 import numpy as np
 import pytest
 
-from ops.runtime import slices
+from ops.runtime import chain, slices
 from pipeline import Dataset, Variable
 from tests.catalogue import every_caller, every_operator
 from tests.sources import Probe, every_kind
@@ -187,7 +187,7 @@ def compute(seconds):
 
 @pytest.mark.parametrize("calls", [None, 2])
 @pytest.mark.parametrize("spend", [time.sleep, compute])
-async def test_a_function_that_turns_slow_leaves_the_loop_for_good(calls, spend):
+async def test_a_function_that_turns_slow_leaves_the_loop(calls, spend):
     slow_calls, afterwards = [], []
 
     def function(x):
@@ -201,6 +201,25 @@ async def test_a_function_that_turns_slow_leaves_the_loop_for_good(calls, spend)
 
     assert sum(slow_calls) <= 16
     assert not any(afterwards)
+
+
+@pytest.mark.parametrize(("period", "stalls"), [(10**9, 1), (60_000, 1), (120_000, 2)])
+async def test_a_stall_is_forgiven_only_if_it_does_not_come_again(period, stalls, monkeypatch):
+    now, places, slow_calls = 0.0, [], []
+    monkeypatch.setattr(chain, "perf_counter", lambda: now)
+
+    def function(x):
+        nonlocal now
+        places.append(on_loop())
+        if x % period == 3000:
+            slow_calls.append(on_loop())
+            time.sleep(0.001)
+            now += 0.03
+
+    await Dataset.range(125_000 if stalls == 1 else 250_000).map(function).drain()
+
+    assert sum(slow_calls) == stalls
+    assert places[-1] == (len(slow_calls) == 1)
 
 
 async def test_a_function_behind_a_filter_has_to_prove_itself_too():

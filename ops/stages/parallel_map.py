@@ -68,7 +68,9 @@ class ParallelMap(Buffered[Any]):
             self._tuner = ParallelismTuner(most)
             parallelism = self._tuner.limit
         self._limit = self.meter.parallelism = parallelism
-        self._unattended = not (policy or keyed or self._tuner or upstream.paced)
+        self._plain = not (policy or keyed or upstream.paced)
+        """Whether any call may start as soon as a worker is free, and is made just once."""
+        self._unattended = self._plain and not self._tuner
         """Whether the loop has nothing to decide between one call and the next."""
 
         self._pending: list[Any] = []
@@ -218,7 +220,7 @@ class ParallelMap(Buffered[Any]):
         thread = self.thread(self._chain.context, calls=True)
         caller = Caller(self.run, self._chain, thread, self._policy)
         step = self._chain.steps[0]
-        bare = self._unattended and step.function.is_async and step.kind == "map"
+        bare = self._plain and step.function.is_async and step.kind == "map"
         while True:
             caller.start()
             await (self._serve_bare(caller) if bare else self._serve(caller))
@@ -247,7 +249,9 @@ class ParallelMap(Buffered[Any]):
             if type(call.element) is Suspended:
                 self._record(call, await caller.resume(call.element))
             elif self._tuner is not None:
-                self._record(call, await self._call_tuned(caller, call.element, self._tuner))
+                began = self._tuner.round, self.run.loop.time()
+                self._record(call, await caller.call(call.element))
+                self._tune(self._tuner, began, call)
             else:
                 self._record(call, await caller.call(call.element))
             if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
@@ -262,11 +266,14 @@ class ParallelMap(Buffered[Any]):
     async def _serve_bare(self, caller: Caller) -> None:
         """`_serve` for a plain map of an async function, whose quickest calls feel each frame."""
         run, runnable, function = self.run, self._runnable, self._chain.steps[0].call
-        while runnable and not self.stopped:
+        tuner = self._tuner
+        while runnable and self._workers <= self._limit and not self.stopped:
             if run.paused:
                 await self._sit_out_the_pause(caller)
                 continue
             call = runnable.popleft()
+            if tuner is not None:
+                began = tuner.round, run.loop.time()
             try:
                 call.outcome = await function(call.element)
             except BaseException as error:
@@ -274,6 +281,8 @@ class ParallelMap(Buffered[Any]):
                     raise
                 call.outcome = caller.fail(0, call.element, error)
             call.element = None
+            if tuner is not None:
+                self._tune(tuner, began, call)
             if not self._ordered:
                 self._line.append(call)
             if not self.items:
@@ -343,16 +352,15 @@ class ParallelMap(Buffered[Any]):
         self._rung = False
         self._release()
 
-    async def _call_tuned(self, caller: Caller, element: Any, tuner: ParallelismTuner) -> Any:
-        round_, start = tuner.round, self.run.loop.time()
-        outcome = await caller.call(element)
+    def _tune(self, tuner: ParallelismTuner, began: tuple[int, float], call: _Call) -> None:
+        """Report a call that has just ended, with the round and the time at which it `began`."""
+        round_, start = began
         seconds = self.run.loop.time() - start
-        succeeded = type(outcome) is not Failure
+        succeeded = type(call.outcome) is not Failure
         tuner.record(round_, seconds, self._workers, succeeded=succeeded, awaited=not self.items)
         if tuner.limit != self._limit:
             self._limit = self.meter.parallelism = tuner.limit
             self._hire()
-        return outcome
 
     def _unblock(self, key: Hashable) -> None:
         if behind := self._blocked[key]:

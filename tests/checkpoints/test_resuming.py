@@ -85,7 +85,7 @@ async def test_an_iterator_that_cannot_resume_is_named_and_the_stream_goes_on(vi
 
 
 async def test_a_replay_that_falls_short_is_an_error(virtual_clock):
-    lengths = iter([9, 2])
+    lengths = iter([10**9, 2])  # A short one might be read ahead to its end, and need no replay.
     dataset = Dataset.from_generator(lambda: iter(range(next(lengths))), resume="replay")
     _, snapshot = await interrupted(dataset, 5)
 

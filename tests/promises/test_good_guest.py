@@ -253,7 +253,6 @@ before = settings()
 import pipeline
 assert settings() == before and threading.active_count() == 1
 assert set(pipeline.__all__) <= set(dir(pipeline)) and not hasattr(pipeline, "Table")
-from ops.runtime import slices
 from pipeline import *
 assert settings() == before and threading.active_count() == 1
 assert not {"tqdm", "scipy", "pyarrow", "fsspec", "ray", "loky"} & set(sys.modules)

@@ -213,7 +213,7 @@ async def test_a_stall_is_forgiven_only_if_it_does_not_come_again(period, stalls
         places.append(on_loop())
         if x % period == 3000:
             slow_calls.append(on_loop())
-            time.sleep(0.001)
+            time.sleep(0.001)  # With no real wait, the stall would be put down to a lost core.
             now += 0.03
 
     await Dataset.range(125_000 if stalls == 1 else 250_000).map(function).drain()

@@ -1,6 +1,7 @@
 """What earlier releases stored must still open. The files in `stored/` are never made again."""
 
-from pathlib import Path
+import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from ops.storage import codec
 from pipeline import Dataset, Variable
 from tests.catalogue import OPERATORS, expected, faulty, read_events, same
+from tests.checkpoints import stored_cases as cases
+from tests.checkpoints.record import LOCAL_CASES, STORED, cached, seeded_results
 
-STORED = Path(__file__).with_name("stored")
 VERSION_1 = codec.loads((STORED / "checkpoints-v1").read_bytes(), kind="test")
 
 
@@ -35,3 +37,71 @@ async def test_a_version_1_cache_is_read():
     [(number, text, array)] = await Dataset.range(0).cache(STORED / "cache-v1").collect()
 
     assert (number, text, array.dtype, array.tolist()) == (1, "two", np.float32, [3, 3])
+
+
+def unzipped(name):
+    with zipfile.ZipFile(STORED / name) as archive:
+        return {member: archive.read(member) for member in archive.namelist()}
+
+
+ARCHIVES = {path.stem: unzipped(path.name) for path in sorted(STORED.glob("resumptions-*.zip"))}
+SEEDED = unzipped("seeded.zip")
+
+
+def every_stored_case(folder):
+    stored = {
+        (archive, member.split("/")[1])
+        for archive, members in ARCHIVES.items()
+        for member in members
+        if member.startswith(f"{folder}/") and member.endswith(".json")
+    }
+    return pytest.mark.parametrize(("archive", "name"), sorted(stored))
+
+
+def resumptions(archive, folder, name):
+    """Each checkpoint of a case, with what the run that took it gave afterwards."""
+    members = ARCHIVES[archive]
+    found = [
+        (data, json.loads(members[member.replace(".checkpoint", ".json")]))
+        for member, data in members.items()
+        if member.startswith(f"{folder}/{name}/") and member.endswith(".checkpoint")
+    ]
+    assert found
+    return found
+
+
+async def check_resumes(case, snapshot, rest):
+    """It resumes, and so does a checkpoint of today's that the resumed run takes."""
+    async with case.build().open(restore=snapshot, **case.options) as stream:
+        first = await cases.read(stream, 1)
+        again = await stream.snapshot()
+        assert first + await cases.read(stream) == rest
+    async with case.build().open(restore=again, **case.options) as stream:
+        assert first + await cases.read(stream) == rest
+
+
+@every_stored_case("local")
+async def test_a_stored_checkpoint_resumes(archive, name, virtual_clock):
+    for snapshot, rest in resumptions(archive, "local", name):
+        await check_resumes(LOCAL_CASES[name], snapshot, rest)
+
+
+@every_stored_case("remote")
+async def test_a_stored_checkpoint_of_work_on_processes_resumes(archive, name):
+    for snapshot, rest in resumptions(archive, "remote", name):
+        await check_resumes(cases.REMOTE_CASES[name], snapshot, rest)
+
+
+@every_stored_case("cache")
+async def test_a_stored_checkpoint_of_a_cache_file_resumes(archive, name, tmp_path):
+    path = tmp_path / "cache"
+    if name == "reading":
+        path.write_bytes(ARCHIVES[archive]["cache/file"])
+
+    for snapshot, rest in resumptions(archive, "cache", name):
+        await check_resumes(cases.Case(lambda: cached(path)), snapshot, rest)
+
+
+@pytest.mark.parametrize("name", cases.SEEDED)
+async def test_seeded_results_are_those_of_the_first_release(name):
+    assert await seeded_results(cases.SEEDED[name]) == json.loads(SEEDED[f"{name}.json"])

@@ -39,3 +39,12 @@ class Overloaded(Exception):
     """A `Batcher` refused a request, because `max_pending` others were waiting."""
 
     __module__ = "pipeline"
+
+
+class _LateError(Exception):
+    """Carries a late element of `window_by_time` to `on_late`, and never further.
+
+    It can wait in a checkpoint, so `pipeline` holds its name, though users never see it.
+    """
+
+    __module__ = "pipeline"

@@ -3,10 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ops.elements.padding import pad_and_stack
+from ops.elements.spec import Spec
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
+from ops.errors import _LateError as _LateError
 from ops.files.example import encode_example, parse_example
-from ops.kernels.padding import pad_and_stack
-from ops.kernels.spec import Spec
 from ops.runtime.tuner import AUTOTUNE
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset

@@ -8,14 +8,14 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
-from ops.kernels.collate import stack
-from ops.kernels.padding import pad_and_stack
-from ops.runtime.functions import Function
+from ops.calls.functions import Function
+from ops.calls.steps import Step
+from ops.elements.collate import stack
+from ops.elements.padding import pad_and_stack
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
-from ops.runtime.steps import Step
-from ops.stages.answering import AnswerStep
-from ops.stages.dispatch import BatcherStats, Dispatcher
+from ops.serving.answering import AnswerStep
+from ops.serving.dispatch import BatcherStats, Dispatcher
 from pipeline.dataset import Dataset
 from pipeline.dsl import checks
 from pipeline.dsl.base import Executor

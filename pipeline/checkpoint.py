@@ -12,11 +12,11 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 from ops.errors import CheckpointError
+from ops.operators.iterators import has_state
+from ops.operators.pausing import pause
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope
 from ops.runtime.stage import Owner, Stage, State
-from ops.stages.iterators import has_state
-from ops.stages.pausing import pause
 from pipeline.plan import Node
 
 R = TypeVar("R")

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels import rows, structure
-from ops.runtime.functions import Function
+from ops.calls.functions import Function
+from ops.calls.map import Map, SizedMap
+from ops.calls.steps import Step
+from ops.elements import rows, structure
+from ops.operators.batch import LIGHT_BYTES, Batch
+from ops.operators.containers import RowNumbers
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import Step
-from ops.stages.batch import LIGHT_BYTES, Batch
-from ops.stages.containers import RowNumbers
-from ops.stages.map import Map, SizedMap
 from pipeline.plan import Node
 
 

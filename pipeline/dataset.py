@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Literal, TypeVar, overload
 
-from ops.stages.scan import ReduceStep
+from ops.operators.scan import ReduceStep
 from pipeline import explain
 from pipeline.blocking import BlockingStream
 from pipeline.checkpoint import check_state

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ops.runtime.chain import profile_of
+from ops.calls.chain import profile_of
 from ops.runtime.meter import Label
 from ops.runtime.tuner import AUTOTUNE
 from pipeline.plan import Node

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ops.extras import require
-from ops.stages.dispatch import BatcherStats
+from ops.serving.dispatch import BatcherStats
 from pipeline.blocking import BlockingStream
 from pipeline.stats import Stats
 from pipeline.stream import Stream

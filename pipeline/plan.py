@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ops.runtime.functions import Function
+from ops.calls.functions import Function
+from ops.calls.steps import Step
 from ops.runtime.meter import Label
 from ops.runtime.seed import Seed
 from ops.runtime.stage import Stage
-from ops.runtime.steps import Step
 
 INFINITE = -1
 UNKNOWN = -2

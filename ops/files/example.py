@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ops.elements.collate import as_array
+from ops.elements.spec import Spec
 from ops.errors import DataError
 from ops.extras import require
 from ops.files.example_grid import cut
 from ops.files.example_scan import scan
 from ops.files.example_wire import BYTES, FLOATS, INTEGERS, Column, Unusual
-from ops.kernels.collate import as_array
-from ops.kernels.spec import Spec
 
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"

@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from ops.errors import CheckpointError
+from ops.operators.inner import Inner, OpenStep
 from ops.remote import wire
 from ops.remote.lease import Job
 from ops.remote.reader import Read
@@ -14,7 +15,6 @@ from ops.remote.session import ATTEMPTS, Lost, Piece, Session, entries, pieces
 from ops.runtime.failure import Failure, blame
 from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import State
-from ops.stages.inner import Inner, OpenStep
 
 
 class RemoteInner(Inner):

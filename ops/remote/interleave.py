@@ -3,6 +3,8 @@
 from typing import Any
 
 from ops.errors import CheckpointError
+from ops.operators.inner import Inner, OpenStep
+from ops.operators.interleave import Interleave, Schedule
 from ops.remote.inner import RemoteInner
 from ops.remote.lanes import cores
 from ops.remote.lease import Lease
@@ -10,8 +12,6 @@ from ops.remote.pool import Remote
 from ops.remote.reader import Reader
 from ops.runtime.run import MAX_CHUNK, Scope
 from ops.runtime.stage import Stage, State
-from ops.stages.inner import Inner, OpenStep
-from ops.stages.interleave import Interleave, Schedule
 
 _LEAST_CAPACITY = 1024
 """A buffer must hold enough to be worth a round trip."""

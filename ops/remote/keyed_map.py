@@ -3,13 +3,13 @@
 import copy
 from typing import Any
 
+from ops.calls.functions import Function
+from ops.calls.parallel_map import ParallelMap
+from ops.calls.steps import Step
 from ops.remote import wire
 from ops.remote.lanes import Lanes
-from ops.runtime.functions import Function
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage, State
-from ops.runtime.steps import Step
-from ops.stages.parallel_map import ParallelMap
 
 
 class KeyedRemoteMap(ParallelMap):

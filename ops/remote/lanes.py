@@ -5,15 +5,15 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from ops.calls.caller import Policy
+from ops.calls.steps import Step
 from ops.remote import wire
 from ops.remote.lease import Lease
 from ops.remote.mapper import Mapped, Mapper
 from ops.remote.pool import Remote
 from ops.remote.session import ATTEMPTS, Lost, Session
-from ops.runtime.caller import Policy
 from ops.runtime.run import Scope
 from ops.runtime.stage import Owner
-from ops.runtime.steps import Step
 from ops.runtime.tuner import AUTOTUNE
 
 Deliver = Callable[[list[Any], wire.Errors, float], None]

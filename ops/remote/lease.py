@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ops.calls.steps import Step
 from ops.remote import wire
 from ops.remote.pool import Answer, Cluster, Pool, Remote, Worker
 from ops.remote.server import Service
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Scope
 from ops.runtime.stage import Owner, Stage
-from ops.runtime.steps import Step
 
 
 class Lease(Owner):

@@ -4,7 +4,8 @@ from collections import deque
 from functools import partial
 from typing import Any
 
-from ops.kernels.sizes import estimate_bytes
+from ops.calls.steps import Step
+from ops.elements.sizes import estimate_bytes
 from ops.remote import wire
 from ops.remote.lanes import Lanes
 from ops.remote.server import PATIENCE
@@ -13,7 +14,6 @@ from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure, blame
 from ops.runtime.run import MAX_CHUNK, Scope, Signal
 from ops.runtime.stage import Stage, State
-from ops.runtime.steps import Step
 
 _CHUNKS_PER_LANE = 3
 _CHUNK_SECONDS = PATIENCE / 2

@@ -5,13 +5,13 @@ from collections import deque
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from ops.calls.caller import Caller, Policy
+from ops.calls.chain import Chain, Suspended
+from ops.calls.steps import DROP, Step
 from ops.remote import wire
 from ops.remote.server import PATIENCE, Service
-from ops.runtime.caller import Caller, Policy
-from ops.runtime.chain import Chain, Suspended
 from ops.runtime.failure import Failure
 from ops.runtime.run import Signal
-from ops.runtime.steps import DROP, Step
 
 
 class Mapped(NamedTuple):

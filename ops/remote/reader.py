@@ -6,13 +6,13 @@ from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 from ops.errors import CheckpointError
+from ops.operators.inner import Inner, OpenStep
+from ops.operators.pausing import pause
+from ops.operators.prefetch import Prefetch
 from ops.remote import wire
 from ops.remote.server import PATIENCE, Service
 from ops.runtime.failure import Failure, blame
 from ops.runtime.meter import Label
-from ops.stages.inner import Inner, OpenStep
-from ops.stages.pausing import pause
-from ops.stages.prefetch import Prefetch
 
 _LULL = 0.005
 """Seconds without a new element, or work towards one, after which those that are ready are sent."""

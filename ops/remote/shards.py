@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels.arrays import Array, Shape
-from ops.kernels.convert import as_array, as_objects
+from ops.elements.arrays import Array, Shape
+from ops.elements.convert import as_array, as_objects
 from ops.state.actor import State
 from ops.state.lookup_table import LookupTable
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from ops.kernels.sizes import estimate_bytes
+from ops.elements.sizes import estimate_bytes
 from ops.runtime.failure import Failure
 from ops.runtime.run import Scope, Signal
 from ops.runtime.stage import Stage, State

@@ -2,7 +2,7 @@
 
 import os
 
-from ops.kernels.draws import digest
+from ops.elements.draws import digest
 from ops.runtime.run import Scope
 
 

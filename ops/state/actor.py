@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Sel
 
 import numpy as np
 
+from ops.elements.arrays import row_pieces
 from ops.errors import CheckpointError
-from ops.kernels.arrays import row_pieces
 from ops.runtime.placement import about_to_block
 from ops.state.callers import Caller, TaskCaller, ThreadCaller, complete
 from ops.state.costs import heavy

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels.convert import SCALARS, shape_of
+from ops.elements.convert import SCALARS, shape_of
 
 BYTE = 0.6
 """To move or combine one byte of an array."""

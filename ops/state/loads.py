@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from types import TracebackType
 from typing import Any, NamedTuple
 
-from ops.kernels.arrays import Array
+from ops.elements.arrays import Array
 from ops.state.callers import Caller
 from ops.state.reply import Reply
 

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ops.kernels.arrays import Array, Shape
-from ops.kernels.convert import as_objects, element_type, infer_type, shape_of
+from ops.elements.arrays import Array, Shape
+from ops.elements.convert import as_objects, element_type, infer_type, shape_of
 from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
 from ops.state.loads import Loaded, Loads
 from ops.state.mailbox import Cost

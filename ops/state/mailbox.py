@@ -15,7 +15,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from ops.kernels.convert import detached
+from ops.elements.convert import detached
 from ops.pieces import Pacer
 from ops.runtime.slices import SLICE, current_slicer, has_time
 from ops.state.reply import Reply

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ops.kernels import scatter
-from ops.kernels.arrays import Array, Rows, Shape, put_rows, resized, take_rows
-from ops.kernels.convert import ElementType, as_array, as_objects, type_name
-from ops.kernels.table import Table
+from ops.elements.arrays import Array, Rows, Shape, put_rows, resized, take_rows
+from ops.elements.convert import ElementType, as_array, as_objects, type_name
+from ops.state import scatter
 from ops.state.actor import State, check_same
 from ops.state.costs import BYTE, OBJECT, measure
+from ops.state.table import Table
 
 Positions = dict[Any, list[int]]
 

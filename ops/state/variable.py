@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ops.kernels.arrays import Array
-from ops.kernels.convert import element_type, infer_type, type_name
+from ops.elements.arrays import Array
+from ops.elements.convert import element_type, infer_type, type_name
 from ops.state.actor import Actor, ActorStats, Blocking, State, blocking
 from ops.state.variable_store import VariableStore
 

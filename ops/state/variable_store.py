@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from ops.elements.arrays import Array, Rows, Shape, with_room
+from ops.elements.convert import as_numbers
 from ops.errors import CheckpointError, UninitializedError
-from ops.kernels import scatter
-from ops.kernels.arrays import Array, Rows, Shape, with_room
-from ops.kernels.convert import as_numbers
+from ops.state import scatter
 from ops.state.actor import State, check_same
 from ops.state.costs import BYTE, measure
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ops.kernels.convert import ElementType, as_numbers, element_type, infer_type
+from ops.elements.convert import ElementType, as_numbers, element_type, infer_type
 from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
 from ops.state.costs import free
 from ops.state.token_file import read_tokens

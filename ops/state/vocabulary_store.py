@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ops.elements.arrays import Array
+from ops.elements.convert import ElementType, as_numbers, type_name
 from ops.extras import require
-from ops.kernels.arrays import Array
-from ops.kernels.convert import ElementType, as_numbers, type_name
-from ops.kernels.index import new_index
-from ops.kernels.text_index import TextIndex
 from ops.pieces import pieces
 from ops.state.actor import State, check_same
 from ops.state.costs import measure
+from ops.state.index import new_index
+from ops.state.text_index import TextIndex
 
 _ID = np.dtype(np.int64)
 _ONE = np.array(1, _ID)

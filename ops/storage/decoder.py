@@ -1,5 +1,6 @@
 """Turns the bytes of a record back into a value. See docs/formats.md."""
 
+import io
 import pickle
 import struct
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from ops.errors import CheckpointError
 from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
 from ops.storage.frames import FrameReader, damaged
+from ops.storage.old_names import current_name
 
 _FLOAT = struct.Struct("<d")
 
@@ -108,7 +110,8 @@ class Decoder:
                 self._pacer.pause()
 
     def _exception(self) -> BaseException:
-        module, name, needed = self.value(), self.value(), self.value()
+        module, name = current_name(self.value(), self.value())
+        needed = self.value()
         args = [self.value() for _ in range(self._size())]
         return exceptions.rebuild(module, name, needed, args, self._named(), self._named())
 
@@ -124,9 +127,14 @@ class Decoder:
             )
         data = self._blob()
         try:
-            return pickle.loads(data)
+            return _Unpickler(io.BytesIO(data)).load()
         except Exception as error:
             raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(*current_name(module, name))
 
 
 def _block_sizes(count: int) -> Iterable[int]:

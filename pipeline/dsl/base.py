@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
-from ops.kernels import structure
-from ops.kernels.spec import Spec
+from ops.calls.functions import Function
+from ops.calls.steps import Step
+from ops.elements import structure
+from ops.elements.spec import Spec
 from ops.remote.pool import Remote
-from ops.runtime.functions import Function
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
 from ops.runtime.seed import Seed
 from ops.runtime.stage import Recipe, Stage
-from ops.runtime.steps import Step
 from pipeline import compiler
 from pipeline.plan import Build, Node, Order
 from pipeline.stream import Epochs

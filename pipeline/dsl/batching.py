@@ -8,18 +8,18 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ops.kernels import rows, structure
-from ops.kernels.collate import concatenate, stack
-from ops.kernels.padding import Lengths, as_shapes, pad, pad_and_stack
-from ops.kernels.spec import Spec
+from ops.calls.map import Map, SizedMap
+from ops.calls.steps import PairStep, Step
+from ops.elements import rows, structure
+from ops.elements.collate import concatenate, stack
+from ops.elements.padding import Lengths, as_shapes, pad, pad_and_stack
+from ops.elements.spec import Spec
+from ops.operators.batch import Batch, TimedBatch, is_heavy
+from ops.operators.unbatch import Rebatch, Unbatch, are_heavy
+from ops.operators.window import GroupByKey
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import PairStep, Step
-from ops.stages.batch import Batch, TimedBatch, is_heavy
-from ops.stages.map import Map, SizedMap
-from ops.stages.unbatch import Rebatch, Unbatch, are_heavy
-from ops.stages.window import GroupByKey
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, finite, own, reshaped
 from pipeline.plan import INFINITE, UNKNOWN, declare

@@ -7,11 +7,11 @@ import os
 from collections.abc import Collection
 from typing import Any
 
+from ops.calls.functions import Function
+from ops.elements import structure
+from ops.elements.spec import Spec
 from ops.extras import require
-from ops.kernels import structure
-from ops.kernels.spec import Spec
 from ops.remote.pool import Cluster, Remote
-from ops.runtime.functions import Function
 from ops.runtime.tuner import AUTOTUNE
 
 _LOCAL_EXECUTORS = ("auto", "inline", "thread")

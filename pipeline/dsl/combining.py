@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
-from ops.kernels import structure
-from ops.kernels.spec import Spec
-from ops.runtime.functions import Function
+from ops.calls.functions import Function
+from ops.calls.map import Map
+from ops.elements import structure
+from ops.elements.spec import Spec
+from ops.operators.choose import Choose, Sample
+from ops.operators.containers import Items
+from ops.operators.inner import Built, OpenStep
+from ops.operators.interleave import Interleave, Schedule
+from ops.operators.sequence import Concatenate
+from ops.operators.zip import Zip
 from ops.runtime.meter import Label
 from ops.runtime.run import Scope
 from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
-from ops.stages.choose import Choose, Sample
-from ops.stages.containers import Items
-from ops.stages.inner import Built, OpenStep
-from ops.stages.interleave import Interleave, Schedule
-from ops.stages.map import Map
-from ops.stages.sequence import Concatenate
-from ops.stages.zip import Zip
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, own
 from pipeline.plan import INFINITE, UNKNOWN, Build, Node, Order, declare

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 
 import numpy as np
 
-from ops.kernels.spec import conform
+from ops.calls.caller import Policy
+from ops.calls.functions import Function
+from ops.calls.map import Map
+from ops.calls.parallel_map import ParallelMap
+from ops.calls.steps import FilterStep, KeyStep, Step
+from ops.elements.spec import conform
+from ops.operators.filters import TakeWhileStep, UniqueStep
+from ops.operators.scan import ScanStep
+from ops.operators.slicing import Enumerate
 from ops.remote.pool import Remote
-from ops.runtime.caller import Policy
-from ops.runtime.functions import Function
 from ops.runtime.run import Scope
 from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import FilterStep, KeyStep, Step
-from ops.stages.filters import TakeWhileStep, UniqueStep
-from ops.stages.map import Map
-from ops.stages.parallel_map import ParallelMap
-from ops.stages.scan import ScanStep
-from ops.stages.slicing import Enumerate
 from pipeline.dsl import checks
 from pipeline.dsl.base import AnyExecutor, Base, own
 from pipeline.plan import UNKNOWN, Order, declare

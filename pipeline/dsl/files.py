@@ -12,6 +12,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from ops.calls.functions import Function
+from ops.calls.map import Map
+from ops.calls.steps import Step
+from ops.elements.spec import Spec
 from ops.extras import require
 from ops.files.blocks import byte_blocks
 from ops.files.compression import CHOICES
@@ -19,13 +23,9 @@ from ops.files.locations import Location, shown
 from ops.files.parser import MAX_RECORD_BYTES, Parser
 from ops.files.reader import Reader
 from ops.files.text import Lines
-from ops.kernels.spec import Spec
-from ops.runtime.functions import Function
+from ops.operators.containers import Items
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage
-from ops.runtime.steps import Step
-from ops.stages.containers import Items
-from ops.stages.map import Map
 from pipeline.dsl import checks, file_checks
 from pipeline.dsl.base import Base
 from pipeline.dsl.file_checks import Compression, Paths, StorageOptions

@@ -6,16 +6,16 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ops.calls.steps import EffectStep
+from ops.operators.cache import Memory, MemoryCache
+from ops.operators.ignore_errors import IgnoreErrors
+from ops.operators.prefetch import Prefetch
+from ops.operators.progress import Progress, bar_class
+from ops.operators.tap import Tap
+from ops.operators.throttle import Rate, Throttle
 from ops.runtime.run import MAX_BYTES, Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import EffectStep
 from ops.runtime.tuner import AUTOTUNE
-from ops.stages.cache import Memory, MemoryCache
-from ops.stages.ignore_errors import IgnoreErrors
-from ops.stages.prefetch import Prefetch
-from ops.stages.progress import Progress, bar_class
-from ops.stages.tap import Tap
-from ops.stages.throttle import Rate, Throttle
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 from pipeline.plan import UNKNOWN, Node, declare, over
@@ -71,7 +71,7 @@ class Flow(Base[T]):
         """
         label = declare("cache", name)
         if filename is not None and filename != "":
-            from ops.stages.file_cache import FileCache  # Importing stays quick without it.
+            from ops.operators.file_cache import FileCache  # Importing stays quick without it.
 
             path = checks.local_path("filename", filename)
             return self._then(

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from ops.operators.flat_map import FlatMap
+from ops.operators.inner import OpenStep
+from ops.operators.interleave import Interleave, Schedule
 from ops.remote.pool import Remote
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
 from ops.runtime.tuner import AUTOTUNE
-from ops.stages.flat_map import FlatMap
-from ops.stages.inner import OpenStep
-from ops.stages.interleave import Interleave, Schedule
 from pipeline.dsl import checks
 from pipeline.dsl.base import AnyExecutor, Base, Resume
 from pipeline.plan import UNKNOWN, Order, declare

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ops.kernels.draws import SPAN, digest
+from ops.elements.draws import SPAN, digest
+from ops.operators.filters import SplitStep
+from ops.operators.shuffle import Shuffle
+from ops.operators.slicing import SplitByPosition
 from ops.runtime.run import Scope
 from ops.runtime.seed import Seed
 from ops.runtime.stage import Source, Stage
-from ops.stages.filters import SplitStep
-from ops.stages.shuffle import Shuffle
-from ops.stages.slicing import SplitByPosition
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 from pipeline.plan import INFINITE, UNKNOWN, Order, declare, over

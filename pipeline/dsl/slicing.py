@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ops.kernels.spec import Spec
+from ops.elements.spec import Spec
+from ops.operators.sequence import Repeat
+from ops.operators.slicing import Enumerate, Shard, Skip, Take
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.stages.sequence import Repeat
-from ops.stages.slicing import Enumerate, Shard, Skip, Take
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, finite
 from pipeline.plan import INFINITE, UNKNOWN, Order, declare, over

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
-from ops.kernels import rows, structure
-from ops.kernels.collate import is_numeric
-from ops.kernels.spec import Spec, conform, spec_of
+from ops.calls.map import Map
+from ops.elements import rows, structure
+from ops.elements.collate import is_numeric
+from ops.elements.spec import Spec, conform, spec_of
+from ops.operators.containers import Counter, Items, Slices
+from ops.operators.inner import CONTAINERS, Inner, OpenStep, is_iterable
+from ops.operators.iterables import NO_SENTINEL, iterable_source, queue_source
 from ops.runtime.run import Scope
 from ops.runtime.stage import Stage
-from ops.stages.containers import Counter, Items, Slices
-from ops.stages.inner import CONTAINERS, Inner, OpenStep, is_iterable
-from ops.stages.iterables import NO_SENTINEL, iterable_source, queue_source
-from ops.stages.map import Map
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, Executor, Resume, own, reshaped
 from pipeline.plan import INFINITE, UNKNOWN, Node, Order, declare

@@ -6,14 +6,15 @@ from collections.abc import Callable, Hashable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ops.calls.map import Map
+from ops.calls.steps import EffectStep, KeyStep
+from ops.errors import _LateError
+from ops.operators.flat_map import FlatMap
+from ops.operators.ignore_errors import IgnoreErrors
+from ops.operators.inner import OpenStep
+from ops.operators.window import GroupByKey, Window, WindowSizeStep
 from ops.runtime.run import Scope
 from ops.runtime.stage import Source, Stage
-from ops.runtime.steps import EffectStep, KeyStep
-from ops.stages.flat_map import FlatMap
-from ops.stages.ignore_errors import IgnoreErrors
-from ops.stages.inner import OpenStep
-from ops.stages.map import Map
-from ops.stages.window import GroupByKey, Window, WindowSizeStep
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, finite, own
 from pipeline.dsl.nesting import Inner
@@ -117,7 +118,7 @@ class Windowing(Base[T]):
         [(None, 0.0, [1, 4]), (None, 10.0, [12])]
         """
         # Not at the top, so that importing stays quick.
-        from ops.stages.time_windows import LateError, TimestampStep, TimeWindows
+        from ops.operators.time_windows import TimestampStep, TimeWindows
 
         seconds = checks.seconds("seconds", seconds, positive=True)
         lateness = checks.seconds("lateness", lateness)
@@ -148,7 +149,7 @@ class Windowing(Base[T]):
                 return TimeWindows(scope, stage, seconds, None)
             stage = Map(scope, stage, [times])
             if late is not None:
-                stage = IgnoreErrors(scope, stage, (LateError,), late)
+                stage = IgnoreErrors(scope, stage, (_LateError,), late)
             return TimeWindows(scope, stage, seconds, lateness)
 
         return self._then(

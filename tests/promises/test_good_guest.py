@@ -15,7 +15,8 @@ import time
 import numpy as np
 import pytest
 
-from ops.runtime import chain, slices
+from ops.calls import chain
+from ops.runtime import slices
 from pipeline import Dataset, Variable
 from tests.catalogue import every_caller, every_operator
 from tests.sources import Probe, every_kind

@@ -1,0 +1,148 @@
+"""Takes one element at a time through a chain, from a task: awaits, time limits and retries."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ops.calls.chain import Chain, Suspended
+from ops.calls.steps import DROP, END
+from ops.runtime.failure import Failure, annotate
+from ops.runtime.run import Run
+from ops.runtime.stage import is_stopping
+from ops.runtime.stage_thread import Thread
+
+_FIRST_BACKOFF = 0.1
+_MAX_BACKOFF = 10.0
+_jitter = random.SystemRandom()
+
+
+class Policy(NamedTuple):
+    """How long an attempt may take, and which failed attempts are made again."""
+
+    timeout: float | None
+    retries: int
+    should_retry: Callable[[BaseException], Any]
+
+
+class Caller:
+    """One line of calls, with the thread that it uses if a function cannot run on the loop."""
+
+    def __init__(self, run: Run, chain: Chain, thread: Thread, policy: Policy | None) -> None:
+        self.thread = thread
+        self._run = run
+        self._chain = chain
+        self._policy = policy
+        self._only = chain.steps[0] if chain.steps[0].function.is_async else None
+        # An attempt on the loop could not be timed out.
+        self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
+        self._stopwatch = chain.stopwatch if policy is None else None
+
+    def start(self) -> None:
+        """Begin a stretch of calls."""
+        self.lap(1)
+
+    def stop(self) -> None:
+        """End a stretch of calls."""
+        self.lap(-1)
+
+    def lap(self, started: int = 0) -> None:
+        """Bring the statistics up to date. Once in a slice is enough for the whole stage."""
+        if self._stopwatch is not None:
+            self._stopwatch.lap(started)
+
+    async def next_slice(self) -> None:
+        """Wait for a time slice, which is not being busy."""
+        self.stop()
+        await self._run.slicer.next_slice()
+        self.start()
+
+    async def call(self, element: Any, first: int = 0) -> Any:
+        """The outcome of `element`, which is never `Suspended`."""
+        if self._policy is not None:
+            return await self._persist(element, self._policy)
+        if self._only is None:
+            return await self._attempt(element, first)
+
+        # What `_attempt` does for a lone async function, in one frame instead of three.
+        try:
+            result = await self._only.call(element)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            return self.fail(0, element, error)
+        return result if self._only.kind == "map" else self._chain.finish(0, element, result)
+
+    async def resume(self, suspended: Suspended) -> Any:
+        """Await a step's coroutine, and go on through the steps after it."""
+        chain, index, now = self._chain, suspended.index, self._run.loop.time
+        start = now()
+        try:
+            result = await suspended.coroutine
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            return self.fail(index, suspended.element, error)
+        finally:
+            chain.meters[index].busy += now() - start
+        outcome = chain.finish(index, suspended.element, result)
+        stopped = outcome is DROP or outcome is END or type(outcome) is Failure
+        if stopped or index + 1 == len(chain.steps):
+            return outcome
+        return await self._attempt(outcome, index + 1)
+
+    async def _attempt(self, element: Any, first: int) -> Any:
+        chain = self._chain
+        if chain.inline and not self._off_loop:
+            outcome = chain.call_on_loop(element, first)
+        else:
+            outcome = await self.thread.call(chain.call_in_thread, element, first)
+        return await self.resume(outcome) if type(outcome) is Suspended else outcome
+
+    async def _persist(self, element: Any, policy: Policy) -> Any:
+        backoff = _FIRST_BACKOFF
+        for attempt in range(policy.retries + 1):
+            if attempt:
+                await asyncio.sleep(_jitter.uniform(backoff / 2, backoff))
+                backoff = min(2 * backoff, _MAX_BACKOFF)
+            await self.thread.idle()  # An attempt that timed out may still be running there.
+            try:
+                async with asyncio.timeout(policy.timeout):
+                    outcome = await self._attempt(element, 0)
+            except TimeoutError:
+                late = TimeoutError(f"the call took longer than timeout={policy.timeout:g} seconds")
+                outcome = self._chain.fail(0, element, late)
+            if type(outcome) is not Failure or is_stopping():
+                return outcome
+            if attempt == policy.retries:
+                break
+            try:
+                verdict = policy.should_retry(outcome.error)
+                if not (await verdict if asyncio.iscoroutine(verdict) else verdict):
+                    break
+            except Exception as error:
+                error.__context__ = outcome.error
+                return self._chain.fail(0, element, error)
+            self._chain.meters[0].errors -= 1  # The element has not failed yet.
+        if attempt:
+            annotate(outcome.error, f"Gave up after {attempt + 1} attempts")
+        return outcome
+
+    def fail(self, index: int, element: Any, error: BaseException) -> Failure:
+        """The outcome of an awaited call that raised, unless that was an interruption."""
+        failure = self._chain.fail(index, element, error)
+        if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
+            self._run.cleanup_errors.append(failure.error)
+        return failure
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether `error` comes from outside, rather than from the user's code that it passed.
+
+    A `CancelledError` in a task that nobody cancelled is the user's own: their code awaited
+    something that was cancelled.
+    """
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return task is not None and task.cancelling() > 0
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)

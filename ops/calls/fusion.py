@@ -1,0 +1,94 @@
+"""Writes the loop that takes elements through several steps, with nothing in between.
+
+A loop over a list of steps costs more than a cheap function does. So each sequence of step
+kinds gets a loop of its own, which does what `Chain.call` does, but for the timing.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import islice
+from textwrap import indent
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from ops.calls.steps import DROP, END
+
+Sweep = Callable[..., tuple[int, Any, Any] | None]
+"""Takes `(inputs, blocks, stride, deadline, append, dropped, steps)`, and reads the clock after
+each block of `stride` inputs. If an element needs more than the loop can do, it returns the
+step's index, the step's input, and the exception, the coroutine or `END`."""
+
+_LOOP = """
+def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
+    type_, coroutine = type, CoroutineType
+{prelude}
+    step, x = 0, None
+    try:
+        for _ in range(blocks):
+            for x in islice(inputs, stride):
+{body}
+                append(x)
+            if perf_counter() > deadline:
+                break
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return step, x, error
+    finally:
+        dropped[:] = {counters},
+"""
+
+_PRELUDE = "call{i}, finish{i}, dropped{i} = steps[{i}].call, steps[{i}].finish, 0\n"
+
+_CALL = """
+step = {i}
+y = call{i}(x)
+"""
+
+_FINISH = {
+    "map": """
+if type_(y) is coroutine:
+    return step, x, y
+x = y
+""",
+    "filter": """
+if y is not True:
+    if not y:
+        dropped{i} += 1
+        continue
+    if type_(y) is coroutine:
+        return step, x, y
+""",
+    "general": """
+if type_(y) is coroutine:
+    return step, x, y
+x = finish{i}(x, y)
+if x is DROP:
+    dropped{i} += 1
+    continue
+if x is END:
+    return step, None, END
+""",
+}
+
+
+@lru_cache(maxsize=256)
+def fuse(kinds: tuple[str, ...]) -> Sweep:
+    """The loop for steps of these kinds. No text of a user's goes into its source."""
+    numbers = range(len(kinds))
+    source = _LOOP.format(
+        prelude=indent("".join(_PRELUDE.format(i=i) for i in numbers), " " * 4),
+        body=indent("".join((_CALL + _FINISH[kinds[i]]).format(i=i) for i in numbers), " " * 16),
+        counters=", ".join(f"dropped{i}" for i in numbers),
+    )
+    names: dict[str, Any] = {
+        "CoroutineType": CoroutineType,
+        "DROP": DROP,
+        "END": END,
+        "islice": islice,
+        "perf_counter": perf_counter,
+    }
+    exec(compile(source, f"<fused {', '.join(kinds)}>", "exec"), names)
+    sweep: Sweep = names["sweep"]
+    return sweep

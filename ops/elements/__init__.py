@@ -1,0 +1,1 @@
+"""What elements are made of: structure, rows, collating, padding, sizes, specs and draws."""

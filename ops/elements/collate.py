@@ -1,0 +1,189 @@
+"""Makes one batch of several elements, leaf by leaf."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ops.elements import rows, structure
+
+Piece = tuple[Any, int, int]
+"""A batch, and the start and the stop of some of its rows."""
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_TIMES = (np.datetime64, np.timedelta64)
+_TEXT_KINDS = "SUT"
+_PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the elements apart."
+
+
+def stack(elements: Sequence[Any]) -> Any:
+    """Stack each leaf of the elements into an array with a new first axis."""
+    return _by_leaf(stack_leaf, elements, "element")
+
+
+def concatenate(pieces: Sequence[Piece]) -> Any:
+    """What `stack` gives for those rows of those batches, without cutting them apart."""
+    if type(pieces[0][0]) is np.ndarray and (batch := _join_alike(pieces)) is not None:
+        return batch
+
+    def join(batches: Sequence[Any], kinds: set[type], path: str) -> Any:
+        column = [(batch, *piece[1:]) for batch, piece in zip(batches, pieces, strict=True)]
+        if kinds == {np.ndarray} and (joined := _join_alike(column)) is not None:
+            return joined
+        cut = [row for batch, start, stop in column for row in rows.cut(batch, slice(start, stop))]
+        return _by_leaf(stack_leaf, cut, path)
+
+    return _by_leaf(join, [piece[0] for piece in pieces], "element")
+
+
+def _join_alike(pieces: Sequence[Piece]) -> Any:
+    """The rows as one array, if all are numbers of one dtype and shape."""
+    try:
+        batch = np.concatenate([batch[start:stop] for batch, start, stop in pieces], casting="no")
+    except (TypeError, ValueError):
+        return None
+    return batch if is_numeric(batch) else None
+
+
+def is_numeric(array: NDArray[Any]) -> bool:
+    """Whether the array holds plain numbers, so that stacking its rows keeps its dtype."""
+    return array.dtype.kind in "biufc" and array.dtype.isnative
+
+
+def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str) -> Any:
+    """Call `collate(column, its types, path)` for each leaf, in the same structure."""
+    kinds = set(map(type, values))
+    if not any(map(structure.is_structure, kinds)):
+        return collate(values, kinds, path)
+    first = values[0]
+    return structure.rebuild(
+        first,
+        [
+            _by_leaf(collate, column, structure.step_into(path, first, key))
+            for key, column in columns(values, kinds, path)
+        ],
+    )
+
+
+def columns(values: Sequence[Any], kinds: set[type], path: str) -> Iterator[tuple[Any, list[Any]]]:
+    """Each key of these structures, which must be alike, with that part of all of them."""
+    first = values[0]
+    if len(kinds) > 1 or (isinstance(first, tuple | dict) and len(set(map(len, values))) > 1):
+        _check_structures(values, path)
+    for key in structure.keys(first):
+        try:
+            column = list(map(structure.getter(first, key), values))
+        except KeyError:
+            _check_structures(values, path)
+            raise
+        yield key, column
+
+
+def _check_structures(values: Sequence[Any], path: str) -> None:
+    first = values[0]
+    for index, value in enumerate(values):
+        nested = structure.is_structure(type(first)) or structure.is_structure(type(value))
+        if nested and not structure.alike(first, value):
+            raise ValueError(
+                f"cannot stack {path}: it is {structure.outline(value)} in element {index} of the "
+                f"batch, but {structure.outline(first)} in element 0. Use lists rather than tuples "
+                "for what varies in length, or collate=list to keep the elements apart."
+            )
+
+
+def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
+    """Stack leaves, whose types are `kinds`."""
+    if kinds == {int}:
+        return _integers(values)
+    if kinds <= {str, bytes}:
+        return np.fromiter(values, object, len(values))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds) or (
+        len(kinds) == 1 and kinds <= {*_TIMES}
+    ):
+        return np.array(values)
+    if all(issubclass(kind, list) for kind in kinds) and len(set(map(len, values))) == 1:
+        try:
+            flat = _flatten(values, path)
+            return flat.reshape(len(values), len(values[0]), *flat.shape[1:])
+        except ValueError:
+            pass  # The general way, below, tells which element is at fault.
+    if any(issubclass(kind, list | np.ndarray) for kind in kinds):
+        return _stack_arrays([as_array(value, path) for value in values], path)
+    if rows.is_sparse(values[0]):
+        return _stack_sparse(values, path)
+    if any(issubclass(kind, _NUMBERS) for kind in kinds):
+        raise _mixed(path, [type(value).__name__ for value in values])
+    return np.fromiter(values, object, len(values))
+
+
+def _integers(values: Sequence[int]) -> NDArray[Any]:
+    # Left to itself, numpy would round those beyond int64 to floats.
+    for dtype in (np.int64, np.uint64):
+        try:
+            return np.fromiter(values, dtype, len(values))
+        except OverflowError:
+            continue
+    return np.fromiter(values, object, len(values))
+
+
+def _flatten(lists: Sequence[list[Any]], path: str) -> NDArray[Any]:
+    flat = list(chain.from_iterable(lists))
+    return np.asarray(stack_leaf(flat, set(map(type, flat)) or {int}, path))
+
+
+def as_array(value: Any, path: str) -> NDArray[Any]:
+    """One leaf as an array, by the rules of `stack`."""
+    if isinstance(value, np.ndarray):
+        return value.astype(object) if value.dtype.kind in _TEXT_KINDS else value
+    if isinstance(value, list):
+        return _flatten([value], path)
+    return np.asarray(stack_leaf([value], {type(value)}, path)).reshape(())
+
+
+def common_dtype(arrays: Sequence[NDArray[Any]], path: str) -> np.dtype[Any]:
+    """The dtype of a batch of these arrays."""
+    # An empty list has no dtype of its own to offer.
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    if len(dtypes) > 1 and np.dtype(object) in dtypes:
+        raise _mixed(path, [str(array.dtype) for array in arrays])
+    return np.result_type(*dtypes)
+
+
+def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
+    _check_shapes([array.shape for array in arrays], path)
+    if (dtype := common_dtype(arrays, path)) == "O":
+        return np.stack(arrays)
+    return np.array(arrays, dtype)
+
+
+def _stack_sparse(values: Sequence[Any], path: str) -> Any:
+    if not all(map(rows.is_sparse, values)):
+        raise _mixed(path, [type(value).__name__ for value in values])
+    sparse = sys.modules["scipy.sparse"]
+    values = [value.reshape(1, -1) if value.ndim == 1 else value for value in values]
+    _check_shapes([value.shape for value in values], path)
+    if values[0].shape[0] != 1:
+        raise ValueError(
+            f"cannot stack {path}: a sparse leaf must be one row, but has shape "
+            f"{values[0].shape}. Use collate=list to keep the elements apart."
+        )
+    return sparse.csr_array(sparse.vstack(values, format="csr"))
+
+
+def _check_shapes(shapes: Sequence[tuple[int, ...]], path: str) -> None:
+    for index, shape in enumerate(shapes):
+        if shape != shapes[0]:
+            raise ValueError(
+                f"cannot stack {path}: it has shape {shape} in element {index} of the batch, "
+                f"but {shapes[0]} in element 0. {_PAD_ADVICE}"
+            )
+
+
+def _mixed(path: str, names: Sequence[str]) -> TypeError:
+    return TypeError(
+        f"cannot stack {path}: it mixes {', '.join(dict.fromkeys(names))}. Convert the values to "
+        "one type first, or use collate=list to keep the elements apart."
+    )

@@ -1,0 +1,229 @@
+"""Turns array-like arguments into arrays of a given type, or says why they are not that.
+
+`np.asarray` would guess a type first, and on the way round large integers, turn numbers into
+text and strip NULs. Here the target type is known, and every element is checked against it.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ops.elements.arrays import Array, Shape, as_list, object_array
+from ops.pieces import PIECE, pieces
+
+ElementType = np.dtype[Any] | type[str] | type[bytes] | type[object]
+"""A dtype of numbers or bool; or `str`, `bytes` or `object`, which live in object arrays."""
+
+SCALARS = (int, float, str, bytes, complex, np.generic, type(None))
+
+RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+"""A kind of number fits in those of its rank and above."""
+
+_PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
+_NOT_NUMBERS: dict[str, ElementType] = {"U": str, "T": str, "S": bytes, "O": object}
+_DEEPEST = 64
+
+
+def element_type(dtype: Any) -> ElementType:
+    """What a `dtype` argument means."""
+    if dtype is not None:
+        parsed: np.dtype[Any] = np.dtype(dtype)
+        if parsed.kind in RANKS:
+            return parsed.newbyteorder("=")
+        if parsed.kind in _NOT_NUMBERS:
+            return _NOT_NUMBERS[parsed.kind]
+    raise TypeError(f"expected a number type, bool, str, bytes or object, got {dtype!r}")
+
+
+def type_name(element: ElementType) -> str:
+    """A name that `element_type` takes back."""
+    return element.name if isinstance(element, np.dtype) else element.__name__
+
+
+def infer_type(value: Any, what: str) -> ElementType:
+    """The type of an array, or the narrowest kind that holds all of a nested list."""
+    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+        return element_type(array.dtype)
+    types = _flatten(value, what)[2]
+    for text in (str, bytes):
+        if types and all(issubclass(each, text) for each in types):
+            return text
+    if not all(_kind(each) in RANKS for each in types):
+        return object
+    dtypes = [each if issubclass(each, np.generic) else _kind_type(each) for each in types]
+    return np.result_type(*dtypes or [float])
+
+
+def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = True) -> Array:
+    """`value` as an array of `dtype`, which may share its memory.
+
+    Floats round. A higher kind of number, or an integer out of range, is refused.
+    """
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return value
+    if type(value) is int and dtype.kind in "iu":
+        try:
+            return np.array(value, dtype)
+        except OverflowError:
+            raise _overflow(what, dtype) from None
+    if type(value) is float and dtype == np.float64:
+        return np.array(value)
+    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+        return _cast(array, dtype, what, bools)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+        rows = [as_numbers(row, dtype, what, bools=bools) for row in value]
+        if any(row.shape != rows[0].shape for row in rows):
+            raise _ragged(what)
+        return np.array(rows)
+    items, shape, types = _flatten(value, what)
+    for each in types:
+        _check_kind(_kind(each), each.__name__, dtype, what, bools)
+    result = np.empty(len(items), dtype)
+    for piece in pieces(len(items)):
+        try:
+            if dtype.kind not in "iu":
+                with np.errstate(all="ignore"):
+                    result[piece] = items[piece]
+            elif types == {int}:
+                result[piece] = items[piece]
+            else:  # A numpy integer would wrap around where a Python one is refused.
+                result[piece] = list(map(int, items[piece]))
+        except OverflowError:
+            raise _overflow(what, dtype) from None
+    return result.reshape(shape)
+
+
+def as_text(value: Any, text: type, what: str) -> tuple[list[Any], Shape]:
+    """The elements of `value`, each exactly a `text` (`str` or `bytes`), and its shape."""
+    items, shape, types = _flatten(value, what)
+    if types <= {text}:
+        return items, shape
+    for each in types:
+        if not issubclass(each, text):
+            raise TypeError(f"{what} must be {text.__name__}, got {each.__name__}")
+    exact: Any = str.__str__ if text is str else bytes.__bytes__
+    return [exact(item) for item in items], shape
+
+
+def as_objects(value: Any, shape: Shape, what: str) -> Array:
+    """`value` as an object array of `shape`. Whatever lies deeper than that is one object."""
+    if isinstance(value, np.ndarray) and value.dtype == object and value.shape == shape:
+        return value
+    items = [value]
+    for length in shape:
+        if not all(map(_nests, _types(items))) or set(map(len, items)) - {length}:
+            raise ValueError(f"{what} must have shape {shape}, with one object in each place")
+        items = list(chain.from_iterable(items))
+    return object_array(items).reshape(shape)
+
+
+def as_array(value: Any, element: ElementType, what: str) -> Array:
+    """`value` as an array of numbers or of text."""
+    if isinstance(element, np.dtype):
+        return as_numbers(value, element, what)
+    items, shape = as_text(value, element, what)
+    return object_array(items).reshape(shape)
+
+
+def shape_of(value: Any) -> Shape:
+    """The shape that `value` has if it is regular, judged by its first elements."""
+    shape: Shape = ()
+    while not isinstance(value, SCALARS) and len(shape) < _DEEPEST:
+        if hasattr(value, "shape"):
+            return (*shape, *value.shape)
+        if not isinstance(value, Sequence):
+            break
+        shape += (len(value),)
+        value = value[0] if value else None
+    return shape
+
+
+def detached(value: Any) -> Any:
+    """An argument that means the same, and that nothing the caller does later can change."""
+    if isinstance(value, SCALARS) or type(value) is range:
+        return value
+    if hasattr(value, "__array__"):
+        return np.asarray(value).copy()
+    if not isinstance(value, Sequence) or isinstance(value, bytearray):
+        return value
+    if value and isinstance(value[0], SCALARS):
+        return list(value)
+    return [detached(item) for item in value]
+
+
+def _flatten(value: Any, what: str) -> tuple[list[Any], Shape, set[type]]:
+    """The leaves of nested sequences and arrays, their shape, and their types."""
+    if type(value) is list:
+        items, shape = value, [len(value)]
+    elif isinstance(value, SCALARS):
+        return [value], (), {type(value)}
+    elif hasattr(value, "__array__"):
+        array = np.asarray(value)
+        items, shape = as_list(array), list(array.shape)
+    else:
+        items, shape = [value], []
+    while len(shape) <= _DEEPEST:
+        types = _types(items)
+        if not any(map(_nests, types)):
+            return items, tuple(shape), types
+        if not all(map(_nests, types)) or len(lengths := set(map(len, items))) > 1:
+            break
+        shape.append(lengths.pop())
+        rows, items = items, []
+        for piece in pieces(len(rows), PIECE // (shape[-1] + 1) + 1):
+            items += chain.from_iterable(rows[piece])
+    raise _ragged(what)
+
+
+def _types(items: list[Any]) -> set[type]:
+    if len(items) <= PIECE:
+        return set(map(type, items))
+    return {each for piece in pieces(len(items)) for each in set(map(type, items[piece]))}
+
+
+@lru_cache(64)
+def _nests(cls: type) -> bool:
+    if issubclass(cls, SCALARS) or cls is bytearray:
+        return False
+    return issubclass(cls, Sequence) or hasattr(cls, "__array__")
+
+
+@lru_cache(64)
+def _kind(cls: type) -> str:
+    if issubclass(cls, np.generic):
+        return np.dtype(cls).kind
+    return _PYTHON_KINDS.get(_kind_type(cls), "O")
+
+
+def _kind_type(cls: type) -> type:
+    return next((base for base in _PYTHON_KINDS if issubclass(cls, base)), object)
+
+
+def _check_kind(kind: str, name: str, dtype: np.dtype[Any], what: str, bools: bool) -> None:
+    if kind not in RANKS or RANKS[kind] > RANKS[dtype.kind] or (kind == "b" and not bools):
+        raise TypeError(f"{what} must be {dtype}, got {name}")
+
+
+def _cast(array: Array, dtype: np.dtype[Any], what: str, bools: bool) -> Array:
+    if not array.size:
+        return np.empty(array.shape, dtype)
+    _check_kind(array.dtype.kind, str(array.dtype), dtype, what, bools)
+    if np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, copy=False)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        if int(array.min()) < limits.min or int(array.max()) > limits.max:
+            raise _overflow(what, dtype)
+    with np.errstate(all="ignore"):
+        return array.astype(dtype)
+
+
+def _overflow(what: str, dtype: np.dtype[Any]) -> OverflowError:
+    return OverflowError(f"{what}: an integer does not fit in {dtype}")
+
+
+def _ragged(what: str) -> ValueError:
+    return ValueError(f"{what} must be a regular array, but its rows differ in length")

@@ -1,0 +1,83 @@
+"""The rows of a structure whose leaves share a first axis."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ops.elements import structure
+
+
+def is_sparse(leaf: object) -> bool:
+    """Whether `leaf` is one of SciPy's sparse arrays. If it is, SciPy is imported already."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(leaf))
+
+
+def sliceable(leaf: Any) -> Any:
+    """The leaf itself if its rows can be sliced cheaply, and otherwise a form that can."""
+    if is_sparse(leaf):
+        return leaf.tocsr()
+    foreign = hasattr(leaf, "__array__") and not isinstance(leaf, np.ndarray | np.generic)
+    return np.asarray(leaf) if foreign else leaf
+
+
+def count(value: Any, name: str = "element") -> int:
+    """The number of rows, on which all the leaves must agree."""
+    if type(value) is list or (type(value) is np.ndarray and value.ndim):
+        return len(value)
+    lengths = {path: _length(path, leaf) for path, leaf in structure.leaves(value, name)}
+    if not lengths:
+        raise ValueError(f"cannot slice {structure.outline(value)}, which has no leaves")
+    first, rows = next(iter(lengths.items()))
+    for path, length in lengths.items():
+        if length != rows:
+            raise ValueError(
+                f"{first} has {rows} rows, but {path} has {length}. "
+                "Every leaf needs the same length along its first axis."
+            )
+    return rows
+
+
+def _length(path: str, leaf: Any) -> int:
+    if shape := getattr(leaf, "shape", None):
+        return int(shape[0])
+    if isinstance(leaf, Sequence) and not isinstance(leaf, str | bytes):
+        return len(leaf)
+    raise TypeError(
+        f"{path} is a single {type(leaf).__name__}, which has no first axis to slice. "
+        "Every leaf must be an array or a list; a tuple is structure, not a list of rows."
+    )
+
+
+def cut(value: Any, part: slice) -> list[Any]:
+    """Those rows, each with the structure of `value`. An array's rows are views."""
+    if type(value) in (list, np.ndarray):
+        return list(value[part])
+    if not structure.is_structure(type(value)):
+        return list(sliceable(value)[part])
+    columns = [cut(column, part) for column in structure.parts(value)]
+    size = max(map(len, columns), default=0)
+    # A part with no leaves, such as (), has no length of its own.
+    columns = [
+        column or [empty] * size
+        for column, empty in zip(columns, structure.parts(value), strict=True)
+    ]
+    rows = zip(*columns, strict=True)
+    return list(rows) if type(value) is tuple else [structure.rebuild(value, row) for row in rows]
+
+
+def gather(value: Any, indices: list[int]) -> Any:
+    """A copy of those rows of a structure of arrays, as a batch."""
+    start, stop = indices[0], indices[0] + len(indices)
+    if indices[-1] == stop - 1 and indices == list(range(start, stop)):
+        return structure.map_leaves(lambda leaf: np.array(leaf[start:stop], order="C"), value)
+    where = np.fromiter(indices, np.intp, len(indices))
+    return structure.map_leaves(lambda leaf: _take(np.asarray(leaf), where), value)
+
+
+def _take(array: NDArray[Any], where: NDArray[np.intp]) -> NDArray[Any]:
+    # `take` is the quicker, but would first copy the whole of an array that is not contiguous.
+    return array.take(where, 0) if array.flags.c_contiguous else np.ascontiguousarray(array[where])

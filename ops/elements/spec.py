@@ -1,0 +1,131 @@
+"""The shape and dtype of a leaf, and the checking of elements against them."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ops.elements import rows, structure
+from ops.elements.collate import as_array
+from ops.elements.convert import RANKS
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Spec:
+    """The shape and dtype of one leaf of an element.
+
+    `None` stands for any length of an axis, any shape or any dtype. Besides numpy's dtypes,
+    `dtype` can be `str` or `bytes`.
+
+    >>> Spec([None, 3], "float32")
+    Spec(shape=(None, 3), dtype=float32)
+    """
+
+    __module__ = "pipeline"
+    _is_leaf = True
+
+    shape: tuple[int | None, ...] | None
+    dtype: Any
+
+    def __init__(self, shape: Iterable[int | None] | None, dtype: DTypeLike | None) -> None:
+        if shape is not None:
+            shape = tuple([None if n is None or n == -1 else operator.index(n) for n in shape])
+            if any(n is not None and n < 0 for n in shape):
+                raise ValueError(f"a shape cannot have a negative length: {shape}")
+        if dtype is not None:
+            dtype = np.dtype(dtype)
+            dtype = {"U": str, "T": str, "S": bytes}.get(dtype.kind, dtype)
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dtype", dtype)
+
+    def __repr__(self) -> str:
+        return f"Spec(shape={self.shape}, dtype={getattr(self.dtype, '__name__', self.dtype)})"
+
+
+def spec_of(value: Any) -> Any:
+    """The structure of Specs that describes `value`, with `None` for a leaf that has none."""
+
+    def describe(leaf: Any) -> Spec | None:
+        try:
+            return Spec(*_shape_and_dtype(leaf, "element"))
+        except (TypeError, ValueError):
+            return None
+
+    return structure.map_leaves(describe, value)
+
+
+def _shape_and_dtype(leaf: Any, path: str) -> tuple[tuple[int, ...], Any]:
+    if isinstance(leaf, np.ndarray | np.generic) or rows.is_sparse(leaf):
+        array = leaf
+    else:
+        array = as_array(leaf, path)
+    if array.dtype.kind in "UTS":
+        return array.shape, bytes if array.dtype.kind == "S" else str
+    if array.dtype == "O" and array.size:
+        for text in (str, bytes):
+            if isinstance(array.flat[0], text):
+                return array.shape, text
+    return array.shape, array.dtype
+
+
+def conform(spec: Any, value: Any, *, convert: bool, path: str = "element") -> Any:
+    """Check `value` against a structure of Specs, and return it.
+
+    Python's numbers and lists fit any dtype that can hold their kind of number. To `convert`
+    is to allow the same of arrays, and to return numpy values of exactly that dtype.
+    """
+    if spec is None:
+        return value
+    if isinstance(spec, Spec):
+        return _conform_leaf(spec, value, convert, path)
+    if not structure.alike(spec, value):
+        raise TypeError(
+            f"{path} is {structure.outline(value)}, but the spec is {structure.outline(spec)}"
+        )
+    parts = []
+    for key in structure.keys(value):
+        get, inner = structure.getter(value, key), structure.step_into(path, value, key)
+        parts.append(conform(get(spec), get(value), convert=convert, path=inner))
+    return structure.rebuild(value, parts) if convert else value
+
+
+def _conform_leaf(spec: Spec, value: Any, convert: bool, path: str) -> Any:
+    if structure.is_structure(type(value)) and spec.dtype != np.dtype(object):
+        if not (convert and type(value) is tuple):
+            raise TypeError(f"{path} is {structure.outline(value)}, but the spec is {spec}")
+        value = list(value)
+    shape, dtype = _shape_and_dtype(value, path)
+    if spec.shape is not None and not (
+        len(shape) == len(spec.shape)
+        and all(want in (None, n) for n, want in zip(shape, spec.shape, strict=True))
+    ):
+        raise ValueError(f"{path} has shape {shape}, but the spec has {spec.shape}")
+    if spec.dtype is None or spec.dtype == np.dtype(object):
+        return value
+
+    numeric = isinstance(spec.dtype, np.dtype)
+    typed = hasattr(value, "dtype")
+    if 0 in shape and (not typed or dtype == "O"):
+        fits = True
+    elif not (numeric and isinstance(dtype, np.dtype)):
+        fits = dtype is spec.dtype
+    elif (convert or not typed) and dtype.kind in RANKS and spec.dtype.kind in RANKS:
+        fits = RANKS[dtype.kind] <= RANKS[spec.dtype.kind]
+    else:
+        fits = dtype == spec.dtype
+    if not fits:
+        raise TypeError(
+            f"{path} has dtype {getattr(dtype, '__name__', dtype)}, but the spec is {spec}"
+        )
+    if not numeric or (typed and dtype == spec.dtype):
+        return value
+    if rows.is_sparse(value):
+        return value.astype(spec.dtype)
+    exact = np.asarray(value)
+    converted = exact.astype(spec.dtype)
+    if spec.dtype.kind in "iu" and not np.array_equal(converted, exact):
+        raise OverflowError(f"{path} has a value that does not fit in {spec.dtype}")
+    return converted[()] if convert else value

@@ -1,1 +1,0 @@
-"""Plain synchronous numpy. No asyncio."""

@@ -1,0 +1,141 @@
+"""The source that reads an async iterator, in a task."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterable
+from time import perf_counter
+from typing import Any
+
+from ops.calls.caller import is_interruption
+from ops.operators.iterators import Advancing, IteratorSource
+from ops.runtime.buffer import Buffered
+from ops.runtime.run import Scope, Signal
+from ops.runtime.slices import MOMENT
+
+_BURST = MOMENT / 4
+
+
+class AsyncIteratorSource(IteratorSource):
+    """Reads an async iterable in a task of its own."""
+
+    def __init__(self, scope: Scope, iterable: AsyncIterable[Any], resume: str | None) -> None:
+        super().__init__(scope, iterable, resume)
+        self._room = Signal(self.run)
+        self._task: asyncio.Task[None] | None = None
+        self._begun = self._advancing = False
+        self._outlet: Buffered[Any] | None = None
+
+    def pour_into(self, outlet: Buffered[Any], room: Signal) -> None:
+        """From the start, put the elements straight into the buffer of the stage that pulls this.
+
+        That spares each a hand-over between two tasks. A pull then gives only the failure or the
+        end. Nothing changes if the elements must be counted, for a checkpoint or the statistics.
+        """
+        positioned = self._resume == "replay" or not inspect.isasyncgen(self._iterable)
+        if not (positioned or self.counted):
+            self._outlet, self._room = outlet, room
+            outlet.fits = 1  # Until one of these elements has been weighed.
+
+    def has_room(self) -> bool:
+        if self._outlet is None:
+            return super().has_room()
+        return self._outlet.has_room() and not (self.run.paused or self.run.finishing)
+
+    async def _advance(self) -> None:
+        if self._task is None and not self._begun:
+            self._task = self.spawn(self._live())
+        self._room.notify()
+        await self.changed.until(lambda: self.ready() or self.run.finishing)
+
+    def on_finish(self) -> None:
+        super().on_finish()
+        # Only then is the outlet's own task sure to be in a pull, and not waiting for room.
+        if self._outlet is not None and self._advancing:
+            self._outlet.wanted = 0
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        """Cancel the task, but only while its iterator is really waiting."""
+        if self._task is None or not self._advancing or self.stopped:
+            return
+        # If what it waits for has arrived, that may be an element, which cancelling would lose.
+        waiter = getattr(self._task, "_fut_waiter", None)
+        if waiter is None or waiter.done():
+            self.run.loop.call_soon(self._interrupt)
+        else:
+            self._interrupted = True
+            self.cancel(self._task)
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._outlet = None
+        if not self._begun and hasattr(self._iterable, "__anext__"):
+            self.spare(self.spawn(self._close(self._iterable)))
+
+    async def _live(self) -> None:
+        self._begun = True
+        iterator = None
+        try:
+            iterator, advancing = self._begin(aiter)
+            await self._read(advancing)
+        except BaseException as error:
+            if is_interruption(error) or error is self.run.error:
+                raise
+            (self._fail_to_close if self.stopped else self._fail)(error)
+        finally:
+            if self._task is not None:
+                self.spare(self._task)
+                self._task = None  # Its traceback would tie it to this stage in a cycle.
+            await self._close(iterator)
+        self.ended = True
+        self.changed.notify()
+
+    async def _close(self, iterator: object) -> None:
+        if close := getattr(iterator, "aclose", None) or getattr(iterator, "close", None):
+            try:
+                if inspect.isawaitable(closing := close()):
+                    await closing
+            except Exception as error:
+                self._fail_to_close(error)
+
+    async def _read(self, iterator: Advancing) -> None:
+        run, slicer, out = self.run, self.run.slicer, self._outlet or self
+        items, waiters = out.items, out.changed.waiters
+        while not (self.stopped or run.finishing):
+            if not self.has_room():
+                await self._room.until(lambda: self.has_room() or run.finishing)
+                continue
+            slicer.spent()
+            start, turn, deadline = run.loop.time(), slicer.turn, slicer.deadline
+            self._advancing = True
+            try:
+                async for item in iterator:
+                    items.append(item)
+                    held = len(items)
+                    if held >= out.wanted or held >= out.fits:
+                        break
+                    if turn != slicer.turn:
+                        # It has waited for this element, and may have a burst at hand, which
+                        # takes less time than waiting in line for a slice would.
+                        slicer.spent()
+                        turn, deadline = slicer.turn, max(slicer.deadline, perf_counter() + _BURST)
+                        self.meter.busy += (now := run.loop.time()) - start
+                        start = now
+                        out.weigh([item])
+                        if not self.has_room():
+                            break
+                    elif perf_counter() > deadline:
+                        break
+                    if waiters:
+                        out.changed.notify()
+                else:
+                    self._exhausted = True
+                    return
+            finally:
+                self._advancing = False
+                self.meter.busy += run.loop.time() - start
+            del item
+            out.weigh_once_a_slice()
+            out.changed.notify()
+            if self.has_room() and slicer.spent():
+                await slicer.next_slice()

@@ -1,0 +1,127 @@
+"""`choose_from_datasets` and `sample_from_datasets`."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ops.elements.draws import SPAN, draws
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope
+from ops.runtime.stage import Stage, State
+
+
+class _Directed(Stage[Any]):
+    """Takes each element from the input that a list of choices names."""
+
+    saved: ClassVar[tuple[str, ...]] = ("_choices", "_held", "_spent")
+
+    def __init__(
+        self, scope: Scope, options: Sequence[Stage[Any]], stop_on_empty: bool, *others: Stage[Any]
+    ) -> None:
+        super().__init__(scope, *options, *others)
+        self._stop_on_empty = stop_on_empty
+        self._choices: list[int] = []
+        self._held: list[list[Any]] = [[] for _ in options]
+        """What each input has given ahead of its turn, last first."""
+        self._spent: set[int] = set()
+
+    @property
+    def buffered(self) -> int:
+        return sum(map(len, self._held))
+
+    @abstractmethod
+    async def _choose(self, n: int) -> list[int]:
+        """The next choices, or `[]` at their end."""
+
+    @abstractmethod
+    def _pass_over_spent(self) -> None:
+        """Go on without the inputs that have ended."""
+
+    async def _pull(self, n: int) -> list[Any]:
+        held = self._held
+        while len(self._spent) < (1 if self._stop_on_empty else len(held)):
+            if not self._choices:
+                self._choices = await self._choose(n)
+                if not self._choices:
+                    break
+                continue
+            chunk: list[Any] = []
+            upcoming = self._choices[:n]
+            with contextlib.suppress(IndexError):  # At the first input that has nothing at hand.
+                chunk.extend(map(list.pop, map(held.__getitem__, upcoming)))
+            if chunk:
+                del self._choices[: len(chunk)]
+                return chunk
+            choice = upcoming[0]
+            if choice not in self._spent:
+                try:
+                    held[choice] = (await self.inputs[choice].pull(upcoming.count(choice)))[::-1]
+                except Failure:
+                    del self._choices[0]
+                    raise
+                if held[choice]:
+                    continue
+                if self.run.finishing:
+                    break
+                self._spent.add(choice)
+            self._pass_over_spent()
+        if self.run.finishing:
+            return await self._leftovers(n)
+        await self.close()
+        return []
+
+    async def _leftovers(self, n: int) -> list[Any]:
+        """What the inputs had taken from their sources when those paused."""
+        for index, held in enumerate(self._held):
+            if chunk := [held.pop() for _ in held[:n]] or await self.inputs[index].pull(n):
+                return chunk
+        return []
+
+    def _snapshot(self) -> State:
+        return super()._snapshot() | {"held": [held[:] for held in self._held]}
+
+
+class Choose(_Directed):
+    """Follows a dataset of choices."""
+
+    async def _choose(self, n: int) -> list[int]:
+        return await self.inputs[-1].pull(n)
+
+    def _pass_over_spent(self) -> None:
+        self._choices = [choice for choice in self._choices if choice not in self._spent]
+
+
+class Sample(_Directed):
+    """Chooses at random, by weight."""
+
+    saved = (*_Directed.saved, "_key", "_position")
+
+    def __init__(
+        self,
+        scope: Scope,
+        options: Sequence[Stage[Any]],
+        stop_on_empty: bool,
+        weights: Sequence[float],
+        key: int,
+    ) -> None:
+        super().__init__(scope, options, stop_on_empty)
+        self._weights = weights
+        self._key = key
+        self._position = 0
+
+    async def _choose(self, n: int) -> list[int]:
+        live = [i for i in range(len(self._weights)) if i not in self._spent]
+        bounds = np.cumsum([self._weights[i] for i in live])
+        count = max(n, 64)
+        points = draws(self._key, self._position, count) * (bounds[-1] / SPAN)
+        self._position += count
+        choices: list[int] = np.take(live, np.searchsorted(bounds[:-1], points, "right")).tolist()
+        return choices
+
+    def _pass_over_spent(self) -> None:
+        # Draw the unused positions again, so that how many were drawn ahead does not matter.
+        self._position -= len(self._choices) - 1
+        self._choices = []

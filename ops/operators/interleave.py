@@ -1,0 +1,299 @@
+"""The fan-in scheduler behind `interleave`, `parallel_interleave` and `merge`."""
+
+import asyncio
+from collections import deque
+from typing import Any, NamedTuple
+
+from ops.operators.inner import Inner, OpenStep
+from ops.operators.prefetch import Prefetch
+from ops.runtime.failure import Failure
+from ops.runtime.run import Scope, Signal
+from ops.runtime.slices import Pace
+from ops.runtime.stage import Stage, State
+from ops.runtime.tuner import AUTOTUNE
+
+
+class Schedule(NamedTuple):
+    """How inputs take turns, and how far they are read ahead."""
+
+    cycle: int
+    block: int
+    readers: int
+    """How many inputs may be read at once, by tasks of their own. With 0, the pull reads them."""
+    sloppy: bool = False
+    capacity: int = AUTOTUNE
+    least_capacity: int = 256
+    opened_ahead: int = 0
+
+
+class _Input(Prefetch[Any]):
+    """One open inner dataset, with its buffer."""
+
+    def __init__(
+        self, inner: Inner, schedule: Schedule, room: Signal, permits: asyncio.Semaphore | None
+    ) -> None:
+        super().__init__(
+            inner.scope,
+            inner,
+            capacity=schedule.capacity,
+            least=max(schedule.least_capacity, 2 * schedule.block),
+        )
+        self.inner = inner
+        self._room_for_inputs = room
+        self._permits = permits
+        self._pace = Pace(self.run.loop)
+
+    def start(self) -> None:
+        if self._permits is None and not self.started:
+            self.inner.outlet = self, self._room
+        super().start()
+
+    def is_resting(self) -> bool:
+        """Whether it has paused, and has nothing left to give. It then keeps its slot."""
+        return self.ended and not (self.items or self.failure or self.inner.stopped)
+
+    async def fetch(self, n: int) -> int:
+        if self._permits is None:
+            count = await super().fetch(n)
+        else:
+            # The permit is kept until all that was asked for has come, since the input
+            # goes on working for the rest after it has delivered a part.
+            async with self._permits:
+                count, n = 0, min(n, self._pace.size)
+                self._pace.start()
+                while count < n and (more := await super().fetch(n - count)):
+                    count += more
+                    self.changed.notify()
+                self._pace.stop(count)
+        if self.ended:
+            self._room_for_inputs.notify()
+        return count
+
+
+class Interleave(Stage[Any]):
+    """`cycle` slots take turns, and a turn gives up to `block` elements.
+
+    A slot that finds its input finished gives up the turn, and takes the next input on its
+    following turn. In the deterministic order a slot that has nothing ready is waited for;
+    in the sloppy order it loses its turn.
+
+    Reading is apart from that: an input that has been read to its end is closed at once, so
+    that the next can start, and wait in line for a slot.
+    """
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: OpenStep, schedule: Schedule
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._upstream = upstream
+        self._step = step
+        self._schedule = schedule
+        self.meter.parallelism = max(1, schedule.readers)
+        limited = 0 < schedule.readers < schedule.cycle
+        self._permits = asyncio.Semaphore(schedule.readers) if limited else None
+        self._changed = Signal(self.run)
+        self._room = Signal(self.run)
+
+        self._slots: list[_Input | None] = [None] * schedule.cycle
+        self._line: deque[_Input] = deque()
+        self._turn = 0
+        self._given = 0
+        """How many elements this turn has given."""
+        self._count = 0
+        self._fits = 1
+        """What the last input found out about its elements' size, for the next to start with."""
+        self._started = self._drained = False
+
+    def _held(self) -> list[_Input]:
+        return [*filter(None, self._slots), *self._line]
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self._schedule.readers and not self._started:
+            self._started = True
+            self.spawn(self._open_ahead())
+        while True:
+            if chunk := self._whole_rounds(n) or self._take_turns(n):
+                return chunk
+            if self._is_over():
+                return await self._empty_line(n)
+            if self._schedule.readers:
+                slot = self._slots[self._turn]
+                await (slot.changed if slot else self._changed).until(self._can_go_on)
+            elif (slot := self._slots[self._turn]) is None:
+                await self._open(1)
+            else:
+                await slot.fetch(self._needs(slot, n))
+
+    def _is_over(self) -> bool:
+        nothing_new = self._drained and not self._line
+        return all(slot.is_resting() if slot else nothing_new for slot in self._slots)
+
+    def _needs(self, slot: _Input, n: int) -> int:
+        """How much to ask of an input that may only be read during its turn."""
+        reader = slot.inner.reader
+        if reader is not None and all(stage.passive for stage in reader.walk()):
+            return min(n, slot.fits)
+        return min(n, self._schedule.block - self._given)
+
+    def _can_go_on(self) -> bool:
+        if self._schedule.sloppy:
+            return self._is_over() or any(
+                slot.ready() and not slot.is_resting() if slot else self._line
+                for slot in self._slots
+            )
+        slot = self._slots[self._turn]
+        return slot.ready() if slot else self._drained or bool(self._line)
+
+    def _take_turns(self, n: int) -> list[Any]:
+        cycle, block, sloppy = self._schedule.cycle, self._schedule.block, self._schedule.sloppy
+        chunk: list[Any] = []
+        passed = 0
+        while len(chunk) < n and passed < cycle:
+            slot = self._slots[self._turn]
+            if slot is None and self._line:
+                slot = self._slots[self._turn] = self._line.popleft()
+            if slot is None or not (slot.items or (slot.ready() and not slot.is_resting())):
+                if not (sloppy or (slot.ended if slot else self._drained)):
+                    break
+                passed += 1
+                self._next_turn()
+                continue
+            passed = 0
+            if slot.items:
+                taken = slot.take(min(block - self._given, n - len(chunk)))
+                chunk += taken
+                self._use(len(taken))
+                if not (self._turn or self._given) and n - len(chunk) >= 2 * cycle * block:
+                    break  # The next pull may be able to take whole rounds.
+            elif slot.failure is None:
+                self._vacate(slot)
+                self._next_turn()
+            elif chunk:
+                break
+            else:
+                # As in TensorFlow, a failure uses up a place in the block only if read ahead.
+                if self._schedule.readers:
+                    self._use(1)
+                elif slot.inner.reader is None:
+                    slot.inner.stop()
+                    self._vacate(slot)
+                slot.take(1)
+        return chunk
+
+    def _whole_rounds(self, n: int) -> list[Any]:
+        """What `_take_turns` would give, in bulk, if every input has whole blocks ready."""
+        block, sloppy = self._schedule.block, self._schedule.sloppy
+        if self._given or n < 2 * block * min(len(self.inputs) - 1, self._schedule.cycle):
+            return []
+        slots = []
+        for slot in self._slots[self._turn :] + self._slots[: self._turn]:
+            if slot is None:
+                if self._line or not (sloppy or self._drained):
+                    return []
+            elif len(slot.items) >= block:
+                slots.append(slot)
+            elif slot.ready() or not sloppy:
+                return []
+        if not slots:
+            return []
+        width = block * len(slots)
+        rounds = min(n // width, *[len(slot.items) // block for slot in slots])
+        # In each round, zip advances an input's iterator once for every place that it stands in.
+        places: list[Any] = []
+        for slot in slots:
+            places += [iter(slot.take(rounds * block))] * block
+        chunk: list[Any] = []
+        for round_ in zip(*places, strict=True):
+            chunk += round_
+        return chunk
+
+    def _use(self, count: int) -> None:
+        self._given += count
+        if self._given == self._schedule.block:
+            self._next_turn()
+
+    def _next_turn(self) -> None:
+        self._given = 0
+        self._turn = (self._turn + 1) % self._schedule.cycle
+
+    def _vacate(self, slot: _Input) -> None:
+        self._slots[self._turn] = None
+        self.inputs.remove(slot)
+        self._fits = slot.fits
+        self._room.notify()
+
+    def _openings(self) -> int:
+        """How many more inputs may be opened now."""
+        held = self._held()
+        most = self._schedule.cycle + self._schedule.opened_ahead
+        # One that has only paused has not been closed.
+        unread = most - len([each for each in held if not (each.ended and each.inner.stopped)])
+        # Inputs that are read to their end wait too, but only `cycle` of them.
+        return min(unread, most + self._schedule.cycle - len(held))
+
+    async def _open_ahead(self) -> None:
+        for each in self._held():
+            each.start()
+        while not self._drained:
+            await self._room.until(lambda: self._openings() > 0)
+            for each in await self._open(self._openings()):
+                each.start()
+            self._changed.notify()
+
+    async def _open(self, count: int) -> list[_Input]:
+        try:
+            elements = await self._upstream.pull(count)
+        except Failure as failure:
+            opened = [self._add(self._count, None)]
+            opened[0].inner.stop()
+            opened[0].failure = failure
+        else:
+            self._drained = not elements
+            opened = [self._add(*numbered) for numbered in enumerate(elements, self._count)]
+        self._count += len(opened)
+        self._line += opened
+        return opened
+
+    def _inner(self, scope: Scope, element: Any) -> Inner:
+        return Inner(scope, self._step, element)
+
+    def _add(self, index: int, element: Any) -> _Input:
+        share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
+        inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
+        added = _Input(inner, self._schedule, self._room, self._permits)
+        added.fits = self._fits
+        if self._schedule.sloppy:
+            added.changed = self._changed
+        self.inputs.append(added)
+        return added
+
+    async def _empty_line(self, n: int) -> list[Any]:
+        """What the inputs in line still hold, when all those in the slots have paused."""
+        for each in list(self._line):
+            if chunk := await each.pull(n):
+                return chunk
+        return []
+
+    def _snapshot(self) -> State:
+        def save(each: _Input | None) -> Any:
+            return each and (each.scope.path[-1], each.snapshot())
+
+        return {
+            "slots": list(map(save, self._slots)),
+            "line": list(map(save, self._line)),
+            "turn": self._turn,
+            "given": self._given,
+            "count": self._count,
+            "inputs": [self._upstream.snapshot()],
+        }
+
+    async def _restore(self, state: State) -> None:
+        async def load(index: int, saved: State) -> _Input:
+            each = self._add(index, None)
+            await each.restore(saved)
+            return each
+
+        self._slots = [saved and await load(*saved) for saved in state["slots"]]
+        self._line += [await load(*saved) for saved in state["line"]]
+        self._turn, self._given, self._count = state["turn"], state["given"], state["count"]
+        await self._upstream.restore(*state["inputs"])

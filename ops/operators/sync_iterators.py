@@ -1,0 +1,103 @@
+"""The sources that read a plain iterator: in a thread, or on the loop."""
+
+from collections.abc import Iterable, Iterator
+from threading import current_thread
+from time import perf_counter
+from typing import Any
+
+from ops.operators.iterators import Advancing, IteratorSource
+from ops.runtime.run import Scope
+from ops.runtime.slices import MOMENT
+from ops.runtime.stage_thread import Thread
+from ops.runtime.threads import Worker
+
+
+class SyncIteratorSource(IteratorSource):
+    """What reading a plain iterable takes, wherever that is done."""
+
+    _advancing: Advancing | None = None
+
+    def _read(self, deadline: float) -> None:
+        """Buffer elements until there is no room or `deadline` has passed."""
+        items, waiters = self.items, self.changed.waiters
+        start = perf_counter()
+        try:
+            if self._advancing is None:
+                _, self._advancing = self._begin(iter)
+            for item in self._advancing:
+                items.append(item)
+                if waiters:
+                    self.changed.notify_from_thread()
+                held = len(items)
+                if held >= self.wanted or held >= self.fits or perf_counter() > deadline:
+                    self.weigh([item])
+                    return
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and not isinstance(current_thread(), Worker):
+                raise
+            self._fail(error)
+        finally:
+            self.meter.busy += perf_counter() - start
+        self._exhausted = True
+        self._close()
+        self.ended = True
+
+    def _close(self) -> None:
+        iterator, self._iterable = self._iterable, None
+        if isinstance(iterator, Iterator) and (close := getattr(iterator, "close", None)):
+            try:
+                close()
+            except Exception as error:
+                self._fail_to_close(error)
+
+
+class InlineIteratorSource(SyncIteratorSource):
+    """Reads an iterable on the loop."""
+
+    def __init__(self, scope: Scope, iterable: Iterable[Any], resume: str | None) -> None:
+        super().__init__(scope, iterable, resume)
+        self._context = self.run.context.copy()
+
+    async def _advance(self) -> None:
+        if self.run.paused:
+            await self.changed.until(lambda: not self.run.paused)
+        else:
+            self._context.run(self._read, self.run.slicer.deadline)
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._context.run(self._close)
+
+
+class ThreadIteratorSource(SyncIteratorSource):
+    """Reads an iterable on one thread: its own, or the one on which it was made."""
+
+    def __init__(
+        self, scope: Scope, iterable: Iterable[Any], resume: str | None, home: Thread | None
+    ) -> None:
+        super().__init__(scope, iterable, resume)
+        self.meter.executor = "thread"
+        self._home = home or self.thread()
+        self._reading = False
+
+    async def _advance(self) -> None:
+        run = self.run
+        if not (self._reading or run.paused):
+            self._reading = True
+            self._home.submit(self._fill, owner=self).add_done_callback(self._filled)
+        await self.changed.until(
+            lambda: self.ready() or run.finishing or not (self._reading or run.paused)
+        )
+
+    def _fill(self) -> None:
+        while self.has_room() and not self.ended:
+            self._read(perf_counter() + MOMENT)
+
+    def _filled(self, _: object) -> None:
+        self._reading = False
+        self.changed.notify()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        if self._reading or hasattr(self._iterable, "close"):
+            self._home.submit(self._close, owner=self)

@@ -1,0 +1,156 @@
+"""Answers one batch of requests: collates them, calls the function and deals out its results."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ops.calls.caller import Caller
+from ops.calls.chain import Chain
+from ops.calls.steps import Step
+from ops.elements import rows, structure
+from ops.operators.batch import is_heavy
+from ops.runtime.failure import Failure, annotate, blame
+from ops.runtime.meter import Meter
+from ops.runtime.run import Run
+from ops.runtime.stage_thread import Thread
+from ops.runtime.threads import resolve
+
+
+class Request(NamedTuple):
+    value: Any
+    reply: asyncio.Future[Any]
+    deadline: float
+    """When it has waited long enough for others to join it."""
+
+
+class AnswerStep(Step):
+    """Takes `(number of requests, batch)`, and gives a list with a result for each."""
+
+    kind = "general"
+
+    def finish(self, element: Any, result: Any) -> Any:
+        count = rows.count(result := structure.map_leaves(_private, result), "the result")
+        if count != element[0]:
+            raise ValueError(
+                f"batch_func returned {count} results for {element[0]} requests. It must return "
+                "one for each, in order: a list, or a structure of arrays."
+            )
+        return rows.cut(result, slice(None))
+
+
+def _private(leaf: Any) -> Any:
+    # Rows are views, and the function may write its next result into the same array.
+    leaf = rows.sliceable(leaf)
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+class Chains(NamedTuple):
+    """What all the slots of a batcher call."""
+
+    answer: Chain
+    collate: Chain
+    collate_heavy: Chain
+
+
+class Slot:
+    """Serves one batch at a time, with one thread."""
+
+    def __init__(self, run: Run, chains: Chains, thread: Thread, sizes: dict[int, int]) -> None:
+        self._answer, self._light, self._heavy = (Caller(run, c, thread, None) for c in chains)
+        self._meter: Meter = chains.answer.meters[0]
+        self._sizes = sizes
+
+    async def serve(self, requests: list[Request]) -> int:
+        """Reply to every request, and return how many the function has answered."""
+        batch = await self._collate(requests)
+        if type(batch) is Failure:
+            return await self._serve_mixed(requests)
+        return await self._call(requests, batch)
+
+    async def _collate(self, requests: list[Request]) -> Any:
+        values = [request.value for request in requests]
+        caller = self._heavy if is_heavy(values) else self._light
+        return await caller.call(values)
+
+    async def _call(self, requests: list[Request], batch: Any) -> int:
+        count = len(requests)
+        self._sizes[count] = self._sizes.get(count, 0) + 1
+        self._answer.start()
+        results = await self._answer.call((count, batch))
+        self._answer.stop()
+        if type(results) is Failure:
+            for request in requests:
+                reject(request, results.error)
+            return 0
+        for request, result in zip(requests, results, strict=True):
+            if isinstance(result, BaseException):
+                reject(request, blame(self._meter, result).error)
+            else:
+                resolve(request.reply, result)
+        return count
+
+    async def _serve_mixed(self, requests: list[Request]) -> int:
+        """Serve requests that do not all go together.
+
+        Only the function knows which are the odd ones, for they may be first, or the most.
+        So it is offered each group, largest first, and the rest fail once it has taken one.
+        """
+        groups = []
+        while requests:
+            group: list[Request] = []
+            requests = await self._gather(group, requests)
+            groups.append(group)
+
+        taken: list[Request] = []
+        for group in sorted(filter(None, groups), key=len, reverse=True):
+            if taken:
+                for request in group:
+                    await self._turn_away(request, taken)
+            elif await self._serve_group(group):
+                taken = group
+        return len(taken)
+
+    async def _gather(self, group: list[Request], others: list[Request]) -> list[Request]:
+        """Add to `group` each of `others` that fits. Return those that might fit elsewhere."""
+        await asyncio.sleep(0)  # There may be many attempts, all on the loop.
+        outcome = await self._collate(group + others)
+        if type(outcome) is not Failure:
+            group += others
+        elif half := len(others) // 2:
+            left = await self._gather(group, others[:half])
+            return left + await self._gather(group, others[half:])
+        elif group:
+            return others
+        else:
+            reject(others[0], outcome.error)
+        return []
+
+    async def _serve_group(self, group: list[Request]) -> int:
+        if all(request.reply.done() for request in group):  # They have left, or it has closed.
+            return 0
+        batch = await self._collate(group)
+        if type(batch) is not Failure:
+            return await self._call(group, batch)
+        for request in group:
+            reject(request, batch.error)
+        return 0
+
+    async def _turn_away(self, request: Request, taken: list[Request]) -> None:
+        await asyncio.sleep(0)
+        outcome = await self._collate([*taken, request])
+        if type(outcome) is Failure:
+            annotate(
+                outcome.error,
+                "This request cannot be collated with the others of its batch. If requests may "
+                "differ, give the Batcher collate=list or collate=pad_and_stack.",
+            )
+            reject(request, outcome.error)
+        else:
+            await self._serve_group([request])
+
+
+def reject(request: Request, error: BaseException) -> None:
+    """Raise `error` to the request's caller, unless that has gone."""
+    if not request.reply.done():
+        request.reply.set_exception(error)

@@ -1,0 +1,209 @@
+"""The queue of a `Batcher`: decides when waiting requests become a batch."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ops.calls.chain import Chain
+from ops.calls.steps import Step
+from ops.errors import Overloaded
+from ops.runtime.run import Scope, Signal
+from ops.runtime.stage import Stage
+from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
+from ops.serving.answering import Chains, Request, Slot, reject
+
+_MOST_TUNED = 64
+
+
+@dataclass(frozen=True, slots=True)
+class BatcherStats:
+    """What a `Batcher` has done since it was opened."""
+
+    answered: int = 0
+    """Callers who got a result."""
+    failed: int = 0
+    """Callers who were let in, and got an exception."""
+    refused: int = 0
+    """Callers who got `Overloaded`."""
+    cancelled: int = 0
+    """Callers who left before their answer."""
+    backlog: int = 0
+    """Requests that are waiting for a batch now."""
+    parallelism: int = 0
+    """How many calls it may have going at once."""
+    busy_seconds: float = 0.0
+    """Time in `batch_func`, summed over parallel calls."""
+    batch_sizes: Mapping[int, int] = field(default_factory=dict)
+    """For each size, how many batches have had it."""
+
+
+class Dispatcher(Stage[Any]):
+    """Answers requests in batches. It gives no elements, and ends once it has drained.
+
+    A batch is formed only when a slot is free for it. Until then its requests can still be
+    cancelled, and others can join them, so batches grow with the load.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        *,
+        answer: Step,
+        collate: Step,
+        collate_heavy: Step,
+        size: int,
+        timeout: float,
+        max_pending: int,
+        parallelism: int,
+    ) -> None:
+        super().__init__(scope)
+        collating = scope._replace(meter=scope.meter.child("collate", collate.label))
+        self._chains = Chains(
+            Chain(scope, [answer]), Chain(collating, [collate]), Chain(collating, [collate_heavy])
+        )
+        self._size = size
+        self._timeout = timeout
+        self._max_pending = max_pending
+        self._tuner = ParallelismTuner(_MOST_TUNED) if parallelism == AUTOTUNE else None
+        self._limit = self._tuner.limit if self._tuner else parallelism
+
+        self._waiting: OrderedDict[asyncio.Future[Any], Request] = OrderedDict()
+        self._workers: dict[asyncio.Task[Any] | None, list[Request]] = {}
+        """Each worker's task, with the batch that it is serving."""
+        self._spare_slots: list[Slot] = []
+        self._hiring = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._rang_for = 0.0
+        self._idle = Signal(self.run)
+        self._answered = self._failed = self._refused = self._cancelled = 0
+        self._sizes: dict[int, int] = {}
+
+    async def ask(self, value: Any) -> Any:
+        """The answer to one request."""
+        run = self.run
+        if run.finishing or run.error is not None:
+            raise RuntimeError("the Batcher is closed, and takes no more requests")
+        if asyncio.get_running_loop() is not run.loop:
+            raise RuntimeError(
+                "the Batcher was opened on another event loop. Call it there, with "
+                "asyncio.run_coroutine_threadsafe(batcher(request), loop)."
+            )
+        if len(self._waiting) >= self._max_pending:
+            self._refused += 1
+            raise Overloaded(f"max_pending={self._max_pending} requests are waiting already")
+        reply = run.loop.create_future()
+        self._waiting[reply] = Request(value, reply, run.loop.time() + self._timeout)
+        self._hire()
+        try:
+            result = await reply
+        except asyncio.CancelledError:
+            self._cancelled += 1
+            self._waiting.pop(reply, None)
+            raise
+        except BaseException:
+            self._failed += 1
+            raise
+        finally:
+            del reply  # It holds the exception, whose traceback holds this frame.
+        self._answered += 1
+        return result
+
+    def stats(self) -> BatcherStats:
+        return BatcherStats(
+            self._answered,
+            self._failed,
+            self._refused,
+            self._cancelled,
+            len(self._waiting),
+            self._limit,
+            self.meter.busy,
+            dict(sorted(self._sizes.copy().items())),
+        )
+
+    async def _pull(self, n: int) -> list[Any]:
+        await self._idle.until(lambda: not (self._waiting or self._workers))
+        return []
+
+    def on_finish(self) -> None:
+        self._hire()
+
+    def on_stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        for requests in (self._waiting.values(), *self._workers.values()):
+            self._abandon(list(requests))
+        self._waiting.clear()
+
+    def _abandon(self, requests: list[Request]) -> None:
+        for request in requests:
+            reject(request, RuntimeError("the Batcher was closed before it answered this request"))
+
+    def _oldest(self) -> Request:
+        return next(iter(self._waiting.values()))
+
+    def _is_due(self) -> bool:
+        if not self._waiting:
+            return False
+        if len(self._waiting) >= self._size or self.run.finishing:
+            return True
+        # A timer may ring a little before the loop's clock shows its time.
+        return self._oldest().deadline <= max(self.run.loop.time(), self._rang_for)
+
+    def _hire(self) -> None:
+        """Start a worker if there is a batch and a slot for it, or else see to the timer."""
+        if self._hiring or len(self._workers) >= self._limit or not self._waiting:
+            return
+        if self._is_due():
+            self._hiring = True
+            task = self.spawn(self._work())
+            self._workers[task] = []
+            task.add_done_callback(self._retire)
+        elif self._timer is None:
+            deadline = self._oldest().deadline
+            self._timer = self.run.loop.call_at(deadline, self._ring, deadline)
+
+    def _ring(self, deadline: float) -> None:
+        self._timer, self._rang_for = None, deadline
+        self._hire()
+
+    def _take(self) -> list[Request]:
+        batch: list[Request] = []
+        while self._waiting and len(batch) < self._size:
+            reply, request = self._waiting.popitem(last=False)
+            if not reply.cancelled():
+                batch.append(request)
+        return batch
+
+    async def _work(self) -> None:
+        self._hiring = False
+        task, slicer = asyncio.current_task(), self.run.slicer
+        if not self._spare_slots:
+            thread = self.thread(self._chains.answer.context)
+            self._spare_slots.append(Slot(self.run, self._chains, thread, self._sizes))
+        slot = self._spare_slots.pop()
+        while self._is_due() and len(self._workers) <= self._limit and (batch := self._take()):
+            self._workers[task] = batch
+            self._hire()
+            await self._serve(slot, batch)
+            if slicer.spent():
+                await slicer.next_slice()
+        self._spare_slots.append(slot)
+        del self._workers[task]
+
+    async def _serve(self, slot: Slot, batch: list[Request]) -> None:
+        if (tuner := self._tuner) is None:
+            await slot.serve(batch)
+            return
+        round_, start = tuner.round, self.run.loop.time()
+        answered = await slot.serve(batch)
+        tuner.record(round_, self.run.loop.time() - start, len(self._workers), succeeded=answered)
+        self._limit = tuner.limit
+
+    def _retire(self, task: asyncio.Task[None]) -> None:
+        self._abandon(self._workers.pop(task, []))
+        if self.run.error is not None:  # Cancelled from outside: nobody may be left waiting.
+            self.stop()
+        self._hire()
+        self._idle.notify()

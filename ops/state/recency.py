@@ -1,0 +1,92 @@
+"""Rows in the order in which they were last touched: what `max_size` and `ttl` evict by."""
+
+import numpy as np
+
+from ops.elements.arrays import Array, Rows, with_room
+from ops.pieces import pieces
+
+
+class Recency:
+    """A log of touches, each with a time, so that a batch is recorded by appending it.
+
+    Invariant: a row stands in the log once, at `_place[row]`. Its earlier entries are zeroed,
+    and squeezed out when the log is full. Entry 0 is where rows that have none point to.
+    """
+
+    def __init__(self) -> None:
+        self._log: Rows = np.zeros(64, np.intp)
+        self._times: Array = np.zeros(64)
+        self._place: Rows = np.zeros(8, np.intp)
+        self._head = self._tail = 1
+
+    def has_room(self, touches: int, last_row: int) -> bool:
+        """Whether `reserve` would have nothing to do."""
+        return self._tail + touches <= len(self._log) and last_row < len(self._place)
+
+    def reserve(self, touches: int, last_row: int) -> None:
+        """Make room for that many touches, of rows up to `last_row`."""
+        self._place = with_room(self._place, len(self._place), last_row + 1)
+        if self._tail + touches > len(self._log):
+            rows, times = self.entries()
+            end = len(rows) + 1
+            self._log, self._times = (
+                np.zeros(2 * (end + touches), np.intp),
+                np.zeros(2 * (end + touches)),
+            )
+            self._log[1:end], self._times[1:end] = rows, times
+            self._place[rows] = np.arange(1, end)
+            self._head, self._tail = 1, end
+
+    def touch(self, rows: Rows, times: Array | float = 0.0) -> None:
+        """Move rows to the young end, in order. Row 0 is ignored. Times must not fall."""
+        start, self._tail = self._tail, self._tail + len(rows)
+        self._times[start : self._tail] = times
+        for piece in pieces(len(rows)):
+            part = rows[piece]
+            places = np.arange(start + piece.start, start + piece.stop)
+            self._log[self._place.take(part)] = 0
+            self._place[part] = places
+            self._log[places] = part * (self._place.take(part) == places)
+            self._place[0] = 0
+
+    def touch_one(self, row: int, time: float = 0.0) -> None:
+        """`touch`, for one row that exists."""
+        self._log[self._place[row]] = 0
+        self._log[self._tail] = row
+        self._times[self._tail] = time
+        self._place[row] = self._tail
+        self._tail += 1
+
+    def oldest(self, count: int) -> Rows:
+        """The `count` rows that have gone untouched the longest. There must be that many."""
+        span = 2 * count + 64
+        while len(live := self._log[self._head : self._head + span].nonzero()[0]) < count:
+            span *= 4
+        rows = self._log[self._head + live[:count]]
+        self._head += int(live[0])
+        return rows
+
+    def entries_until(self, time: float) -> int:
+        """How many entries, zeroed ones too, are no later than `time`."""
+        if self._head == self._tail or self._times[self._head] > time:
+            return 0
+        return int(self._times[self._head : self._tail].searchsorted(time, "right"))
+
+    def pop(self, entries: int) -> Rows:
+        """The rows among the first `entries` entries, which the caller must remove."""
+        rows = self._log[self._head : self._head + entries]
+        self._head += entries
+        return rows.compress(rows != 0)
+
+    def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
+        """Follow `Index.remove`."""
+        self._log[self._place[rows]] = 0
+        self._place[rows] = 0
+        self._place[holes] = places = self._place[movers]
+        self._log[places] = holes
+        self._place[movers] = 0
+
+    def entries(self) -> tuple[Rows, Array]:
+        """Every row and its time, the oldest first."""
+        live = self._head + self._log[self._head : self._tail].nonzero()[0]
+        return self._log.take(live), self._times.take(live)

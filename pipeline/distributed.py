@@ -6,7 +6,8 @@ from typing import Any, NoReturn, Self, TypeVar, cast
 
 from ops.extras import require
 from ops.remote.pool import Cluster, Pool
-from ops.remote.ray_actor import RayActor, to_its_end
+from ops.remote.ray_actor import RayActor
+from ops.runtime.threads import run_to_completion
 from ops.state.actor import Actor
 from ops.state.lookup_table import LookupTable
 from pipeline.dsl import checks
@@ -101,14 +102,14 @@ async def _hosting(actor: A, shards: int) -> AsyncIterator[A]:
             home.kill()
 
     try:
-        await to_its_end(start)
+        await run_to_completion(start)
         state: Any = await actor._export_state()
         hosted = Hosted(type(actor), await actor._like(state)._export_state(), homes)
         await hosted._settle(state)
         del state
         yield cast(A, hosted)
     finally:
-        await to_its_end(kill)
+        await run_to_completion(kill)
 
 
 def _require_extra() -> None:

@@ -83,7 +83,7 @@ class Hosted(Actor[Any]):
             states = [pickle.loads(answer) for answer in answers]
             return states[0] if self._shards is None else self._shards.join_states(states)
 
-        return await self._caller.run(load)
+        return await self._client.run(load)
 
     async def _import_state(self, state: Any) -> None:
         self._check_state(state)
@@ -94,7 +94,7 @@ class Hosted(Actor[Any]):
             parts = [state] if self._shards is None else self._shards.split_state(state)
             return {i: wire.dumps(((*before, part), {})) for i, part in enumerate(parts)}
 
-        await self._gather(method, await self._caller.run(pack))
+        await self._gather(method, await self._client.run(pack))
 
     def _to_all(self) -> dict[int, bytes]:
         return dict.fromkeys(range(len(self._homes)), wire.dumps(((), {})))
@@ -125,7 +125,7 @@ class Hosted(Actor[Any]):
         return results
 
     async def _wait(self, future: Future[Answer]) -> Answer:
-        return future.result() if self._caller.blocks else await asyncio.wrap_future(future)
+        return future.result() if self._client.blocks else await asyncio.wrap_future(future)
 
 
 class BlockingHosted(Blocking[Any]):

@@ -68,9 +68,7 @@ class ProcessWorker(Worker):
             try:
                 if thread.is_alive():
                     reaped = thread.submit(self._reap)
-                    thread.retire()
-                    await asyncio.shield(thread.exited)
-                    thread.join()
+                    await thread.stop()
                     cause = cause or reaped.result()
             finally:
                 for end in ends:

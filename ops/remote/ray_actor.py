@@ -1,19 +1,13 @@
 """All that we ask of Ray: to start an actor, to send it requests, and to kill it."""
 
-import asyncio
 import functools
 import pickle
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from ops.extras import require
 from ops.remote.pool import Answer
-from ops.runtime import threads
-from ops.runtime.shielding import see_through
-
-T = TypeVar("T")
 
 START_SECONDS = 120.0
 """How long Ray may take to find room for an actor and start it. It would wait for ever."""
@@ -96,16 +90,3 @@ class RayActor:
 def _attach(handle: bytes) -> RayActor:
     _connected()
     return RayActor(pickle.loads(handle))
-
-
-async def to_its_end(job: Callable[[], T]) -> T:
-    """Make a blocking call in a thread. A cancellation waits for it, so no actor is forgotten."""
-    thread = threads.Worker(asyncio.get_running_loop())
-    thread.start()
-    result = thread.submit(job)
-    thread.retire()
-    cancelled = await see_through(lambda: asyncio.shield(thread.exited))
-    thread.join()
-    if cancelled is not None:
-        raise cancelled from result.exception()
-    return result.result()

@@ -6,9 +6,9 @@ from typing import Any
 
 from ops.remote import ray_actor
 from ops.remote.pool import Answer, Pool, Worker
-from ops.remote.ray_actor import RayActor, to_its_end
+from ops.remote.ray_actor import RayActor
 from ops.remote.server import Server
-from ops.runtime.threads import post, resolve
+from ops.runtime.threads import post, resolve, run_to_completion
 
 
 class RayWorker(Worker):
@@ -37,7 +37,7 @@ class RayPool(Pool[RayWorker]):
 
     async def open(self) -> None:
         """Start every worker, and wait until all are up."""
-        await to_its_end(self._fill)
+        await run_to_completion(self._fill)
         answers = await asyncio.gather(*[asyncio.shield(w.send("ping")) for w in self.workers])
         causes = [cause for kind, cause in answers if kind == "lost"]
         if unplaced := sum(worker.actor.unplaced for worker in self.workers):
@@ -51,7 +51,7 @@ class RayPool(Pool[RayWorker]):
     async def close(self) -> None:
         with self._lock:
             self.closed = True
-        await to_its_end(self._kill)
+        await run_to_completion(self._kill)
 
     def _fill(self) -> None:
         for _ in range(self.size):

@@ -1,4 +1,4 @@
-"""The daemon threads of a run.
+"""The threads in which pipelines and actors do blocking work, and how they reach an event loop.
 
 They are our own because the host's pools must stay free for the host, and because the
 standard library's and anyio's workers delay the interpreter's exit while a call is stuck.
@@ -7,10 +7,14 @@ standard library's and anyio's workers delay the interpreter's exit while a call
 import asyncio
 import contextlib
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from queue import SimpleQueue
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from ops.runtime.compat import running_loop
+from ops.runtime.shielding import see_through
 
 T = TypeVar("T")
 
@@ -23,7 +27,7 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args
 
 def on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
     """Call back at once if `loop` is running this code, and otherwise as `post` does."""
-    if asyncio._get_running_loop() is loop:
+    if running_loop() is loop:
         callback()
     else:
         post(loop, callback)
@@ -40,57 +44,108 @@ def _reject(future: asyncio.Future[Any], error: BaseException) -> None:
         future.set_exception(error)
 
 
-class Worker(threading.Thread):
-    """A thread that runs jobs one after another."""
+class JobThread(threading.Thread):
+    """A daemon thread that runs jobs one after another. A job must not raise.
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(name="aiodataset-worker", daemon=True)
-        self.loop = loop
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
-        self._jobs = SimpleQueue()
-        self._submitted = 0
-        self._finished = 0
-        self.exited: asyncio.Future[None] = loop.create_future()
+    It exits when it is retired, or has been idle for `idle_timeout` seconds. Any thread may add
+    jobs. That takes no lock, so a `KeyboardInterrupt` in the middle of it cannot leave one held.
+    """
+
+    def __init__(self, name: str, idle_timeout: float | None = None) -> None:
+        super().__init__(name=name, daemon=True)
+        self._idle_timeout = idle_timeout
+        # A job stays in the queue while it runs, so that `busy` has no gap.
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._exiting = False
 
     @property
     def busy(self) -> bool:
-        """Whether a job is running or waiting."""
-        return self._finished < self._submitted
+        """Whether a job is running or waiting, or the thread is about to exit."""
+        return bool(self._jobs) or self._exiting
 
-    def submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
-        """Queue `job`. It runs even if the future is cancelled."""
-        future: asyncio.Future[T] = self.loop.create_future()
-        self._submitted += 1
-        self._jobs.put((job, future))
-        return future
+    def put(self, job: Callable[[], object]) -> bool:
+        """Queue `job`. Return `False` if the thread is exiting, so that the job may never run."""
+        # This adds the job and then reads `_exiting`; `run` sets `_exiting` and then looks for
+        # jobs. So at least one of the two sees what the other did.
+        self._jobs.append(job)
+        if self._wakeups.empty():  # One wake-up serves all the jobs that are queued by then.
+            self._wakeups.put(None)
+        return not self._exiting
 
     def retire(self) -> None:
         """Exit after the jobs that are queued."""
-        self._submitted += 1
-        self._jobs.put(None)
+        self._exiting = True
+        self._wakeups.put(None)
 
     def run(self) -> None:
-        while self._run_next():
-            self._finished += 1
-        post(self.loop, resolve, self.exited)
+        while not self._exiting or self._jobs:
+            try:
+                self._wakeups.get(timeout=self._idle_timeout)
+            except Empty:
+                self._exiting = True
+            while self._jobs:
+                self._jobs[0]()  # No variable holds it, so an idle thread keeps no job alive.
+                self._jobs.popleft()
 
-    def _run_next(self) -> bool:
-        # A frame of its own, so that an idle thread keeps no job or result alive.
-        if (entry := self._jobs.get()) is None:
-            return False
-        job, future = entry
+
+def start_thread(name: str, job: Callable[[], object], idle_timeout: float = 0) -> JobThread:
+    """Start a thread that runs `job`, and then waits `idle_timeout` seconds for another."""
+    thread = JobThread(name, idle_timeout)
+    thread.put(job)
+    thread.start()
+    return thread
+
+
+class Worker(JobThread):
+    """A thread that works for one event loop, and gives the outcome of each job to a future."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__("aiodataset-worker")
+        self.loop = loop
+        self._exited: asyncio.Future[None] = loop.create_future()
+
+    def submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        """Queue `job`, which may raise. It runs even if the future is cancelled."""
+        future: asyncio.Future[T] = self.loop.create_future()
+        self.put(partial(self._run_job, job, future))
+        return future
+
+    async def stop(self) -> None:
+        """Retire the thread and wait until it has exited. If cancelled, it can be called again."""
+        self.retire()
+        await asyncio.shield(self._exited)
+        self.join()  # This hardly blocks: the thread has nothing left to do but return.
+
+    def run(self) -> None:
+        super().run()
+        post(self.loop, resolve, self._exited)
+
+    def _run_job(self, job: Callable[[], T], future: asyncio.Future[T]) -> None:
         try:
             post(self.loop, resolve, future, job())
         except BaseException as error:
             post(self.loop, _reject, future, error)
-        return True
+
+
+async def run_to_completion(job: Callable[[], T]) -> T:
+    """Make a blocking call in a new thread. A cancellation is raised only after it has returned.
+
+    This is for calls that start or end something, which would leak if they were abandoned.
+    """
+    worker = Worker(asyncio.get_running_loop())
+    worker.start()
+    result = worker.submit(job)
+    if (cancelled := await see_through(worker.stop)) is not None:
+        raise cancelled from result.exception()
+    return result.result()
 
 
 class Threads:
     """The workers of one run, lent to stages.
 
-    A worker only ever serves one `home`, a place in the plan. A stage that is built again
-    for each pass of `repeat` therefore finds the thread that it had before.
+    A worker only ever serves one `key`, which stands for a place in the plan. A stage that is built
+    again for each pass of `repeat` therefore finds the thread that it had before.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -98,18 +153,18 @@ class Threads:
         self._idle: defaultdict[Hashable, list[Worker]] = defaultdict(list)
         self._all: list[Worker] = []
 
-    def borrow(self, home: Hashable) -> Worker:
+    def borrow(self, key: Hashable) -> Worker:
         """Lend a worker that has nothing to do."""
-        if idle := self._idle[home]:
+        if idle := self._idle[key]:
             return idle.pop()
         worker = Worker(self._loop)
         worker.start()
         self._all.append(worker)
         return worker
 
-    def give_back(self, home: Hashable, worker: Worker) -> None:
+    def give_back(self, key: Hashable, worker: Worker) -> None:
         """Take back a worker whose jobs have all finished."""
-        self._idle[home].append(worker)
+        self._idle[key].append(worker)
 
     def retire(self) -> None:
         """Let every worker exit after its jobs."""
@@ -117,8 +172,8 @@ class Threads:
             self._all.pop().retire()
 
     async def join(self) -> None:
-        """Wait for the retired workers to exit, but for those that were never given back."""
+        """Wait for the retired workers to exit, except those that were never given back."""
         for workers in list(self._idle.values()):
             while workers:
-                await asyncio.shield(workers[-1].exited)
-                workers.pop().join()  # It has nothing left to do but return.
+                await workers[-1].stop()
+                workers.pop()

@@ -11,7 +11,7 @@ import numpy as np
 from ops.elements.arrays import row_pieces
 from ops.errors import CheckpointError
 from ops.runtime.placement import about_to_block
-from ops.state.callers import Caller, TaskCaller, ThreadCaller, complete
+from ops.state.clients import AsyncClient, BlockingClient, Client, run_blocking
 from ops.state.costs import heavy
 from ops.state.mailbox import Mailbox
 
@@ -77,7 +77,7 @@ class Actor(Generic[S]):
         self._name = name
         self._store = store
         self._mailbox = Mailbox()
-        self._caller: Caller = TaskCaller(self._mailbox)
+        self._client: Client = AsyncClient(self._mailbox)
 
     def __repr__(self) -> str:
         return f"<{self._kind}>" if self._name is None else f"<{self._kind} {self._name!r}>"
@@ -88,7 +88,7 @@ class Actor(Generic[S]):
                 f"{self!r} cannot be pickled or copied, since writes to the copy would vanish. "
                 "To share it between processes, use pipeline.distributed.host."
             )
-        return self._restored, (complete(self._blocking()._export_state()),)
+        return self._restored, (run_blocking(self._blocking()._export_state()),)
 
     def stats(self) -> ActorStats:
         """Counters as they stand now. This never waits, and is no message itself."""
@@ -108,7 +108,7 @@ class Actor(Generic[S]):
         array([1, 2])
         """
         path = os.fspath(path)
-        await self._caller.run(_write, await self._export_state(), path, self._kind, allow_pickle)
+        await self._client.run(_write, await self._export_state(), path, self._kind, allow_pickle)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> Self:
@@ -129,7 +129,7 @@ class Actor(Generic[S]):
 
     async def _export_state(self) -> object:
         """A private copy of the contents and settings, taken in one message."""
-        state = await self._caller.read(self._store.whole_cost, self._store.export_state)
+        state = await self._client.read(self._store.whole_cost, self._store.export_state)
         return {"kind": self._kind, "name": self._name, **state}
 
     def _check_state(self, state: Any) -> None:
@@ -142,7 +142,7 @@ class Actor(Generic[S]):
     async def _import_state(self, state: Any) -> None:
         """Replace the contents in one message. `state` is only read, and not kept."""
         self._check_state(state)
-        await self._caller.write(heavy, self._store.import_state, state)
+        await self._client.write(heavy, self._store.import_state, state)
 
     @classmethod
     def _like(cls, state: State) -> Self:
@@ -165,7 +165,7 @@ class Actor(Generic[S]):
     def _blocking(self) -> Self:
         """A twin, on the same store and mailbox, whose coroutines block instead of suspending."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _caller=ThreadCaller(self._mailbox, self._reads_write()))
+        vars(twin).update(vars(self), _client=BlockingClient(self._mailbox, self._reads_write()))
         return twin
 
 
@@ -188,7 +188,7 @@ def blocking(
     @functools.wraps(method)
     def call(self: "Blocking[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
         about_to_block()
-        return complete(method(self._actor, *args, **kwargs))
+        return run_blocking(method(self._actor, *args, **kwargs))
 
     return call
 

@@ -1,6 +1,5 @@
 """The lookup table actor."""
 
-import asyncio
 import operator
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ops.elements.arrays import Array, Shape
 from ops.elements.convert import as_objects, element_type, infer_type, shape_of
+from ops.runtime.compat import running_loop
 from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
-from ops.state.loads import Loaded, Loads
 from ops.state.mailbox import Cost
+from ops.state.pending_loads import Loaded, PendingLoads
 from ops.state.table_store import Positions, TableStore
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class LookupTable(Actor[TableStore]):
         types = element_type(key_dtype), element_type(value_dtype)
         store = TableStore(*types, default_value, max_size, None if ttl is None else float(ttl))
         super().__init__(store, name)
-        self._loads = Loads()
+        self._loads = PendingLoads()
 
     @classmethod
     def from_arrays(
@@ -96,7 +96,7 @@ class LookupTable(Actor[TableStore]):
             each = isinstance(default_value, np.ndarray) and default_value.dtype == object
             shape = default_value.shape if each else store.value_shape
             default_value = as_objects(default_value, shape, "default_value")
-        return await self._caller.read(store.find_cost, store.find, keys, default_value)
+        return await self._client.read(store.find_cost, store.find, keys, default_value)
 
     async def contains(self, keys: ArrayLike) -> Any:
         """Whether each key is present. For `max_size`, this is no use of the key."""
@@ -174,7 +174,7 @@ class LookupTable(Actor[TableStore]):
         self._check_writable()
         store = self._store
         values, shape, missing = await self._find_missing(keys, counted=True)
-        for loaded in await self._loads.get(missing, partial(self._load, loader), self._caller):
+        for loaded in await self._loads.get(missing, partial(self._load, loader), self._client):
             found = missing.keys() & loaded.rows.keys()
             targets = [position for key in found for position in missing[key]]
             values[targets] = loaded.values[
@@ -200,7 +200,7 @@ class LookupTable(Actor[TableStore]):
         # Another load may have come and gone since the caller missed these keys.
         values, _, missing = await self._find_missing(keys, counted=False)
         if missing:
-            mapping = await self._caller.run(loader, list(missing))
+            mapping = await self._client.run(loader, list(missing))
             if not isinstance(mapping, Mapping):
                 raise TypeError(
                     f"loader must return a dict of keys and values, got {type(mapping).__name__}"
@@ -214,16 +214,16 @@ class LookupTable(Actor[TableStore]):
 
     def _read(self, cost: Cost, apply: Callable[..., T], *args: Any) -> Awaitable[T]:
         self._read_clock()
-        return self._caller.read(cost, apply, *args)
+        return self._client.read(cost, apply, *args)
 
     def _write(self, cost: Cost, apply: Callable[..., T], *args: Any) -> Awaitable[T]:
         self._check_writable()
         self._read_clock()
-        return self._caller.write(cost, apply, *args)
+        return self._client.write(cost, apply, *args)
 
     def _read_clock(self) -> None:
         if self._store.ttl is not None:
-            loop = asyncio._get_running_loop()
+            loop = running_loop()
             now = time.monotonic() if loop is None else loop.time()
             self._store.now = max(self._store.now, now)
 

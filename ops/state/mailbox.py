@@ -1,7 +1,11 @@
 """Applies an actor's messages one at a time, in order of arrival, on whichever thread suits.
 
 A message is a plain function and its arguments. Its `cost`, a function of the same arguments,
-estimates in nanoseconds how long it would take now.
+estimates in nanoseconds how long it would take now. The cost decides where it runs:
+
+- A small message that finds the mailbox idle is applied at once, by its sender.
+- Any other waits in the backlog. Small ones at its front are applied in the next time slice of
+  their sender's event loop, and the rest by a thread that the mailbox starts when it needs one.
 """
 
 import contextlib
@@ -11,29 +15,30 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from math import inf
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ops.elements.convert import detached
 from ops.pieces import Pacer
 from ops.runtime.slices import SLICE, current_slicer, has_time
+from ops.runtime.threads import JobThread, start_thread
 from ops.state.reply import Reply
 
 T = TypeVar("T")
 Cost = Callable[..., float]
 
-_SMALL = 1_000_000
+_MAX_COST_ON_LOOP = 1_000_000
 """The cost up to which a message may run on an event loop."""
 
-_ENDS_SLICES = SLICE * 1e9 / 4
+_LIKELY_TO_END_SLICE = SLICE * 1e9 / 4
 """The cost from which a message is likely to use up what is left of a slice."""
 
-_LINGER = 0.05
+_IDLE_TIMEOUT = 0.05
+"""Seconds for which a mailbox's thread waits for more work before it exits."""
 
 
-class _Letter(Reply[T]):
-    """A message that has to wait, with its own copy of the arguments."""
+class _QueuedMessage(Reply[T]):
+    """A message in the backlog. It copies its arguments, which the sender may change meanwhile."""
 
     __slots__ = ("apply", "args", "cost", "waiting")
 
@@ -43,16 +48,16 @@ class _Letter(Reply[T]):
         self.apply = apply
         self.args = [detached(arg) for arg in args]
         self.waiting = True
-        """Until it is taken up, or its sender withdraws it."""
+        """True until it starts to be applied, or its sender is cancelled and withdraws it."""
 
     def is_small(self) -> bool:
-        return self.cost(*self.args) <= _SMALL
+        return self.cost(*self.args) <= _MAX_COST_ON_LOOP
 
 
 class Mailbox:
-    """Whoever holds `_owner` may touch the actor's state: a caller, or the worker.
+    """Only the holder of `_lock`, a sender or the mailbox's thread, may touch the actor's store.
 
-    Invariant: a letter leaves `_backlog` only after it was applied, and nobody goes ahead of
+    Invariant: a message leaves `_backlog` only after it was applied, and nobody goes ahead of
     the backlog. Otherwise a small message could overtake a large one that came first.
     """
 
@@ -64,167 +69,146 @@ class Mailbox:
     def _reset(self) -> None:
         # An RLock knows its owner, so `release` can be tried blindly in a `finally`. With any
         # test before it, a KeyboardInterrupt could land in between and leave the actor locked.
-        self._owner: Any = threading.RLock()
-        self._backlog: deque[_Letter[Any]] = deque()
-        self._bell: SimpleQueue[None] = SimpleQueue()
-        self._attended = False
+        self._lock: Any = threading.RLock()
+        self._backlog: deque[_QueuedMessage[Any]] = deque()
+        self._thread: JobThread | None = None
 
     @property
     def backlog(self) -> int:
         """How many messages are waiting."""
-        return sum(letter.waiting for letter in self._backlog.copy())
+        return sum(message.waiting for message in self._backlog.copy())
 
     async def send(self, cost: Cost, apply: Callable[..., T], *args: Any) -> T:
         """Apply a message without holding up the loop. If cancelled in time, it is withdrawn."""
         if has_time() and not self._backlog:
             price = inf
             try:
-                if self._owner.acquire(False) and (price := cost(*args)) <= _SMALL:
+                if self._lock.acquire(False) and (price := cost(*args)) <= _MAX_COST_ON_LOOP:
                     self.messages += 1
                     result = apply(*args)
             finally:
-                try:  # noqa: SIM105
-                    self._owner.release()
+                try:  # noqa: SIM105 (`contextlib.suppress` is too slow for this path.)
+                    self._lock.release()
                 except RuntimeError:
                     pass
-            if price <= _SMALL:
-                if price > _ENDS_SLICES and not has_time():
+            if price <= _MAX_COST_ON_LOOP:
+                if price > _LIKELY_TO_END_SLICE and not has_time():
                     # Waiting now spares the next message the copying of its arguments.
                     await current_slicer().next_slice()
                 return result
-        letter = _Letter(cost, apply, args)
-        small = letter.is_small()
+        message = _QueuedMessage(cost, apply, args)
+        small = message.is_small()
         try:
-            self._backlog.append(letter)
+            self._backlog.append(message)
             if small:  # The loop's next slice comes sooner than a thread's answer.
                 await current_slicer().next_slice()
                 self._drain_within_slice()
-            if not letter.done:
-                self._ring()
-                await letter.wait()
+            if not message.done:
+                self._wake_thread()
+                await message.wait()
         finally:
-            letter.waiting = False
-        return letter.take()
+            message.waiting = False
+        return message.take()
 
-    def call(self, cost: Cost, apply: Callable[..., T], *args: Any, here: bool) -> T:
-        """Apply a message, blocking. Unless `here` is set, this thread only waits for it."""
-        if self._owner._is_owned():
+    def call(self, cost: Cost, apply: Callable[..., T], *args: Any, inline: bool) -> T:
+        """Apply a message, blocking. It may run in the calling thread only if `inline` is set."""
+        if self._lock._is_owned():
             raise RuntimeError(
                 "an actor was called in the middle of one of its own messages, as from a signal "
                 "handler. Let the handler set a flag or raise, and call the actor afterwards."
             )
-        if here and not self._backlog:
-            with self._owner:
+        if inline and not self._backlog:
+            with self._lock:
                 self.messages += 1
                 return apply(*args)
-        letter = _Letter(cost, apply, args)
+        message = _QueuedMessage(cost, apply, args)
         try:
-            self._backlog.append(letter)
+            self._backlog.append(message)
             try:
-                self._ring()
+                self._wake_thread()
             except RuntimeError:  # No thread can be started while the interpreter exits.
                 self._drain()
-            letter.block()
+            message.block()
         finally:
-            letter.waiting = False
-        return letter.take()
+            message.waiting = False
+        return message.take()
 
     def _drain_within_slice(self) -> None:
-        """Apply small letters on the loop, for as long as its slice lasts."""
+        """Apply small messages on the loop, for as long as its slice lasts."""
         try:
-            if self._owner.acquire(False):
+            if self._lock.acquire(False):
                 while self._backlog and self._backlog[0].is_small():
-                    self._apply_first().announce()
+                    self._apply_first().notify()
                     if not has_time():
                         break
         finally:
             with contextlib.suppress(RuntimeError):
-                self._owner.release()
+                self._lock.release()
 
     def _drain(self) -> None:
+        """Apply the whole backlog, with pauses that let other threads have the GIL."""
         pacer = Pacer()
         while self._backlog:
-            with self._owner:
+            with self._lock:
                 if not self._backlog:
                     return
-                letter = self._apply_first()
-            # Only now: a sender that woke to find the actor busy would queue its next message too.
-            letter.announce()
+                message = self._apply_first()
+            # Wake the sender only after the lock is released. Otherwise it would find the actor
+            # busy, and have to queue its next message too.
+            message.notify()
             pacer.pause()
 
-    def _apply_first(self) -> _Letter[Any]:
-        letter = self._backlog[0]
-        if letter.waiting:
-            letter.waiting = False
+    def _apply_first(self) -> _QueuedMessage[Any]:
+        """Apply the first message, unless it was withdrawn, and take it off the backlog."""
+        message = self._backlog[0]
+        if message.waiting:
+            message.waiting = False
             self.messages += 1
-            letter.compute(letter.apply, *letter.args)
+            message.compute(message.apply, *message.args)
         return self._backlog.popleft()
 
-    def _ring(self) -> None:
-        # Two workers at once are harmless, so no lock is needed to make sure of one.
-        self._bell.put(None)
-        if not self._attended:
-            _Worker(self).start()
-
-
-class _Worker(threading.Thread):
-    """Drains one mailbox, and ends when that has been idle for a moment."""
-
-    def __init__(self, mailbox: Mailbox) -> None:
-        super().__init__(name="aiodataset-actor", daemon=True)
-        self._mailbox = mailbox
-        self._draining = False
-
-    @property
-    def busy(self) -> bool:
-        """Whether a message is running or waiting."""
-        return self._mailbox.backlog > 0 or self._draining
-
-    def run(self) -> None:
-        mailbox = self._mailbox
-        while True:
-            mailbox._attended = True
-            with contextlib.suppress(Empty):
-                while True:
-                    mailbox._bell.get(timeout=_LINGER)
-                    self._draining = True
-                    mailbox._drain()
-                    self._draining = False
-            mailbox._attended = False
-            if mailbox._bell.empty():  # Read after the flag is down, or a ring could go unheard.
-                return
+    def _wake_thread(self) -> None:
+        """Have a thread drain the backlog."""
+        # Senders that race here may each start a thread. That is harmless, as `_drain` locks.
+        if self._thread is None or not self._thread.put(self._drain):
+            self._thread = start_thread("aiodataset-actor", self._drain, _IDLE_TIMEOUT)
 
 
 class _ForkGuard:
-    """Lets a fork happen only between messages, so that the child's actors are whole and idle."""
+    """Lets a fork happen only between messages.
+
+    A fork copies memory, but no other thread. In the middle of a message, it would give the child
+    a half-written store, and a lock that nobody releases.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._mailboxes: WeakSet[Mailbox] = WeakSet()
-        self._held: list[Mailbox] = []
+        self._locked: list[Mailbox] = []
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._hold, after_in_parent=self._release, after_in_child=self._renew
+                before=self._lock_all, after_in_parent=self._unlock_all, after_in_child=self._reset
             )
 
     def watch(self, mailbox: Mailbox) -> None:
         with self._lock:
             self._mailboxes.add(mailbox)
 
-    def _hold(self) -> None:
+    def _lock_all(self) -> None:
         self._lock.acquire()
         for mailbox in list(self._mailboxes):
-            mailbox._owner.acquire()
-            self._held.append(mailbox)
+            mailbox._lock.acquire()
+            self._locked.append(mailbox)
 
-    def _release(self) -> None:
-        while self._held:
-            self._held.pop()._owner.release()
+    def _unlock_all(self) -> None:
+        while self._locked:
+            self._locked.pop()._lock.release()
         self._lock.release()
 
-    def _renew(self) -> None:
-        while self._held:
-            self._held.pop()._reset()
+    def _reset(self) -> None:
+        """Empty the child's mailboxes: the senders of what was queued exist only in the parent."""
+        while self._locked:
+            self._locked.pop()._reset()
         self._lock = threading.RLock()
 
 

@@ -60,7 +60,7 @@ class Variable(Actor[VariableStore]):
 
     async def read(self) -> Array:
         """A copy of the value, which later writes do not change."""
-        return await self._caller.read(self._store.whole_cost, self._store.read)
+        return await self._client.read(self._store.whole_cost, self._store.read)
 
     async def gather(self, indices: ArrayLike) -> Any:
         """A copy of the rows at `indices`, with shape `indices.shape + shape[1:]`.
@@ -70,19 +70,19 @@ class Variable(Actor[VariableStore]):
         >>> Variable([5, 6, 7]).sync.gather([2, 0])
         array([7, 5])
         """
-        return await self._caller.read(self._store.rows_cost, self._store.gather, indices)
+        return await self._client.read(self._store.rows_cost, self._store.gather, indices)
 
     async def assign(self, value: ArrayLike) -> None:
         """Replace the value by one of the same shape."""
-        await self._caller.write(self._store.whole_cost, self._store.assign, value)
+        await self._client.write(self._store.whole_cost, self._store.assign, value)
 
     async def assign_add(self, delta: ArrayLike) -> None:
         """Add `delta`, which has the variable's shape. Integers wrap around."""
-        await self._caller.write(self._store.whole_cost, self._store.assign_with, delta, "add")
+        await self._client.write(self._store.whole_cost, self._store.assign_with, delta, "add")
 
     async def assign_sub(self, delta: ArrayLike) -> None:
         """Subtract `delta`, which has the variable's shape. Integers wrap around."""
-        await self._caller.write(self._store.whole_cost, self._store.assign_with, delta, "sub")
+        await self._client.write(self._store.whole_cost, self._store.assign_with, delta, "sub")
 
     async def scatter_update(self, indices: ArrayLike, updates: ArrayLike) -> None:
         """Overwrite the rows at `indices`. Of duplicates, the last wins.
@@ -170,18 +170,18 @@ class Variable(Actor[VariableStore]):
         >>> counts.sync.read()
         array([4, 0, 0])
         """
-        await self._caller.write(self._store.grow_cost, self._store.grow, _size(rows, "rows"), fill)
+        await self._client.write(self._store.grow_cost, self._store.grow, _size(rows, "rows"), fill)
 
     async def _scatter(self, operation: str, indices: ArrayLike, updates: ArrayLike) -> None:
         store = self._store
-        await self._caller.write(store.rows_cost, store.scatter, indices, updates, operation)
+        await self._client.write(store.rows_cost, store.scatter, indices, updates, operation)
 
     async def _scatter_nd(self, operation: str, indices: ArrayLike, updates: ArrayLike) -> None:
         store = self._store
-        await self._caller.write(store.nd_cost, store.scatter_nd, indices, updates, operation)
+        await self._client.write(store.nd_cost, store.scatter_nd, indices, updates, operation)
 
     async def _assign_any_shape(self, value: ArrayLike) -> None:
-        await self._caller.write(self._store.whole_cost, self._store.assign, value, True)
+        await self._client.write(self._store.whole_cost, self._store.assign, value, True)
 
     @classmethod
     def _like(cls, state: State) -> Self:

@@ -76,7 +76,7 @@ class Vocabulary(Actor[VocabularyStore]):
 
     async def find(self, tokens: ArrayLike) -> Any:
         """The int64 id of each token, in the shape of `tokens`. Nothing is added."""
-        return await self._caller.read(self._store.find_cost, self._store.find, tokens)
+        return await self._client.read(self._store.find_cost, self._store.find, tokens)
 
     async def add(self, tokens: ArrayLike) -> Any:
         """The int64 id of each token. New ones get the next ids, in order of appearance.
@@ -88,7 +88,7 @@ class Vocabulary(Actor[VocabularyStore]):
                 f"{self!r} cannot grow, since the next ids belong to its buckets. "
                 "Use find(), or build it without num_oov_buckets."
             )
-        return await self._caller.write(self._store.add_cost, self._store.add, tokens)
+        return await self._client.write(self._store.add_cost, self._store.add, tokens)
 
     async def tokens(self, ids: ArrayLike) -> Any:
         """The token of each id. An id that has none, a bucket's too, is an `IndexError`.
@@ -96,11 +96,11 @@ class Vocabulary(Actor[VocabularyStore]):
         >>> Vocabulary(["a", "b"]).sync.tokens([1, 0])
         array(['b', 'a'], dtype=object)
         """
-        return await self._caller.read(self._store.find_cost, self._store.tokens, ids)
+        return await self._client.read(self._store.find_cost, self._store.tokens, ids)
 
     async def size(self) -> int:
         """The number of ids: the tokens and the buckets."""
-        return await self._caller.read(free, self._store.size)
+        return await self._client.read(free, self._store.size)
 
     def stats(self) -> LookupStats:
         """Counters as they stand now. A token that `add` has to add is a miss."""

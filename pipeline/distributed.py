@@ -104,7 +104,7 @@ async def _hosting(actor: A, shards: int) -> AsyncIterator[A]:
     try:
         await run_to_completion(start)
         state: Any = await actor._export_state()
-        hosted = Hosted(type(actor), await actor._like(state)._export_state(), homes)
+        hosted = Hosted(type(actor), await actor._empty_like(state)._export_state(), homes)
         await hosted._settle(state)
         del state
         yield cast(A, hosted)

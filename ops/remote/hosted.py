@@ -14,7 +14,7 @@ from ops.remote import wire
 from ops.remote.pool import Answer
 from ops.remote.ray_actor import RayActor
 from ops.remote.shards import Shards
-from ops.state.actor import Actor, ActorStats, Blocking, blocking
+from ops.state.actor import Actor, ActorStats, BlockingActor, blocking
 from ops.state.lookup_table import LookupTable
 
 
@@ -42,7 +42,7 @@ class Hosted(Actor[Any]):
     """Has the methods of the actor whose `settings` it was given, and passes their calls on."""
 
     def __init__(self, cls: type[Actor[Any]], settings: Any, homes: list[RayActor]) -> None:
-        self._empty = empty = cls._like(settings)
+        self._empty = empty = cls._empty_like(settings)
         super().__init__(empty._store, empty._name)
         vars(self)["_kind"] = empty._kind
         self._settings = settings
@@ -76,7 +76,7 @@ class Hosted(Actor[Any]):
         """Make each home hold its part of `state`."""
         await self._send_state("settle", state, type(self._empty))
 
-    async def _export_state(self) -> object:
+    async def _export_state(self) -> Any:
         answers = await self._gather("_export_state", self._to_all())
 
         def load() -> object:
@@ -128,7 +128,7 @@ class Hosted(Actor[Any]):
         return future.result() if self._client.blocks else await asyncio.wrap_future(future)
 
 
-class BlockingHosted(Blocking[Any]):
+class BlockingHosted(BlockingActor[Any]):
     """What `sync` of a hosted actor is."""
 
     def __getattr__(self, name: str) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ops.elements.arrays import Array, Shape
 from ops.elements.convert import as_array, as_objects
-from ops.state.actor import State
 from ops.state.lookup_table import LookupTable
+from ops.state.store import State
 
 Plan = tuple[dict[int, tuple[Any, ...]], Callable[[list[Any]], Any]]
 """The arguments for each shard that is concerned, and what makes one result of their answers."""
@@ -33,7 +33,7 @@ class Shards:
             return self._by_key(flat, shape)
         if store.value_type is object and getattr(default_value, "dtype", None) != "O":
             default_value = as_objects(default_value, store.value_shape, "default_value")
-        defaults = store._defaults(default_value, shape)
+        defaults = store.parse_default(default_value, shape)
         return self._by_key(flat, shape, np.broadcast_to(defaults, (len(flat), *store.value_shape)))
 
     def contains(self, keys: Any) -> Plan:
@@ -43,23 +43,23 @@ class Shards:
 
     def insert(self, keys: Any, values: Any) -> Plan:
         flat, shape = self._parse(keys)
-        return self._by_key(flat, shape, self._store._rows_of(values, shape, "values"))
+        return self._by_key(flat, shape, self._store.parse_values(values, shape, "values"))
 
     find_or_insert = insert
 
     def import_(self, keys: Any, values: Any) -> Plan:
         flat, shape = self._parse(keys)
-        rows = self._store._rows_of(values, shape, "values")
+        rows = self._store.parse_values(values, shape, "values")
         return {i: (flat[at], rows[at]) for i, at in enumerate(self._places(flat))}, _first
 
     def accumulate(self, keys: Any, deltas: Any) -> Plan:
         store = self._store
-        if store._default.dtype.kind not in "iufc":
+        if store.default.dtype.kind not in "iufc":
             return {0: (keys, deltas)}, _first  # It refuses.
         flat, shape = self._parse(keys)
         deltas = as_array(deltas, store.value_type, "deltas")
         if deltas.ndim:
-            return self._by_key(flat, shape, store._rows_of(deltas, shape, "deltas"))
+            return self._by_key(flat, shape, store.parse_values(deltas, shape, "deltas"))
         return _with(self._by_key(flat, shape), deltas)
 
     def find_or_load(self, keys: Any, loader: Any) -> Plan:
@@ -110,7 +110,7 @@ class Shards:
         return state
 
     def _parse(self, keys: Any) -> tuple[Array, Shape]:
-        flat, shape = self._store._table.index.parse(keys, "keys")
+        flat, shape = self._store.arrays.index.parse(keys, "keys")
         if isinstance(flat, list):
             return np.fromiter(flat, object, len(flat)), shape
         return flat.astype(self._store.key_type), shape

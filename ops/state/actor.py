@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from ops.runtime.placement import about_to_block
 from ops.state.clients import AsyncClient, BlockingClient, Client, run_blocking
 from ops.state.costs import heavy
 from ops.state.mailbox import Mailbox
+from ops.state.store import State, Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
-State = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -36,40 +36,15 @@ class LookupStats(ActorStats):
     misses: int
 
 
-class Store(Protocol):
-    """The contents of an actor. Its methods are the messages: plain and synchronous."""
-
-    def whole_cost(self, *args: Any) -> float:
-        """The cost of a message that goes through all of the contents."""
-
-    def export_state(self) -> State:
-        """A copy of the contents and settings."""
-
-    def check_state(self, state: State) -> None:
-        """Raise `CheckpointError` unless `state` fits. This reads only what never changes."""
-
-    def import_state(self, state: State) -> None:
-        """Replace the contents by those of a state that fits."""
-
-
 S = TypeVar("S", bound=Store)
 Stats = TypeVar("Stats", bound=ActorStats)
-
-
-def check_same(state: State, **ours: object) -> None:
-    """Raise `CheckpointError` if a saved setting differs from ours."""
-    for setting, value in ours.items():
-        if state[setting] != value:
-            raise CheckpointError(
-                f"the saved {state['kind']} has {setting} {state[setting]!r}, "
-                f"but this one has {value!r}"
-            )
 
 
 class Actor(Generic[S]):
     """State that any number of tasks, threads and event loops can use at once."""
 
     _kind: ClassVar[str]
+    """The name of the public class. Saved states hold it, so a subclass keeps it."""
 
     def __init__(self, store: S, name: str | None) -> None:
         if not isinstance(name, str | None):
@@ -83,12 +58,12 @@ class Actor(Generic[S]):
         return f"<{self._kind}>" if self._name is None else f"<{self._kind} {self._name!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self._read_only():
+        if not self._store.frozen:
             raise TypeError(
                 f"{self!r} cannot be pickled or copied, since writes to the copy would vanish. "
                 "To share it between processes, use pipeline.distributed.host."
             )
-        return self._restored, (run_blocking(self._blocking()._export_state()),)
+        return self._restored, (run_blocking(self._blocking_view()._export_state()),)
 
     def stats(self) -> ActorStats:
         """Counters as they stand now. This never waits, and is no message itself."""
@@ -108,7 +83,7 @@ class Actor(Generic[S]):
         array([1, 2])
         """
         path = os.fspath(path)
-        await self._client.run(_write, await self._export_state(), path, self._kind, allow_pickle)
+        await self._client.run(_write_file, await self._export_state(), path, allow_pickle)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> Self:
@@ -127,10 +102,10 @@ class Actor(Generic[S]):
                 raise CheckpointError(f"{os.fspath(path)}: {error}") from error.__cause__
         return cls._restored(state)
 
-    async def _export_state(self) -> object:
+    async def _export_state(self) -> State:
         """A private copy of the contents and settings, taken in one message."""
         state = await self._client.read(self._store.whole_cost, self._store.export_state)
-        return {"kind": self._kind, "name": self._name, **state}
+        return {"kind": self._kind, "name": self._name, **self._store.layout, **state}
 
     def _check_state(self, state: Any) -> None:
         """Raise `CheckpointError` unless `_import_state` can take `state`."""
@@ -145,59 +120,63 @@ class Actor(Generic[S]):
         await self._client.write(heavy, self._store.import_state, state)
 
     @classmethod
-    def _like(cls, state: State) -> Self:
-        """An actor with the settings in `state`."""
+    def _empty_like(cls, state: State) -> Self:
+        """An actor with the settings in `state`, and none of its contents."""
         raise NotImplementedError
 
     @classmethod
     def _restored(cls, state: State) -> Self:
-        actor = cls._like(state)
+        """An actor with the settings and the contents in `state`.
+
+        Pickles call this method by name, so it must keep its name and its argument.
+        """
+        actor = cls._empty_like(state)
         actor._store.import_state(state)
         return actor
 
-    def _read_only(self) -> bool:
-        return False
-
-    def _reads_write(self) -> bool:
-        """Whether even a read changes the store."""
-        return False
-
-    def _blocking(self) -> Self:
-        """A twin, on the same store and mailbox, whose coroutines block instead of suspending."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _client=BlockingClient(self._mailbox, self._reads_write()))
-        return twin
+    def _blocking_view(self) -> Self:
+        """The same actor, store and mailbox, but with coroutines that block and never suspend."""
+        view = object.__new__(type(self))
+        client = BlockingClient(self._mailbox, self._store.reads_mutate)
+        vars(view).update(vars(self), _client=client)
+        return view
 
 
-def _write(state: State, path: str, kind: str, allow_pickle: bool) -> None:
+def _write_file(state: State, path: str, allow_pickle: bool) -> None:
+    """Save `state`, and then empty its arrays of objects."""
     from ops.storage import atomic, codec  # Not at the top, so that importing stays quick.
 
     with atomic.atomic_write(path) as file:
-        codec.dump(state, file, kind=kind, allow_pickle=allow_pickle)
+        codec.dump(state, file, kind=state["kind"], allow_pickle=allow_pickle)
+    # Freeing a large array of objects is one long C call that holds the GIL, and would stall the
+    # event loop. So its objects are released in pieces.
     for part in state.values():
         if isinstance(part, np.ndarray) and part.dtype.hasobject and part.ndim:
-            for piece in row_pieces(part, len(part)):  # Dropped at once, it would hold the GIL.
+            for piece in row_pieces(part, len(part)):
                 part[piece] = None
 
 
 def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
-    """The method of `Blocking` that stands for an actor's, with its signature and docstring."""
+    """Turn an actor's coroutine method into one of its `sync`, with its signature and docstring."""
 
     @functools.wraps(method)
-    def call(self: "Blocking[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: "BlockingActor[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
         about_to_block()
         return run_blocking(method(self._actor, *args, **kwargs))
 
     return call
 
 
-class Blocking(Generic[Stats]):
-    """An actor's methods as blocking calls, for any thread."""
+class BlockingActor(Generic[Stats]):
+    """The base class of `actor.sync`: an actor's methods as blocking calls, for any thread.
+
+    Subclasses list the methods one by one, so that type checkers and editors see them.
+    """
 
     def __init__(self, actor: Actor[Any]) -> None:
-        self._actor = actor._blocking()
+        self._actor = actor._blocking_view()
 
     def __repr__(self) -> str:
         return f"{self._actor!r}.sync"

@@ -1,4 +1,4 @@
-"""What a table needs of an index: keys numbered 1, 2, 3 and so on, without gaps.
+"""The interface of an index, which gives keys the row numbers 1, 2, 3 and so on, without gaps.
 
 Row 0 stands for a key that is absent. A table keeps its default value there, so that one
 `take` answers hits and misses alike.
@@ -20,15 +20,15 @@ class Index(Protocol):
     scalar: type
     """The Python type of one key."""
 
-    nanoseconds: int
-    """Roughly what it takes to find one key."""
+    key_cost: int
+    """Roughly the nanoseconds that it takes to find one key."""
 
     def __len__(self) -> int: ...
 
     def parse(self, keys: Any, what: str) -> tuple[Any, Shape]:
         """Check array-like keys, and return them flat, with their shape."""
 
-    def plain(self, key: Any) -> Any:
+    def to_scalar(self, key: Any) -> Any:
         """One of the keys that `parse` gave, as a `scalar`."""
 
     def find(self, keys: Any) -> Rows:
@@ -43,14 +43,14 @@ class Index(Protocol):
     def add_one(self, key: Any) -> int:
         """`add`, for one key of type `scalar`."""
 
-    def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
-        """Forget the keys of `rows`, and move those of the last rows, `movers`, to `holes`."""
+    def remove(self, rows: Rows, holes: Rows, moved: Rows) -> None:
+        """Forget the keys of `rows`, and close the gaps: row `moved[i]` becomes row `holes[i]`."""
 
     def keys(self, rows: Rows) -> Array:
         """The key of each row."""
 
     def has_room(self, count: int) -> bool:
-        """Whether `count` more keys fit without work in proportion to all of them."""
+        """Whether `count` more keys fit without growing, which takes time for every key."""
 
 
 def new_index(key_type: ElementType) -> Index:

@@ -1,4 +1,8 @@
-"""The lookup table actor."""
+"""The lookup table actor.
+
+Pickles from earlier releases name this module and `LookupTable._restored`, and plain
+`pickle.loads` must go on opening them. So neither may be moved or renamed.
+"""
 
 import operator
 import time
@@ -7,16 +11,16 @@ from functools import cached_property, partial
 from math import inf
 from typing import Any, Self, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ops.elements.arrays import Array, Shape
-from ops.elements.convert import as_objects, element_type, infer_type, shape_of
+from ops.elements.arrays import Array
+from ops.elements.convert import element_type, infer_type
 from ops.runtime.compat import running_loop
-from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
+from ops.state.actor import Actor, BlockingActor, LookupStats, blocking
 from ops.state.mailbox import Cost
 from ops.state.pending_loads import Loaded, PendingLoads
-from ops.state.table_store import Positions, TableStore
+from ops.state.store import State
+from ops.state.table_store import PartialResult, TableStore
 
 T = TypeVar("T")
 Loader = Callable[[list[Any]], Mapping[Any, Any] | Awaitable[Mapping[Any, Any]]]
@@ -38,6 +42,7 @@ class LookupTable(Actor[TableStore]):
     array([ 2, -1], dtype=int32)
     """
 
+    __module__ = "pipeline"  # So that pickles name no internal module.
     _kind = "LookupTable"
 
     def __init__(
@@ -90,12 +95,10 @@ class LookupTable(Actor[TableStore]):
         table's own default. A scalar key gives one value.
         """
         store = self._store
-        if store.ttl is not None:
+        if store.ttl is not None:  # This is `_read`, written out to spare one key two calls.
             self._read_clock()
         if default_value is not None and store.value_type is object:
-            each = isinstance(default_value, np.ndarray) and default_value.dtype == object
-            shape = default_value.shape if each else store.value_shape
-            default_value = as_objects(default_value, shape, "default_value")
+            default_value = store.box_default(default_value)
         return await self._client.read(store.find_cost, store.find, keys, default_value)
 
     async def contains(self, keys: ArrayLike) -> Any:
@@ -112,7 +115,7 @@ class LookupTable(Actor[TableStore]):
         `values` has shape `keys.shape + value_shape`.
         """
         store = self._store
-        await self._write(store.write_cost, store.insert, keys, self._boxed(keys, values))
+        await self._write(store.write_cost, store.insert, keys, store.box_values(keys, values))
 
     async def remove(self, keys: ArrayLike) -> None:
         """Remove those of `keys` that are present."""
@@ -129,7 +132,7 @@ class LookupTable(Actor[TableStore]):
     async def import_(self, keys: ArrayLike, values: Any) -> None:
         """Replace the contents. No caller sees the table empty or half filled."""
         store = self._store
-        await self._write(store.whole_cost, store.import_, keys, self._boxed(keys, values))
+        await self._write(store.whole_cost, store.import_, keys, store.box_values(keys, values))
 
     async def accumulate(self, keys: ArrayLike, deltas: ArrayLike) -> None:
         """Add to the values of `keys`. A new key starts from the default, and duplicates add up.
@@ -152,7 +155,7 @@ class LookupTable(Actor[TableStore]):
         array([1, 1])
         """
         store = self._store
-        values = self._boxed(keys, values)
+        values = store.box_values(keys, values)
         return await self._write(store.write_cost, store.find_or_insert, keys, values)
 
     async def find_or_load(self, keys: ArrayLike, loader: Loader) -> Any:
@@ -172,15 +175,13 @@ class LookupTable(Actor[TableStore]):
         if not callable(loader):
             raise TypeError(f"loader must be a function of a list of keys, got {loader!r}")
         self._check_writable()
-        store = self._store
         values, shape, missing = await self._find_missing(keys, counted=True)
         for loaded in await self._loads.get(missing, partial(self._load, loader), self._client):
             found = missing.keys() & loaded.rows.keys()
             targets = [position for key in found for position in missing[key]]
-            values[targets] = loaded.values[
-                [loaded.rows[key] for key in found for _ in missing[key]]
-            ]
-        return store.shaped(values, shape)
+            sources = [loaded.rows[key] for key in found for _ in missing[key]]
+            values[targets] = loaded.values[sources]
+        return self._store.shaped(values, shape)
 
     def stats(self) -> LookupStats:
         """Counters as they stand now. This never waits, and is no message itself.
@@ -193,11 +194,12 @@ class LookupTable(Actor[TableStore]):
         mailbox, store = self._mailbox, self._store
         return LookupStats(mailbox.messages, mailbox.backlog, store.hits, store.misses)
 
-    async def _find_missing(self, keys: Any, *, counted: bool) -> tuple[Array, Shape, Positions]:
+    async def _find_missing(self, keys: Any, *, counted: bool) -> PartialResult:
         return await self._read(self._store.missing_cost, self._store.find_missing, keys, counted)
 
     async def _load(self, loader: Loader, keys: list[Any]) -> Loaded:
-        # Another load may have come and gone since the caller missed these keys.
+        """Ask `loader` for those of the distinct `keys` that are absent, and store its answer."""
+        # Another load may have finished since the caller missed these keys.
         values, _, missing = await self._find_missing(keys, counted=False)
         if missing:
             mapping = await self._client.run(loader, list(missing))
@@ -206,8 +208,8 @@ class LookupTable(Actor[TableStore]):
                     f"loader must return a dict of keys and values, got {type(mapping).__name__}"
                 )
             found = [key for key in missing if key in mapping]
-            given = self._boxed(found, [mapping[key] for key in found])
             store = self._store
+            given = store.box_values(found, [mapping[key] for key in found])
             stored = await self._write(store.write_cost, store.find_or_insert, found, given, False)
             values[[missing[key][0] for key in found]] = stored
         return Loaded({key: row for row, key in enumerate(keys)}, values)
@@ -222,6 +224,10 @@ class LookupTable(Actor[TableStore]):
         return self._client.write(cost, apply, *args)
 
     def _read_clock(self) -> None:
+        """Tell the store the time, before a message is sent.
+
+        The message may be applied in another thread, which cannot find the caller's loop.
+        """
         if self._store.ttl is not None:
             loop = running_loop()
             now = time.monotonic() if loop is None else loop.time()
@@ -231,19 +237,7 @@ class LookupTable(Actor[TableStore]):
         if self._store.frozen:
             raise TypeError(f"{self!r} is frozen. Build it without frozen=True to write to it.")
 
-    def _boxed(self, keys: Any, values: Any) -> Any:
-        """Put objects into an array, or a list among them would be copied as an argument is."""
-        if self._store.value_type is not object:
-            return values
-        return as_objects(values, shape_of(keys) + self._store.value_shape, "values")
-
-    def _read_only(self) -> bool:
-        return self._store.frozen
-
-    def _reads_write(self) -> bool:
-        return self._store.max_size is not None or self._store.ttl is not None
-
-    async def _export_state(self) -> object:
+    async def _export_state(self) -> State:
         self._read_clock()
         return await super()._export_state()
 
@@ -252,7 +246,7 @@ class LookupTable(Actor[TableStore]):
         await super()._import_state(state)
 
     @classmethod
-    def _like(cls, state: State) -> Self:
+    def _empty_like(cls, state: State) -> Self:
         settings = {name: state[name] for name in ("max_size", "ttl", "name")}
         table = cls(state["key_dtype"], state["value_dtype"], state["default_value"], **settings)
         table._store.frozen = state["frozen"]
@@ -260,7 +254,7 @@ class LookupTable(Actor[TableStore]):
         return table
 
 
-class BlockingTable(Blocking[LookupStats]):
+class BlockingTable(BlockingActor[LookupStats]):
     """What `LookupTable.sync` is."""
 
     find = blocking(LookupTable.find)
@@ -274,3 +268,7 @@ class BlockingTable(Blocking[LookupStats]):
     accumulate = blocking(LookupTable.accumulate)
     find_or_insert = blocking(LookupTable.find_or_insert)
     find_or_load = blocking(LookupTable.find_or_load)
+
+
+# doctest skips a class whose `__module__` is another, unless it is listed here.
+__test__ = {"LookupTable": LookupTable}

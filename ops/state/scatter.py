@@ -2,6 +2,9 @@
 
 Every function takes a C-contiguous `target` of shape (rows, width), indices that are known to
 be in range, and `updates` of shape (indices, width) or (). None of them warns.
+
+`target[indices] += updates` would lose the updates of duplicate indices. `ufunc.at` keeps them, but
+is slow on wide rows, so those are grouped by index and updated as whole rows instead.
 """
 
 from typing import Any
@@ -11,11 +14,11 @@ import numpy as np
 from ops.elements.arrays import Array, Rows, row_pieces
 from ops.pieces import pieces
 
-_FLAT_PIECE = 1 << 16
+_FLAT_PIECE = 1 << 16  # Elements for one call of `ufunc.at`, which holds the GIL.
 _WIDE = 8  # From this width on, whole rows beat `ufunc.at` on single elements.
-_FEW_ELEMENTS = 4096
+_FEW_ELEMENTS = 4096  # Up to this many, grouping by index costs more than it saves.
 _BLOCK = 1 << 15  # Elements that stay in the cache from being fetched to being put back.
-_POSITION_BITS = 14
+_POSITION_BITS = 14  # `_by_row` packs an update's position into this many bits beside its index.
 
 
 def update(target: Array, indices: Rows, updates: Array) -> None:
@@ -80,13 +83,18 @@ def _by_element(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -
 
 
 def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> None:
+    """`combine`, for wide rows."""
+    # Sort the updates by index, and equal indices by position. The updates of one row then form
+    # a run, `positions[start : start + count]`, in the order in which they must be applied.
     tagged = indices << _POSITION_BITS | np.arange(len(indices))
     tagged.sort()  # Several times as fast as a stable argsort.
     positions, ordered = tagged & (1 << _POSITION_BITS) - 1, tagged >> _POSITION_BITS
     edges = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
     starts, counts = edges[:-1], edges[1:] - edges[:-1]
 
-    # If nearly all indices differ, apply all updates where they lie, and redo the repeated rows.
+    # The chosen rows are copied out, updated in order and put back. If nearly all indices differ,
+    # it is quicker to choose only the repeated ones, and to apply all updates in one pass. That
+    # pass gets the repeated rows wrong, but their copies then overwrite them.
     mostly_distinct = 8 * len(starts) > 7 * len(indices)
     repeated = (counts > 1).nonzero()[0]
     chosen = repeated[counts.take(repeated).argsort()[::-1]]
@@ -99,37 +107,39 @@ def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> No
         _all_at_once(ufunc, target, indices, updates)
     if len(rows):
         _in_rounds(ufunc, rows, updates, positions, starts, counts)
-        _put(target, touched, rows)
+        _put_whole_rows(target, touched, rows)
 
 
 def _all_at_once(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> None:
-    """Right for every row whose index is not repeated."""
+    """Apply the updates as if no index were repeated. A row whose index is comes out wrong."""
     step = max(1, _BLOCK // target.shape[1])
     for start in range(0, len(indices), step):
         block = indices[start : start + step]
         rows = target.take(block, axis=0)
-        _put(target, block, ufunc(rows, updates[start : start + step], out=rows))
+        _put_whole_rows(target, block, ufunc(rows, updates[start : start + step], out=rows))
 
 
 def _in_rounds(
     ufunc: np.ufunc, rows: Array, updates: Array, positions: Rows, starts: Rows, counts: Rows
 ) -> None:
-    """Round k applies the k-th update of each row. The busiest rows are folded one by one.
+    """Apply the updates of `rows` in order: round k applies the k-th update of every row.
 
-    A row's updates are at `positions[start : start + count]`, and `counts` is descending.
+    One row with many updates would need as many rounds, so the busiest rows are instead reduced
+    one by one. A row's updates are at `positions[start : start + count]`. `counts` is descending.
     """
-    # With i rows folded, counts[i] rounds are left. A fold costs about as much as two rounds.
-    folds = int((np.append(counts, 0) + 2 * np.arange(len(counts) + 1)).argmin())
-    for row, start, count in zip(rows[:folds], starts, counts, strict=False):
-        _fold(ufunc, row, updates.take(positions[start : start + count], axis=0))
-    rows, starts = rows[folds:], starts[folds:]
-    unfinished = len(rows) - np.bincount(counts[folds:]).cumsum()[:-1]
+    # With i rows reduced, counts[i] rounds are left. A reduction costs about as much as two
+    # rounds. Choose the i with the least total cost.
+    reduced = int((np.append(counts, 0) + 2 * np.arange(len(counts) + 1)).argmin())
+    for row, start, count in zip(rows[:reduced], starts, counts, strict=False):
+        _reduce_into(ufunc, row, updates.take(positions[start : start + count], axis=0))
+    rows, starts = rows[reduced:], starts[reduced:]
+    unfinished = len(rows) - np.bincount(counts[reduced:]).cumsum()[:-1]
     for done, left in enumerate(unfinished.tolist()):
         part = rows[:left]
         ufunc(part, updates.take(positions[done:].take(starts[:left]), axis=0), out=part)
 
 
-def _fold(ufunc: np.ufunc, row: Array, stack: Array) -> None:
+def _reduce_into(ufunc: np.ufunc, row: Array, stack: Array) -> None:
     # numpy reduces the slow axis of a C-contiguous array row by row, so the order is kept.
     if stack.shape[1] != len(row):
         stack = stack.repeat(len(row), axis=1)
@@ -137,6 +147,7 @@ def _fold(ufunc: np.ufunc, row: Array, stack: Array) -> None:
     ufunc.reduce(stack, axis=0, dtype=row.dtype, out=row, initial=None)
 
 
-def _put(target: Array, indices: Rows, rows: Array) -> None:
+def _put_whole_rows(target: Array, indices: Rows, rows: Array) -> None:
+    """`target[indices] = rows`, but quicker: each row is copied as one opaque element."""
     whole_row: Any = np.dtype((np.void, target.shape[1] * target.itemsize))
     target.view(whole_row).put(indices, rows.view(whole_row))

@@ -1,4 +1,7 @@
-"""An index of `str` or `bytes` keys: a dict of row numbers, driven from C loops."""
+"""An index of `str` or `bytes` keys: a dict of row numbers.
+
+A batch goes through `map` or `itemgetter`, so that the loop over its keys runs in C.
+"""
 
 import struct
 from collections import defaultdict
@@ -13,13 +16,13 @@ from ops.elements.arrays import Array, Rows, Shape, objects_from
 from ops.elements.convert import as_text
 from ops.pieces import pieces
 
-_FEW = 64
+_FEW = 64  # Up to this many rows, `np.fromiter` is the quickest way to an array.
 
 
 class TextIndex:
     """See `Index`."""
 
-    nanoseconds = 40
+    key_cost = 40
 
     def __init__(self, text: type) -> None:
         self.scalar = text
@@ -33,7 +36,7 @@ class TextIndex:
     def parse(self, keys: Any, what: str) -> tuple[list[Any], Shape]:
         return as_text(keys, self.scalar, what)
 
-    def plain(self, key: Any) -> Any:
+    def to_scalar(self, key: Any) -> Any:
         return key
 
     def find(self, keys: list[Any]) -> Rows:
@@ -51,7 +54,7 @@ class TextIndex:
         try:
             return _in_pieces(self._add, keys)
         except BaseException:
-            while len(self._rows) >= before:
+            while len(self._rows) >= before:  # A dict pops its newest keys first.
                 self._rows.popitem()
             self._truncate(before)
             raise
@@ -61,11 +64,11 @@ class TextIndex:
             self._keys.append(key)
         return row
 
-    def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
+    def remove(self, rows: Rows, holes: Rows, moved: Rows) -> None:
         for row in rows.tolist():
             del self._rows[self._keys[row]]
-        for hole, mover in zip(holes.tolist(), movers.tolist(), strict=True):
-            key = self._keys[hole] = self._keys[mover]
+        for hole, source in zip(holes.tolist(), moved.tolist(), strict=True):
+            key = self._keys[hole] = self._keys[source]
             self._rows[key] = hole
         self._truncate(len(self._keys) - len(rows))
 
@@ -80,6 +83,7 @@ class TextIndex:
         return map(self._rows.get, keys, repeat(0))
 
     def _add(self, keys: list[Any]) -> Iterable[int]:
+        # With a single key, `itemgetter` would return no tuple.
         rows = itemgetter(*keys)(self._rows) if len(keys) > 1 else [self._rows[key] for key in keys]
         if added := len(self._rows) + 1 - len(self._keys):
             new = list(islice(reversed(self._rows), added))
@@ -89,6 +93,7 @@ class TextIndex:
         return rows
 
     def _truncate(self, end: int) -> None:
+        """Drop the rows from `end` on, and make `end` the next row to be given out."""
         del self._keys[end:]
         self._rows.default_factory = count(end).__next__
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ops.elements.arrays import Array
-from ops.elements.convert import element_type, infer_type, type_name
-from ops.state.actor import Actor, ActorStats, Blocking, State, blocking
+from ops.elements.convert import as_numbers, element_type, infer_type, type_name
+from ops.state.actor import Actor, ActorStats, BlockingActor, blocking
+from ops.state.store import State
 from ops.state.variable_store import VariableStore
 
 
@@ -26,6 +27,7 @@ class Variable(Actor[VariableStore]):
     array([10.,  2.])
     """
 
+    __module__ = "pipeline"  # So that pickles name no internal module.
     _kind = "Variable"
 
     def __init__(
@@ -33,7 +35,10 @@ class Variable(Actor[VariableStore]):
     ) -> None:
         if dtype is None:
             dtype = infer_type(initial_value, "initial_value")
-        super().__init__(VariableStore.holding(initial_value, _number_type(dtype)), name)
+        dtype = _number_type(dtype)
+        value = as_numbers(initial_value, dtype, "initial_value")
+        super().__init__(VariableStore(dtype, value.shape), name)
+        self._store.assign(value)
 
     @classmethod
     def uninitialized(
@@ -181,14 +186,15 @@ class Variable(Actor[VariableStore]):
         await self._client.write(store.nd_cost, store.scatter_nd, indices, updates, operation)
 
     async def _assign_any_shape(self, value: ArrayLike) -> None:
+        """`assign` without the check of the shape, for `raw_ops.assign_variable_op`."""
         await self._client.write(self._store.whole_cost, self._store.assign, value, True)
 
     @classmethod
-    def _like(cls, state: State) -> Self:
+    def _empty_like(cls, state: State) -> Self:
         return cls.uninitialized(state["dtype"], state["shape"], name=state["name"])
 
 
-class BlockingVariable(Blocking[ActorStats]):
+class BlockingVariable(BlockingActor[ActorStats]):
     """What `Variable.sync` is."""
 
     read = blocking(Variable.read)
@@ -221,3 +227,7 @@ def _size(value: int, what: str) -> int:
     if (size := operator.index(value)) < 0:
         raise ValueError(f"{what} must not be negative, got {size}")
     return size
+
+
+# doctest skips a class whose `__module__` is another, unless it is listed here.
+__test__ = {"Variable": Variable}

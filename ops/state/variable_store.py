@@ -1,7 +1,7 @@
-"""The contents of a variable, and its messages. Each checks everything before it writes."""
+"""The contents of a variable, and its messages."""
 
 from math import prod
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from ops.elements.arrays import Array, Rows, Shape, with_room
 from ops.elements.convert import as_numbers
 from ops.errors import CheckpointError, UninitializedError
 from ops.state import scatter
-from ops.state.actor import State, check_same
-from ops.state.costs import BYTE, measure
+from ops.state.costs import BYTE_COST, measure
+from ops.state.store import State, Store
 
 PartialShape = tuple[int | None, ...] | None
+"""A shape in which a size may be unknown, or `None` if even the rank is."""
 
 _INDEX = np.dtype(np.intp)
 _UFUNCS: dict[str, np.ufunc] = {
@@ -24,8 +25,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
-class VariableStore:
-    """An array with spare rows behind it.
+class VariableStore(Store):
+    """An array, or none yet, with spare rows behind it so that `grow` seldom has to copy.
 
     Invariant: `_value` is the C-contiguous start of `_buffer`. Were it not contiguous,
     reshaping it would make a copy, and a scatter would be lost.
@@ -33,29 +34,22 @@ class VariableStore:
 
     def __init__(self, dtype: np.dtype[Any], declared: PartialShape) -> None:
         self.dtype = dtype
+        self.layout = {"dtype": dtype.name}
         self._declared = declared
         self._buffer: Array = np.empty(0, dtype)
         self._value: Array | None = None
 
-    @classmethod
-    def holding(cls, value: Any, dtype: np.dtype[Any]) -> Self:
-        """A store that is declared with the shape of `value`, and holds a copy of it."""
-        array = as_numbers(value, dtype, "initial_value")
-        store = cls(dtype, array.shape)
-        store.assign(array)
-        return store
-
     def whole_cost(self, argument: Any = None, *_: Any) -> float:
         size, cost = measure(argument)
         held = 0 if self._value is None else self._value.size
-        return cost + max(size, held) * self.dtype.itemsize * BYTE
+        return cost + max(size, held) * self.dtype.itemsize * BYTE_COST
 
     def rows_cost(self, indices: Any, updates: Any = None, operation: str = "") -> float:
         count, cost = measure(indices)
         shape = () if self._value is None else self._value.shape
-        element = self.dtype.itemsize * BYTE
+        element = self.dtype.itemsize * BYTE_COST
         if self.dtype == np.float16 or (operation == "div" and self.dtype.kind != "f"):
-            element = 30
+            element = 30  # numpy has no vectorised loop for these.
         return cost + measure(updates)[1] + count * (20 + prod(shape[1:]) * element)
 
     def nd_cost(self, indices: Any, updates: Any, operation: str) -> float:
@@ -65,22 +59,23 @@ class VariableStore:
         if self._value is None or not self._value.ndim:
             return 0
         kept = len(self._value) if rows <= len(self._buffer) else 0
-        return (rows - kept) * prod(self._value.shape[1:]) * self.dtype.itemsize * BYTE
+        return (rows - kept) * prod(self._value.shape[1:]) * self.dtype.itemsize * BYTE_COST
 
     def read(self) -> Array:
         return self._current().copy()
 
     def gather(self, indices: Any) -> Any:
-        value = self._with_rows()
-        return value.take(_checked(_as_indices(indices), len(value)), axis=0)
+        value = self._indexable()
+        return value.take(_in_range(_as_indices(indices), len(value)), axis=0)
 
     def assign(self, value: Any, any_shape: bool = False) -> None:
         array = as_numbers(value, self.dtype, "the value")
-        if not any_shape and not _fits(array.shape, allowed := self._assignable()):
+        if not any_shape and not _fits(array.shape, allowed := self._assignable_shape()):
             raise ValueError(f"cannot assign shape {array.shape} to a variable of shape {allowed}")
         self._buffer = self._value = array.copy()
 
     def assign_with(self, delta: Any, operation: str) -> None:
+        """Replace the value by `operation(value, delta)`."""
         self._check_supports(operation)
         value = self._current()
         array = as_numbers(delta, self.dtype, "delta")
@@ -93,18 +88,18 @@ class VariableStore:
 
     def scatter(self, indices: Any, updates: Any, operation: str) -> None:
         self._check_supports(operation)
-        value = self._with_rows()
+        value = self._indexable()
         updates = as_numbers(updates, self.dtype, "updates")
         if operation == "div" and (updates == 0).any():
             raise ZeroDivisionError("scatter_div: updates holds a zero")
         indices = _as_indices(indices)
         if updates.ndim:
             _check_updates(updates, indices.shape + value.shape[1:], "be a scalar or ")
-        _apply(operation, value, 1, _checked(indices, len(value)).ravel(), updates)
+        _apply(operation, value, 1, _in_range(indices, len(value)).ravel(), updates)
 
     def scatter_nd(self, indices: Any, updates: Any, operation: str) -> None:
         self._check_supports(operation)
-        value = self._with_rows()
+        value = self._indexable()
         updates = as_numbers(updates, self.dtype, "updates")
         indices = _as_indices(indices)
         if indices.shape == (0,):
@@ -116,14 +111,15 @@ class VariableStore:
             )
         depth = indices.shape[-1]
         _check_updates(updates, indices.shape[:-1] + value.shape[depth:])
+        # Treat the first `depth` axes as one, and turn each set of coordinates into a row of it.
         rows = np.zeros(indices.shape[:-1], np.intp)
         for axis, size in enumerate(value.shape[:depth]):
             rows *= size
-            rows += _checked(indices[..., axis], size, axis)
+            rows += _in_range(indices[..., axis], size, axis)
         _apply(operation, value, depth, rows.ravel(), updates)
 
     def grow(self, rows: int, fill: Any) -> None:
-        value = self._with_rows()
+        value = self._indexable()
         array = as_numbers(fill, self.dtype, "fill")
         if array.shape not in ((), value.shape[1:]):
             raise ValueError(
@@ -136,10 +132,10 @@ class VariableStore:
 
     def export_state(self) -> State:
         value = None if self._value is None else self._value.copy()
-        return {"dtype": self.dtype.name, "shape": self._declared, "value": value}
+        return {"shape": self._declared, "value": value}
 
     def check_state(self, state: State) -> None:
-        check_same(state, dtype=self.dtype.name)
+        super().check_state(state)
         # A variable that was declared like this one may have grown since.
         shape = state["shape"] if state["value"] is None else state["value"].shape
         if state["shape"] != self._declared and not _fits(shape, self._declared):
@@ -158,13 +154,14 @@ class VariableStore:
             raise UninitializedError("the variable has no value yet. Call assign() first.")
         return self._value
 
-    def _with_rows(self) -> Array:
+    def _indexable(self) -> Array:
+        """The value, which must have an axis to index."""
         if not (value := self._current()).ndim:
             raise ValueError("a scalar variable has no rows. Use read() or one of the assigns.")
         return value
 
-    def _assignable(self) -> PartialShape:
-        """The present shape, but for the sizes that were declared unknown."""
+    def _assignable_shape(self) -> PartialShape:
+        """The shapes that `assign` takes: the present one, less the sizes declared unknown."""
         if self._value is None or self._declared is None:
             return self._declared
         if len(self._declared) != self._value.ndim:
@@ -195,7 +192,8 @@ def _as_indices(indices: Any) -> Rows:
         raise IndexError("an index is beyond the size of any variable") from None
 
 
-def _checked(indices: Rows, size: int, axis: int = 0) -> Rows:
+def _in_range(indices: Rows, size: int, axis: int = 0) -> Rows:
+    """Return `indices`, or raise `IndexError` if one is outside `[0, size)`."""
     unsigned = indices.view(np.uintp)  # A negative index turns into a huge one.
     if indices.size and unsigned.max() >= size:
         bad = indices[unsigned >= size][0]
@@ -209,6 +207,7 @@ def _check_updates(updates: Array, shape: Shape, alternative: str = "") -> None:
 
 
 def _apply(operation: str, value: Array, depth: int, rows: Rows, updates: Array) -> None:
+    """Scatter into `value`, seen as a matrix whose rows are numbered by its first `depth` axes."""
     width = prod(value.shape[depth:])
     target = value.reshape(prod(value.shape[:depth]), width)
     if updates.ndim:

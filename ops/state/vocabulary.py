@@ -1,4 +1,8 @@
-"""The vocabulary actor."""
+"""The vocabulary actor.
+
+Pickles from earlier releases name this module and `Vocabulary._restored`, and plain
+`pickle.loads` must go on opening them. So neither may be moved or renamed.
+"""
 
 import operator
 import os
@@ -10,9 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ops.elements.convert import ElementType, as_numbers, element_type, infer_type
-from ops.state.actor import Actor, Blocking, LookupStats, State, blocking
+from ops.state.actor import Actor, BlockingActor, LookupStats, blocking
 from ops.state.costs import free
-from ops.state.token_file import read_tokens
+from ops.state.store import State
+from ops.state.vocabulary_file import read_tokens
 from ops.state.vocabulary_store import VocabularyStore
 
 
@@ -30,6 +35,7 @@ class Vocabulary(Actor[VocabularyStore]):
     array([ 2, -1])
     """
 
+    __module__ = "pipeline"  # So that pickles name no internal module.
     _kind = "Vocabulary"
 
     def __init__(
@@ -107,11 +113,8 @@ class Vocabulary(Actor[VocabularyStore]):
         mailbox, store = self._mailbox, self._store
         return LookupStats(mailbox.messages, mailbox.backlog, store.hits, store.misses)
 
-    def _read_only(self) -> bool:
-        return self._store.buckets > 0
-
     @classmethod
-    def _like(cls, state: State) -> Self:
+    def _empty_like(cls, state: State) -> Self:
         token_type = element_type(state["token_dtype"])
         store = VocabularyStore(token_type, state["num_oov_buckets"], state["default_value"])
         vocabulary = cls.__new__(cls)
@@ -119,7 +122,7 @@ class Vocabulary(Actor[VocabularyStore]):
         return vocabulary
 
 
-class BlockingVocabulary(Blocking[LookupStats]):
+class BlockingVocabulary(BlockingActor[LookupStats]):
     """What `Vocabulary.sync` is."""
 
     find = blocking(Vocabulary.find)
@@ -129,7 +132,12 @@ class BlockingVocabulary(Blocking[LookupStats]):
 
 
 def _token_type(tokens: Any) -> ElementType:
+    """The type of a vocabulary's tokens, judged by the first. With none, it is `str`."""
     inferred = infer_type(tokens[:1], "tokens")
     if isinstance(inferred, np.dtype) and inferred.kind in "iu":
         return np.dtype(np.int64)
     return bytes if inferred is bytes else str
+
+
+# doctest skips a class whose `__module__` is another, unless it is listed here.
+__test__ = {"Vocabulary": Vocabulary}

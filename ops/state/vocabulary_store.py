@@ -8,17 +8,17 @@ from ops.elements.arrays import Array
 from ops.elements.convert import ElementType, as_numbers, type_name
 from ops.extras import require
 from ops.pieces import pieces
-from ops.state.actor import State, check_same
 from ops.state.costs import measure
 from ops.state.index import new_index
+from ops.state.store import State, Store
 from ops.state.text_index import TextIndex
 
 _ID = np.dtype(np.int64)
-_ONE = np.array(1, _ID)
-_FINGERPRINT = 500
+_ONE = np.array(1, _ID)  # numpy would convert a Python 1 anew in every subtraction.
+_FINGERPRINT_COST = 500
 
 
-class VocabularyStore:
+class VocabularyStore(Store):
     """An index, in which the token with id `n` has row `n + 1`."""
 
     def __init__(self, token_type: ElementType, buckets: int, default: int) -> None:
@@ -26,6 +26,8 @@ class VocabularyStore:
         self._index = new_index(token_type)
         self._default = default
         self.buckets = buckets
+        self.frozen = buckets > 0
+        self.layout = {"token_dtype": type_name(token_type), "num_oov_buckets": buckets}
         self.hits = self.misses = 0
         if buckets:
             farmhash = require("farmhash", extra="farmhash", feature="num_oov_buckets")
@@ -33,11 +35,11 @@ class VocabularyStore:
 
     def find_cost(self, tokens: Any) -> float:
         count, cost = measure(tokens)
-        return cost + count * (_FINGERPRINT if self.buckets else self._index.nanoseconds)
+        return cost + count * (_FINGERPRINT_COST if self.buckets else self._index.key_cost)
 
     def add_cost(self, tokens: Any) -> float:
         count, cost = measure(tokens)
-        cost += count * self._index.nanoseconds
+        cost += count * self._index.key_cost
         return cost if self._index.has_room(count) else cost + self.whole_cost()
 
     def whole_cost(self, *args: Any) -> float:
@@ -56,7 +58,7 @@ class VocabularyStore:
         if len(index) < len(flat):
             again = int((ids != np.arange(len(ids))).argmax())
             raise ValueError(
-                f"the token {index.plain(flat[again])!r} stands at {ids[again]} and again at "
+                f"the token {index.to_scalar(flat[again])!r} stands at {ids[again]} and again at "
                 f"{again}. Use add() for tokens that may repeat."
             )
         self._index = index
@@ -73,7 +75,7 @@ class VocabularyStore:
         if self.buckets:
             for piece in pieces(len(absent), 1024):
                 places = absent[piece]
-                ids[places] = [self._bucket(index.plain(flat[at])) for at in places.tolist()]
+                ids[places] = [self._bucket(index.to_scalar(flat[at])) for at in places.tolist()]
         else:
             ids[absent] = self._default
         self.hits += len(ids) - len(absent)
@@ -83,7 +85,7 @@ class VocabularyStore:
     def add(self, tokens: Any) -> Any:
         index = self._index
         before = len(index)
-        ids = self._add_words(tokens)
+        ids = self._add_text_list(tokens)
         if ids is None:
             flat, shape = index.parse(tokens, "tokens")
             ids = index.add(flat).reshape(shape)
@@ -99,28 +101,23 @@ class VocabularyStore:
         except OverflowError:
             raise IndexError("an id is beyond the size of any vocabulary") from None
         if len(bad := array[(array < 0) | (array >= count)]):
-            why = (
-                "is a bucket, which has no token" if count <= bad[0] < self.size() else "is unused"
-            )
+            is_bucket = count <= bad[0] < self.size()
+            why = "is a bucket, which has no token" if is_bucket else "is unused"
             raise IndexError(f"id {bad[0]} {why}: the tokens have the ids in [0, {count})")
         return self._index.keys(array.ravel() + 1).reshape(array.shape)[()]
 
     def export_state(self) -> State:
-        return {
-            "token_dtype": type_name(self._token_type),
-            "num_oov_buckets": self.buckets,
-            "default_value": self._default,
-            "tokens": self._index.keys(np.arange(1, len(self._index) + 1)),
-        }
-
-    def check_state(self, state: State) -> None:
-        check_same(state, token_dtype=type_name(self._token_type), num_oov_buckets=self.buckets)
+        tokens = self._index.keys(np.arange(1, len(self._index) + 1))
+        return {"default_value": self._default, "tokens": tokens}
 
     def import_state(self, state: State) -> None:
         self.fill(state["tokens"])
 
-    def _add_words(self, tokens: Any) -> Array | None:
-        """The rows for a flat list of text, which needs no pass to check it; otherwise `None`."""
+    def _add_text_list(self, tokens: Any) -> Array | None:
+        """The fast path of `add`: the rows for a flat list of text, or `None` for anything else.
+
+        It skips `parse`, a pass over all tokens, since `TextIndex.add` checks the new ones.
+        """
         if type(tokens) is not list or not isinstance(self._index, TextIndex):
             return None
         try:
@@ -129,5 +126,6 @@ class VocabularyStore:
             return None
 
     def _bucket(self, token: str | bytes | int) -> int:
+        """The id of an unknown token, by the hash that TensorFlow uses."""
         text = token if isinstance(token, bytes) else str(token).encode(errors="surrogatepass")
         return len(self._index) + int(self._fingerprint(text)) % self.buckets

@@ -2,10 +2,12 @@ import asyncio
 import copy
 import inspect
 import pickle
+import pickletools
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,6 +203,25 @@ def test_a_read_only_actor_is_pickled():
     assert find(["a", "b"]).tolist() == vocab.sync.find(["a", "b"]).tolist()
     with pytest.raises(TypeError, match="frozen"):
         twin.sync.clear()
+
+
+def test_pickles_name_only_the_public_module():
+    table = LookupTable.from_arrays(["a"], [1], 0, frozen=True)
+    vocab = Vocabulary(["a"], num_oov_buckets=9)
+
+    for value in (table, table.sync, vocab, vocab.sync.find, LookupTable, Variable, Vocabulary):
+        words = [arg for _, arg, _ in pickletools.genops(pickle.dumps(value)) if type(arg) is str]
+
+        assert "pipeline" in words
+        assert not [word for word in words if word.startswith("ops.")]
+    assert pickle.loads(pickle.dumps(Variable)) is Variable
+
+
+def test_pickles_that_name_the_internal_modules_still_load():
+    table, vocab = pickle.loads((Path(__file__).parent / "kept" / "actors.pickle").read_bytes())
+
+    assert table.sync.find(["a", "b"]).tolist() == [7, -1]
+    assert vocab.find(["b", "unknown"]).tolist() == [1, 2]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")

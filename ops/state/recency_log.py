@@ -6,55 +6,57 @@ from ops.elements.arrays import Array, Rows, with_room
 from ops.pieces import pieces
 
 
-class Recency:
-    """A log of touches, each with a time, so that a batch is recorded by appending it.
+class RecencyLog:
+    """An LRU list that takes whole batches: a log to which each touch of a row is appended.
 
-    Invariant: a row stands in the log once, at `_place[row]`. Its earlier entries are zeroed,
-    and squeezed out when the log is full. Entry 0 is where rows that have none point to.
+    A linked list would need a Python step for each row. Appending is vectorised.
+
+    Invariant: a row stands in the log once, at `_position[row]`, between `_head` and `_tail`. Its
+    earlier entries are zeroed, and are dropped when the log is full. A row that is not in the
+    log has position 0, a dummy entry, so that zeroing its earlier entry needs no test.
     """
 
     def __init__(self) -> None:
         self._log: Rows = np.zeros(64, np.intp)
         self._times: Array = np.zeros(64)
-        self._place: Rows = np.zeros(8, np.intp)
+        self._position: Rows = np.zeros(8, np.intp)
         self._head = self._tail = 1
 
     def has_room(self, touches: int, last_row: int) -> bool:
         """Whether `reserve` would have nothing to do."""
-        return self._tail + touches <= len(self._log) and last_row < len(self._place)
+        return self._tail + touches <= len(self._log) and last_row < len(self._position)
 
     def reserve(self, touches: int, last_row: int) -> None:
         """Make room for that many touches, of rows up to `last_row`."""
-        self._place = with_room(self._place, len(self._place), last_row + 1)
+        self._position = with_room(self._position, len(self._position), last_row + 1)
         if self._tail + touches > len(self._log):
             rows, times = self.entries()
             end = len(rows) + 1
-            self._log, self._times = (
-                np.zeros(2 * (end + touches), np.intp),
-                np.zeros(2 * (end + touches)),
-            )
+            self._log = np.zeros(2 * (end + touches), np.intp)
+            self._times = np.zeros(len(self._log))
             self._log[1:end], self._times[1:end] = rows, times
-            self._place[rows] = np.arange(1, end)
+            self._position[rows] = np.arange(1, end)
             self._head, self._tail = 1, end
 
     def touch(self, rows: Rows, times: Array | float = 0.0) -> None:
-        """Move rows to the young end, in order. Row 0 is ignored. Times must not fall."""
+        """Make rows the most recent, in order. Row 0 is ignored. Times must not decrease."""
         start, self._tail = self._tail, self._tail + len(rows)
         self._times[start : self._tail] = times
         for piece in pieces(len(rows)):
             part = rows[piece]
-            places = np.arange(start + piece.start, start + piece.stop)
-            self._log[self._place.take(part)] = 0
-            self._place[part] = places
-            self._log[places] = part * (self._place.take(part) == places)
-            self._place[0] = 0
+            positions = np.arange(start + piece.start, start + piece.stop)
+            self._log[self._position.take(part)] = 0
+            self._position[part] = positions
+            # Of a row that is repeated, only the last entry is kept: the others are zeroed.
+            self._log[positions] = part * (self._position.take(part) == positions)
+            self._position[0] = 0
 
     def touch_one(self, row: int, time: float = 0.0) -> None:
         """`touch`, for one row that exists."""
-        self._log[self._place[row]] = 0
+        self._log[self._position[row]] = 0
         self._log[self._tail] = row
         self._times[self._tail] = time
-        self._place[row] = self._tail
+        self._position[row] = self._tail
         self._tail += 1
 
     def oldest(self, count: int) -> Rows:
@@ -78,13 +80,13 @@ class Recency:
         self._head += entries
         return rows.compress(rows != 0)
 
-    def remove(self, rows: Rows, holes: Rows, movers: Rows) -> None:
-        """Follow `Index.remove`."""
-        self._log[self._place[rows]] = 0
-        self._place[rows] = 0
-        self._place[holes] = places = self._place[movers]
-        self._log[places] = holes
-        self._place[movers] = 0
+    def remove(self, rows: Rows, holes: Rows, moved: Rows) -> None:
+        """Drop `rows`, and renumber `moved` as `holes`, as `Index.remove` does."""
+        self._log[self._position[rows]] = 0
+        self._position[rows] = 0
+        self._position[holes] = positions = self._position[moved]
+        self._log[positions] = holes
+        self._position[moved] = 0
 
     def entries(self) -> tuple[Rows, Array]:
         """Every row and its time, the oldest first."""

@@ -1,4 +1,4 @@
-"""Keys, their values and their ages, in arrays that share row numbers."""
+"""How a lookup table lies in memory: an index, values and logs that share row numbers."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from ops.elements.arrays import HEADROOM, Array, Rows, with_room
 from ops.elements.convert import ElementType
 from ops.pieces import pieces
 from ops.state.index import new_index
-from ops.state.recency import Recency
+from ops.state.recency_log import RecencyLog
 
 
-class Table:
+class TableArrays:
     """Invariant: rows 1 to `len(index)` are in use, and row 0 holds the default value.
 
     A removal moves the last rows into the holes, so memory follows the largest size that the
@@ -21,38 +21,43 @@ class Table:
     def __init__(self, key_type: ElementType, default: Array, *, by_use: bool, by_write: bool):
         self.index = new_index(key_type)
         self.values: Array = default[None].copy()
-        self.by_use = Recency() if by_use else None
-        self.by_write = Recency() if by_write else None
-        self.orders = [order for order in (self.by_use, self.by_write) if order is not None]
+        self.by_use = RecencyLog() if by_use else None
+        """The rows in order of their last read or write, for `max_size`."""
+        self.by_write = RecencyLog() if by_write else None
+        """The rows in order of their last write, with its time, for `ttl`."""
+        self.logs = [log for log in (self.by_use, self.by_write) if log is not None]
 
     def has_room(self, count: int) -> bool:
-        """Whether adding `count` keys would move none of the others."""
+        """Whether adding `count` keys would need no array to grow."""
         last = len(self.index) + count
         return (
             last < len(self.values)
             and self.index.has_room(count)
-            and all(order.has_room(count, last) for order in self.orders)
+            and all(log.has_room(count, last) for log in self.logs)
         )
 
     def add(self, keys: Any) -> Rows:
-        """The row of each key. The caller fills the new rows, and touches each key at most once."""
+        """The row of each key, new or not. The caller must fill the new rows with values.
+
+        The logs are left with room for one touch of each key.
+        """
         # Room is made first: running out of memory must not leave a key without a value.
         count = len(self.index)
         if not self.has_room(len(keys)):
             last = count + len(keys)
-            if count and len(keys) > HEADROOM:
+            if count and len(keys) > HEADROOM:  # For many keys, count only the new ones.
                 last -= int(np.count_nonzero(self.index.find(keys)))
             self.values = with_room(self.values, count + 1, last + 1)
-            for order in self.orders:
-                order.reserve(len(keys), last)
+            for log in self.logs:
+                log.reserve(len(keys), last)
         return self.index.add(keys)
 
     def add_one(self, key: Any) -> int:
         """`add`, for one key of the index's `scalar` type."""
         count = len(self.index)
         self.values = with_room(self.values, count + 1, count + 2)
-        for order in self.orders:
-            order.reserve(1, count + 1)
+        for log in self.logs:
+            log.reserve(1, count + 1)
         return self.index.add_one(key)
 
     def remove(self, rows: Rows) -> None:
@@ -65,15 +70,17 @@ class Table:
             self._remove_distinct(rows[piece])
 
     def _remove_distinct(self, rows: Rows) -> None:
+        # The table shrinks to `new_end`. Rows that are removed below that leave holes, and just
+        # as many rows above it survive. Those are moved into the holes.
         end = len(self.index) + 1
         new_end = end - len(rows)
         holes = rows[rows < new_end]
         stays = np.ones(len(rows), bool)
         stays[rows[rows >= new_end] - new_end] = False
-        movers = stays.nonzero()[0] + new_end
-        self.index.remove(rows, holes, movers)
-        for order in self.orders:
-            order.remove(rows, holes, movers)
-        self.values[holes] = self.values[movers]
+        moved = stays.nonzero()[0] + new_end
+        self.index.remove(rows, holes, moved)
+        for log in self.logs:
+            log.remove(rows, holes, moved)
+        self.values[holes] = self.values[moved]
         if self.values.dtype.hasobject:
-            self.values[new_end:end] = None
+            self.values[new_end:end] = None  # Let go of the objects.

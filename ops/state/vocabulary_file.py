@@ -5,7 +5,7 @@ from ops.runtime.placement import about_to_block
 
 
 def read_tokens(path: str, encoding: str) -> list[str]:
-    """The lines without their LF or CRLF. Each must be there, and differ from the others."""
+    """The lines without their LF or CRLF. A blank or repeated line is a `DataError`."""
     about_to_block()
     lines: dict[str, int] = {}
     with open(path, encoding=encoding, newline="\n") as file:
@@ -28,7 +28,7 @@ def read_tokens(path: str, encoding: str) -> list[str]:
 
 
 def _undecodable(path: str, encoding: str) -> DataError:
-    # The decoder reads ahead, so the line has to be found afresh.
+    # The decoder reads ahead, so its error does not tell the line. Decode again to find it.
     number = 1
     with open(path, "rb") as file:
         try:

@@ -30,7 +30,7 @@ class RayExecutor(Cluster):
 
     def __init__(self, num_workers: int) -> None:
         self._num_workers = checks.integer("num_workers", num_workers, least=1)
-        self._open: Pool[Any] | None = None
+        self._open_pool: Pool[Any] | None = None
 
     def __repr__(self) -> str:
         return f"RayExecutor(num_workers={self._num_workers})"
@@ -42,9 +42,9 @@ class RayExecutor(Cluster):
         _require_extra()
         from ops.remote.ray_pool import RayPool
 
-        if self._open is not None:
+        if self._open_pool is not None:
             raise RuntimeError(f"{self!r} is open already")
-        self._open = pool = RayPool(self._num_workers)
+        self._open_pool = pool = RayPool(self._num_workers)
         try:
             await pool.open()
         except BaseException:
@@ -53,14 +53,14 @@ class RayExecutor(Cluster):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        pool, self._open = self._open, None
+        pool, self._open_pool = self._open_pool, None
         if pool is not None:
             await pool.close()
 
     def _pool(self) -> Pool[Any]:
-        if self._open is None:
+        if self._open_pool is None:
             raise RuntimeError(f"the executor is not open: use `async with {self!r} as cluster`")
-        return self._open
+        return self._open_pool
 
 
 def host(actor: A, *, shards: int = 1) -> AbstractAsyncContextManager[A]:
@@ -75,6 +75,7 @@ def host(actor: A, *, shards: int = 1) -> AbstractAsyncContextManager[A]:
             await words.batch(1000).map(lambda b: counts.accumulate(b, 1), executor=cluster).drain()
             keys, values = await counts.export()
     """
+    # A hosted actor is an `Actor` too, but has `_kind` only on the instance.
     if not isinstance(actor, Actor) or not hasattr(type(actor), "_kind"):
         raise TypeError(f"host takes a local LookupTable, Vocabulary or Variable, not {actor!r}")
     shards = checks.integer("shards", shards, least=1)
@@ -89,24 +90,24 @@ def host(actor: A, *, shards: int = 1) -> AbstractAsyncContextManager[A]:
 @asynccontextmanager
 async def _hosting(actor: A, shards: int) -> AsyncIterator[A]:
     _require_extra()
-    from ops.remote.hosted import Home, Hosted
+    from ops.remote.hosted import ActorHost, HostedActor
 
-    homes: list[RayActor] = []
+    hosts: list[RayActor] = []
 
     def start() -> None:
         for _ in range(shards):
-            homes.append(RayActor.start(Home, cpus=0))
+            hosts.append(RayActor.start(ActorHost, cpus=0))
 
     def kill() -> None:
-        for home in homes:
-            home.kill()
+        for each in hosts:
+            each.kill()
 
     try:
         await run_to_completion(start)
         state: Any = await actor._export_state()
-        hosted = Hosted(type(actor), await actor._empty_like(state)._export_state(), homes)
-        await hosted._settle(state)
-        del state
+        hosted = HostedActor(type(actor), await actor._empty_like(state)._export_state(), hosts)
+        await hosted._create_remotely(state)
+        del state  # Or this copy of the contents would live as long as the block.
         yield cast(A, hosted)
     finally:
         await run_to_completion(kill)

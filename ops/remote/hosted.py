@@ -13,23 +13,29 @@ from typing import Any, cast
 from ops.remote import wire
 from ops.remote.pool import Answer
 from ops.remote.ray_actor import RayActor
-from ops.remote.shards import Shards
+from ops.remote.shard_router import ShardRouter
 from ops.state.actor import Actor, ActorStats, BlockingActor, blocking
 from ops.state.lookup_table import LookupTable
+from ops.state.store import State
 
 
-class Home:
+class ActorHost:
     """What runs in the Ray actor: an ordinary actor, or one shard of a table."""
 
     _actor: Actor[Any]
 
     async def handle(self, method: str, data: bytes = b"") -> Answer:
-        """Call a method. An error is a value, since Ray would wrap it."""
+        """Call a method of the actor with the pickled `(args, kwargs)` in `data`.
+
+        The answer holds the pickled result and the actor's statistics. An error is returned, not
+        raised, since Ray would wrap it in a class of its own. Two requests are no methods: "ping"
+        shows that the process is up, and "create" makes the actor from a class and a state.
+        """
         if method == "ping":
             return "value", None
         try:
             args, kwargs = pickle.loads(data)
-            if method == "settle":
+            if method == "create":
                 self._actor, result = args[0]._restored(args[1]), None
             else:
                 result = await getattr(self._actor, method)(*args, **kwargs)
@@ -38,78 +44,84 @@ class Home:
             return "error", wire.pack_error(error)
 
 
-class Hosted(Actor[Any]):
-    """Has the methods of the actor whose `settings` it was given, and passes their calls on."""
+class HostedActor(Actor[Any]):
+    """A proxy for an actor of class `cls`, which passes every call on to its `hosts`.
 
-    def __init__(self, cls: type[Actor[Any]], settings: Any, homes: list[RayActor]) -> None:
+    `settings` is the state of an empty actor like the remote one. From it, the proxy makes a local
+    one, which checks arguments and states without a round trip.
+    """
+
+    def __init__(self, cls: type[Actor[Any]], settings: Any, hosts: list[RayActor]) -> None:
         self._empty = empty = cls._empty_like(settings)
         super().__init__(empty._store, empty._name)
         vars(self)["_kind"] = empty._kind
         self._settings = settings
-        self._homes = homes
-        self._stats = [empty.stats()] * len(homes)
-        self._shards = Shards(cast(LookupTable, empty), len(homes)) if len(homes) > 1 else None
+        self._hosts = hosts
+        self._stats = [empty.stats()] * len(hosts)
+        self._router = ShardRouter(cast(LookupTable, empty), len(hosts)) if len(hosts) > 1 else None
 
     def __repr__(self) -> str:
         return f"<hosted {super().__repr__()[1:]}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hosted, (type(self._empty), self._settings, self._homes)
+        return HostedActor, (type(self._empty), self._settings, self._hosts)
 
     def __getattr__(self, name: str) -> Any:
+        # Not `self._empty`, which would come back here for ever while that is not yet set.
         method = getattr(type(vars(self).get("_empty")), name, None)
         if not inspect.iscoroutinefunction(method):
             raise AttributeError(f"a hosted actor has no attribute {name!r}")
         return MethodType(_forwarding(method), self)
 
     @functools.cached_property
-    def sync(self) -> "BlockingHosted":
+    def sync(self) -> "BlockingHostedActor":
         """The same methods as blocking calls, for any thread."""
-        return BlockingHosted(self)
+        return BlockingHostedActor(self)
 
     def stats(self) -> ActorStats:
         """The counters that came with the last answer of each shard. This never waits."""
         totals = map(sum, zip(*map(astuple, self._stats), strict=True))
         return type(self._stats[0])(*totals)
 
-    async def _settle(self, state: Any) -> None:
-        """Make each home hold its part of `state`."""
-        await self._send_state("settle", state, type(self._empty))
+    async def _create_remotely(self, state: State) -> None:
+        """Have each host create its actor, from its part of `state`."""
+        await self._send_state("create", state, type(self._empty))
 
     async def _export_state(self) -> Any:
-        answers = await self._gather("_export_state", self._to_all())
+        no_arguments = dict.fromkeys(range(len(self._hosts)), wire.dumps(((), {})))
+        answers = await self._request("_export_state", no_arguments)
 
-        def load() -> object:
-            states = [pickle.loads(answer) for answer in answers]
-            return states[0] if self._shards is None else self._shards.join_states(states)
+        def unpack() -> State:
+            states: list[State] = [pickle.loads(answer) for answer in answers]
+            return states[0] if self._router is None else self._router.join_states(states)
 
-        return await self._client.run(load)
+        return await self._client.run(unpack)
 
     async def _import_state(self, state: Any) -> None:
         self._check_state(state)
         await self._send_state("_import_state", state)
 
-    async def _send_state(self, method: str, state: Any, *before: Any) -> None:
-        def pack() -> dict[int, bytes]:
-            parts = [state] if self._shards is None else self._shards.split_state(state)
+    async def _send_state(self, method: str, state: State, *before: Any) -> None:
+        """Call `method(*before, part)` on each host, with its part of `state`."""
+
+        def pack() -> dict[int, bytes]:  # A state may be large, so this runs off the loop.
+            parts = [state] if self._router is None else self._router.split_state(state)
             return {i: wire.dumps(((*before, part), {})) for i, part in enumerate(parts)}
 
-        await self._gather(method, await self._client.run(pack))
-
-    def _to_all(self) -> dict[int, bytes]:
-        return dict.fromkeys(range(len(self._homes)), wire.dumps(((), {})))
+        await self._request(method, await self._client.run(pack))
 
     async def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        if self._shards is None:
-            [answer] = await self._gather(method, {0: wire.dumps((args, kwargs))})
+        if self._router is None:
+            [answer] = await self._request(method, {0: wire.dumps((args, kwargs))})
             return pickle.loads(answer)
-        messages, join = getattr(self._shards, method)(*args, **kwargs)
-        packed = {shard: wire.dumps((part, {})) for shard, part in messages.items()}
-        return join([pickle.loads(answer) for answer in await self._gather(method, packed)])
+        arguments, join = getattr(self._router, method)(*args, **kwargs)
+        packed = {shard: wire.dumps((part, {})) for shard, part in arguments.items()}
+        return join([pickle.loads(answer) for answer in await self._request(method, packed)])
 
-    async def _gather(self, method: str, messages: dict[int, bytes]) -> list[bytes]:
+    async def _request(self, method: str, messages: dict[int, bytes]) -> list[bytes]:
+        """Call `method` on some shards, each with its pickled arguments. Return pickled results."""
         # All are sent before the first wait, so that a cancellation cannot come between them.
-        sent = {shard: self._homes[shard].send(method, data) for shard, data in messages.items()}
+        sent = {shard: self._hosts[shard].send(method, data) for shard, data in messages.items()}
         answers = {shard: await self._wait(future) for shard, future in sent.items()}
         results = []
         for shard, (kind, content) in answers.items():
@@ -128,7 +140,7 @@ class Hosted(Actor[Any]):
         return future.result() if self._client.blocks else await asyncio.wrap_future(future)
 
 
-class BlockingHosted(BlockingActor[Any]):
+class BlockingHostedActor(BlockingActor[Any]):
     """What `sync` of a hosted actor is."""
 
     def __getattr__(self, name: str) -> Any:
@@ -140,10 +152,10 @@ class BlockingHosted(BlockingActor[Any]):
 
 @functools.cache
 def _forwarding(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of `Hosted` with the name, signature and docstring of `method`."""
+    """A method of `HostedActor` with the name, signature and docstring of `method`."""
 
     @functools.wraps(method)
-    async def call(self: Hosted, /, *args: Any, **kwargs: Any) -> Any:
+    async def call(self: HostedActor, /, *args: Any, **kwargs: Any) -> Any:
         return await self._call(method.__name__, *args, **kwargs)
 
     return call

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from ops.calls.steps import Step
 from ops.remote import wire
-from ops.remote.pool import Answer, Cluster, Pool, Remote, Worker
+from ops.remote.pool import Answer, Cluster, Pool, Remote, RemoteWorker
 from ops.remote.server import Service
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Scope
@@ -25,7 +25,7 @@ class Lease(Owner):
         if isinstance(executor, Cluster):
             self.pool = executor._pool()
         else:
-            from ops.remote.processes import ProcessPool
+            from ops.remote.process_pool import ProcessPool
 
             self.pool = ProcessPool(processes)
         self.meter.executor = self.pool.name
@@ -70,9 +70,11 @@ class Job:
         self.users: list[Stage[Any]] = []
         self._content = content
         self._pickled: asyncio.Future[bytes] | None = None
-        self._installs: WeakKeyDictionary[Worker, asyncio.Future[Answer]] = WeakKeyDictionary()
+        self._installs: WeakKeyDictionary[RemoteWorker, asyncio.Future[Answer]] = (
+            WeakKeyDictionary()
+        )
 
-    async def install(self, worker: Worker) -> Answer:
+    async def install(self, worker: RemoteWorker) -> Answer:
         """Have `worker` hold the job."""
         if self._pickled is None:
             self._pickled = self.lease.pickler.submit(self._pickle)
@@ -90,7 +92,7 @@ class Job:
             installed.add_done_callback(partial(self._forget_on, worker))
         self.users.clear()
 
-    def _forget_on(self, worker: Worker, _: object) -> None:
+    def _forget_on(self, worker: RemoteWorker, _: object) -> None:
         worker.send("forget", self.id)
 
     def _pickle(self) -> bytes:

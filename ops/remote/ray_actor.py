@@ -19,14 +19,13 @@ def _ray() -> Any:
     return require("ray", extra="ray", feature="pipeline.distributed")
 
 
-def _connected() -> Any:
+def _check_connected() -> None:
     # Without this check, nearly any call would start a Ray of its own.
-    if not (ray := _ray()).is_initialized():
+    if not _ray().is_initialized():
         raise RuntimeError(
             "this process is not connected to Ray. Call ray.init() first: aiodataset never "
             'starts Ray itself, and workers of executor="process" cannot reach it.'
         )
-    return ray
 
 
 @functools.cache
@@ -45,34 +44,36 @@ class RayActor:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self.unplaced = False
-        """Whether it was given up because it did not start in time."""
+        self.timed_out = False
+        """Whether it was killed because it did not start in time."""
 
     @classmethod
     def start(cls, served: type, *, cpus: int) -> Self:
-        """Ask for an actor. It takes requests at once."""
-        _connected()
+        """Ask Ray for an instance of `served`. It takes requests at once, even before it is up."""
+        _check_connected()
         actor = cls(_actor_class(served).options(num_cpus=cpus).remote())
-        timer = threading.Timer(START_SECONDS, actor._give_up)
+        timer = threading.Timer(START_SECONDS, actor._time_out)
         timer.daemon = True
         timer.start()
         actor.send("ping").add_done_callback(lambda _: timer.cancel())
         return actor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _attach, (pickle.dumps(self._handle),)
+        # The handle is pickled apart, so that `_unpickle` can check the connection before Ray's
+        # own code unpickles it.
+        return _unpickle, (pickle.dumps(self._handle),)
 
     def send(self, *request: Any) -> Future[Answer]:
         """Send a request of plain values. The future always gets an answer."""
         answer: Future[Answer] = Future()
         answer.set_running_or_notify_cancel()  # It can then not be cancelled.
 
-        def settle(sent: Future[Answer]) -> None:
+        def deliver(sent: Future[Answer]) -> None:
             error = sent.exception()
             answer.set_result(sent.result() if error is None else ("lost", str(error)))
 
         if _ray().is_initialized():
-            self._handle.handle.remote(*request).future().add_done_callback(settle)
+            self._handle.handle.remote(*request).future().add_done_callback(deliver)
         else:
             answer.set_result(("lost", "the connection to Ray was shut down"))
         return answer
@@ -82,11 +83,11 @@ class RayActor:
         if (ray := _ray()).is_initialized():
             ray.kill(self._handle)
 
-    def _give_up(self) -> None:
-        self.unplaced = True
+    def _time_out(self) -> None:
+        self.timed_out = True
         self.kill()
 
 
-def _attach(handle: bytes) -> RayActor:
-    _connected()
+def _unpickle(handle: bytes) -> RayActor:
+    _check_connected()
     return RayActor(pickle.loads(handle))

@@ -5,13 +5,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from ops.remote import ray_actor
-from ops.remote.pool import Answer, Pool, Worker
+from ops.remote.pool import Answer, Pool, RemoteWorker
 from ops.remote.ray_actor import RayActor
 from ops.remote.server import Server
 from ops.runtime.threads import post, resolve, run_to_completion
 
 
-class RayWorker(Worker):
+class RayWorker(RemoteWorker):
     """An actor that reserves one CPU. Streams on any loop may use it."""
 
     def __init__(self) -> None:
@@ -22,27 +22,28 @@ class RayWorker(Worker):
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Answer] = loop.create_future()
 
-        def hand_over(sent: Future[Answer]) -> None:
+        def deliver(sent: Future[Answer]) -> None:
             self.lost |= sent.result()[0] == "lost"
             post(loop, resolve, answer, sent.result())
 
-        self.actor.send(*request).add_done_callback(hand_over)
+        self.actor.send(*request).add_done_callback(deliver)
         return answer
 
 
 class RayPool(Pool[RayWorker]):
-    """A worker for which the cluster no longer has room is not asked for again."""
+    """Starts all its workers at once. It shrinks if Ray has no room for a replacement."""
 
     name = "ray"
+    worker_type = RayWorker
 
     async def open(self) -> None:
         """Start every worker, and wait until all are up."""
-        await run_to_completion(self._fill)
+        await run_to_completion(self._start_all)
         answers = await asyncio.gather(*[asyncio.shield(w.send("ping")) for w in self.workers])
         causes = [cause for kind, cause in answers if kind == "lost"]
-        if unplaced := sum(worker.actor.unplaced for worker in self.workers):
+        if timed_out := sum(worker.actor.timed_out for worker in self.workers):
             raise RuntimeError(
-                f"Ray did not start {unplaced} of num_workers={self.size} within "
+                f"Ray did not start {timed_out} of num_workers={self.size} within "
                 f"{ray_actor.START_SECONDS:g} seconds. Each worker needs a free CPU."
             )
         if causes:
@@ -51,19 +52,16 @@ class RayPool(Pool[RayWorker]):
     async def close(self) -> None:
         with self._lock:
             self.closed = True
-        await run_to_completion(self._kill)
+        await run_to_completion(self._kill_all)
 
-    def _fill(self) -> None:
-        for _ in range(self.size):
-            self.workers.append(self._start())
+    def _start_all(self) -> None:
+        for _ in range(self.size):  # One by one, so that `close` finds them if a later one fails.
+            self.workers.append(RayWorker())
 
-    def _start(self) -> RayWorker:
-        return RayWorker()
-
-    def _bury(self, worker: RayWorker) -> None:
-        self.size -= worker.actor.unplaced
+    def _discard(self, worker: RayWorker) -> None:
+        self.size -= worker.actor.timed_out
         worker.actor.kill()  # It may only have been out of reach, and still hold its CPU.
 
-    def _kill(self) -> None:
+    def _kill_all(self) -> None:
         for worker in self.workers:
-            self._bury(worker)
+            self._discard(worker)

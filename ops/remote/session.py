@@ -8,7 +8,7 @@ from typing import Any
 
 from ops.remote import wire
 from ops.remote.lease import Job
-from ops.remote.pool import Answer, Worker
+from ops.remote.pool import Answer, RemoteWorker
 from ops.remote.server import Setting
 from ops.runtime.failure import Failure
 from ops.runtime.stage import Stage
@@ -30,7 +30,7 @@ class Session:
         self._stage = stage
         self._job = job
         self._id = b""
-        self._worker: Worker | None = None
+        self._worker: RemoteWorker | None = None
         self._opening: asyncio.Future[Answer] | None = None
 
     @property
@@ -82,7 +82,9 @@ class Session:
         if self._opening is not None and not worker.lost:
             self._stage.spare(self._stage.spawn(self._close(worker, self._id, self._opening)))
 
-    async def _close(self, worker: Worker, session: bytes, opening: asyncio.Future[Answer]) -> None:
+    async def _close(
+        self, worker: RemoteWorker, session: bytes, opening: asyncio.Future[Answer]
+    ) -> None:
         await asyncio.shield(opening)  # Or else closing could overtake it.
         kind, errors = await asyncio.shield(worker.send("close", session))
         if kind != "lost":

@@ -15,38 +15,52 @@ from ops.storage import exceptions
 CHUNK_BYTES = 2 * 2**20
 """The estimated bytes in one message, which a loop has to pickle or unpickle in one go."""
 
-PackedError = tuple[bytes, str]
 Errors = dict[int, BaseException]
+"""The errors in a chunk, by the position of the value that each stands in for."""
+
+
+class PackedError(NamedTuple):
+    """An exception on its way to another process."""
+
+    data: bytes
+    """Its pickle, which is empty if it has none."""
+    traceback: str
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends an exception in parts, as pickle's way fails for most that have an `__init__`."""
+    """cloudpickle, with a more robust way to send exceptions.
 
-    within: tuple[BaseException, ...] = ()
+    pickle rebuilds an exception as `cls(*args)`, which fails for most classes that have their own
+    `__init__`. We bypass that, and pickle each argument and attribute on its own, so that one that
+    cannot travel is replaced by a description and does not lose the whole error.
+    """
+
+    enclosing: tuple[BaseException, ...] = ()
+    """The exceptions of which the value is a part. A reference back to one becomes its `repr`."""
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, BaseException):
             return super().reducer_override(value)
-        if any(value is outer for outer in self.within):
+        if any(value is outer for outer in self.enclosing):
             return str, (repr(value),)
-        needed = exceptions.essentials(value)
+        essentials = exceptions.essentials(value)
         try:
-            exceptions.assemble(type(value), needed, [], {}, {})
+            exceptions.assemble(type(value), essentials, [], {}, {})
         except TypeError:  # An extension's class, which only its own `__reduce__` can make.
             return NotImplemented
 
         def part(content: object) -> bytes:
             try:
-                return dumps(content, (*self.within, value))
+                return dumps(content, (*self.enclosing, value))
             except Exception:  # A lock or a connection, say. The error matters more.
                 return dumps(object.__repr__(content))
 
         fields = exceptions.fields(value)
         if isinstance(value, AttributeError):
             fields.pop("obj", None)  # It may be a whole model.
-        return _assemble, (
+        return _rebuild_error, (
             type(value),
-            needed,
+            essentials,
             [part(arg) for arg in value.args],
             {name: part(field) for name, field in fields.items()},
             {name: part(attribute) for name, attribute in vars(value).items()},
@@ -54,9 +68,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
 
-def _assemble(
+def _rebuild_error(
     cls: type[BaseException],
-    needed: tuple[Any, ...],
+    essentials: tuple[Any, ...],
     args: list[bytes],
     fields: dict[str, bytes],
     attributes: dict[str, bytes],
@@ -70,7 +84,7 @@ def _assemble(
 
     error = exceptions.assemble(
         cls,
-        needed,
+        essentials,
         [load(arg) for arg in args],
         {name: load(field) for name, field in fields.items()},
         {name: load(attribute) for name, attribute in attributes.items()},
@@ -80,11 +94,11 @@ def _assemble(
     return error
 
 
-def dumps(value: object, within: tuple[BaseException, ...] = ()) -> bytes:
+def dumps(value: object, enclosing: tuple[BaseException, ...] = ()) -> bytes:
     """Pickle `value`, lambdas and closures included."""
     file = io.BytesIO()
     pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
-    pickler.within = within
+    pickler.enclosing = enclosing
     pickler.dump(value)
     return file.getvalue()
 
@@ -95,20 +109,19 @@ def pack_error(error: BaseException) -> PackedError:
     report.__notes__ = None  # The error itself carries them.
     text = f"In process {os.getpid()} on {socket.gethostname()}:\n{''.join(report.format())}"
     try:
-        return dumps(error), text.rstrip()
+        return PackedError(dumps(error), text.rstrip())
     except Exception:
-        return b"", text.rstrip()
+        return PackedError(b"", text.rstrip())
 
 
 def unpack_error(packed: PackedError) -> BaseException:
     """The error, with the traceback as a note. This never fails."""
-    data, text = packed
     error: BaseException
     try:
-        error = pickle.loads(data)
+        error = pickle.loads(packed.data)
     except Exception:
         error = RuntimeError("a worker raised an error that cannot be rebuilt in this process")
-    annotate(error, text)
+    annotate(error, packed.traceback)
     return error
 
 
@@ -120,7 +133,11 @@ class Parcel(NamedTuple):
 
 
 def pack(values: list[Any], errors: Errors, *, apart: bool = False) -> Parcel:
-    """A value that cannot be pickled becomes an error in its place."""
+    """Pickle a chunk. A value that cannot be pickled becomes an error in its place.
+
+    One pickle of all values is the quickest. They are pickled one by one if that fails, or if
+    `apart` is set.
+    """
     packed = {index: pack_error(error) for index, error in errors.items()}
     if not apart:
         try:
@@ -139,20 +156,24 @@ def pack(values: list[Any], errors: Errors, *, apart: bool = False) -> Parcel:
 
 
 def unpack(parcel: Parcel) -> tuple[list[Any], Errors] | None:
-    """The values and errors; or `None` if it must be packed `apart` to tell which value is bad."""
+    """The values and errors of a parcel.
+
+    If values that were pickled together cannot be unpickled, nothing tells which one is at fault.
+    Then this returns `None`, and the sender must pack them again, `apart`.
+    """
     if not isinstance(parcel.data, bytes):
         return unpack_apart(parcel)
     try:
         values = pickle.loads(parcel.data)
     except Exception:
         return None
-    return values, _errors(parcel)
+    return values, _unpack_errors(parcel)
 
 
 def unpack_apart(parcel: Parcel) -> tuple[list[Any], Errors]:
     """`unpack`, for a parcel that was packed `apart`. A bad value becomes an error in its place."""
     assert isinstance(parcel.data, list)
-    values, errors = [], _errors(parcel)
+    values, errors = [], _unpack_errors(parcel)
     for index, part in enumerate(parcel.data):
         try:
             values.append(pickle.loads(part))
@@ -163,5 +184,5 @@ def unpack_apart(parcel: Parcel) -> tuple[list[Any], Errors]:
     return values, errors
 
 
-def _errors(parcel: Parcel) -> Errors:
+def _unpack_errors(parcel: Parcel) -> Errors:
     return {index: unpack_error(packed) for index, packed in parcel.errors.items()}

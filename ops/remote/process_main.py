@@ -13,29 +13,32 @@ from ops.remote.channel import Channel
 from ops.remote.server import Server
 
 
-def main(end: socket.socket, lifeline: socket.socket) -> None:
-    """Serve the parent until it closes its end, or dies."""
+def main(end: socket.socket, parent_monitor: socket.socket) -> None:
+    """Answer the requests that come over `end`, until the parent closes its own end, or dies.
+
+    `parent_monitor` carries no data. Its other end closes when the parent dies.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which closes us.
     multiprocessing.current_process().daemon = False  # Users' code may start processes.
     end.set_inheritable(False)
     if sys.platform != "win32":
-        # The parent takes the closing of this end for our death, so no fork may keep it open.
+        # The parent learns of our death when this socket closes, so no fork may keep it open.
         os.register_at_fork(after_in_child=end.close)
     if sys.platform == "linux":
         import fcntl
 
         # The kernel then ends us with SIGIO when the parent dies, even if a call holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(parent_monitor, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent_monitor, fcntl.F_SETFL, os.O_ASYNC)
     asyncio.run(_serve(end))
 
 
 async def _serve(end: socket.socket) -> None:
     channel, server = await Channel.over(end), Server()
-    tasks = set()
+    tasks = set()  # The loop itself holds a task only weakly.
 
-    async def answer(number: int, request: tuple[Any, ...]) -> None:
-        channel.send((number, await server.handle(*request)))
+    async def answer(request_id: int, request: tuple[Any, ...]) -> None:
+        channel.send((request_id, await server.handle(*request)))
 
     while message := await channel.receive():
         tasks.add(task := asyncio.create_task(answer(*message)))

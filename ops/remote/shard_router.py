@@ -1,86 +1,96 @@
-"""Cuts a table's messages and state by key, and joins the shards' answers."""
+"""Splits the messages and the state of a hosted table by key, and joins the shards' answers."""
 
 import zlib
 from collections.abc import Callable
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ops.elements.arrays import Array, Shape
-from ops.elements.convert import as_array, as_objects
+from ops.elements.convert import as_array
 from ops.state.lookup_table import LookupTable
 from ops.state.store import State
 
-Plan = tuple[dict[int, tuple[Any, ...]], Callable[[list[Any]], Any]]
-"""The arguments for each shard that is concerned, and what makes one result of their answers."""
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Shards:
-    """Has a method for each of the table's, with the same parameters.
+class Routing(NamedTuple):
+    """How one call of a table's method is spread over its shards."""
 
-    It checks the arguments as a table does. So an invalid message reaches no shard.
+    arguments: dict[int, tuple[Any, ...]]
+    """The arguments of that method, for each shard that is concerned."""
+    join: Callable[[list[Any]], Any] = itemgetter(0)
+    """Makes one result of the shards' answers, which come in the order of `arguments`."""
+
+
+class ShardRouter:
+    """Has a method for each of the table's, with the same parameters, that returns a `Routing`.
+
+    It checks the arguments with the store of an `empty` table of the same settings. So an invalid
+    message raises the usual error and reaches no shard, where it could be applied in part.
     """
 
     def __init__(self, empty: LookupTable, count: int) -> None:
         self._store = empty._store
         self._count = count
 
-    def find(self, keys: Any, default_value: Any = None) -> Plan:
+    def find(self, keys: Any, default_value: Any = None) -> Routing:
         store, (flat, shape) = self._store, self._parse(keys)
         if default_value is None:
             return self._by_key(flat, shape)
-        if store.value_type is object and getattr(default_value, "dtype", None) != "O":
-            default_value = as_objects(default_value, store.value_shape, "default_value")
+        if store.value_type is object:
+            default_value = store.box_default(default_value)
         defaults = store.parse_default(default_value, shape)
         return self._by_key(flat, shape, np.broadcast_to(defaults, (len(flat), *store.value_shape)))
 
-    def contains(self, keys: Any) -> Plan:
+    def contains(self, keys: Any) -> Routing:
         return self._by_key(*self._parse(keys))
 
     remove = contains
 
-    def insert(self, keys: Any, values: Any) -> Plan:
+    def insert(self, keys: Any, values: Any) -> Routing:
         flat, shape = self._parse(keys)
         return self._by_key(flat, shape, self._store.parse_values(values, shape, "values"))
 
     find_or_insert = insert
 
-    def import_(self, keys: Any, values: Any) -> Plan:
+    def import_(self, keys: Any, values: Any) -> Routing:
         flat, shape = self._parse(keys)
         rows = self._store.parse_values(values, shape, "values")
-        return {i: (flat[at], rows[at]) for i, at in enumerate(self._places(flat))}, _first
+        # A shard that gets no key must be told too, since it has to drop what it holds.
+        return Routing({i: (flat[at], rows[at]) for i, at in enumerate(self._partition(flat))})
 
-    def accumulate(self, keys: Any, deltas: Any) -> Plan:
+    def accumulate(self, keys: Any, deltas: Any) -> Routing:
         store = self._store
         if store.default.dtype.kind not in "iufc":
-            return {0: (keys, deltas)}, _first  # It refuses.
+            return Routing({0: (keys, deltas)})  # Let one shard raise the table's own error.
         flat, shape = self._parse(keys)
         deltas = as_array(deltas, store.value_type, "deltas")
         if deltas.ndim:
             return self._by_key(flat, shape, store.parse_values(deltas, shape, "deltas"))
-        return _with(self._by_key(flat, shape), deltas)
+        return self._by_key(flat, shape, shared=(deltas,))
 
-    def find_or_load(self, keys: Any, loader: Any) -> Plan:
-        return _with(self._by_key(*self._parse(keys)), loader)
+    def find_or_load(self, keys: Any, loader: Any) -> Routing:
+        return self._by_key(*self._parse(keys), shared=(loader,))
 
-    def size(self) -> Plan:
+    def size(self) -> Routing:
         return self._to_all(sum)
 
-    def clear(self) -> Plan:
-        return self._to_all(_first)
+    def clear(self) -> Routing:
+        return self._to_all(itemgetter(0))
 
-    def export(self) -> Plan:
+    def export(self) -> Routing:
         return self._to_all(lambda parts: tuple(map(np.concatenate, zip(*parts, strict=True))))
 
     def split_state(self, state: State) -> list[State]:
         """The state of each shard. Each gets an equal share of `max_size`."""
         parts = []
-        for shard, at in enumerate(self._places(self._parse(state["keys"])[0])):
+        for shard, at in enumerate(self._partition(self._parse(state["keys"])[0])):
             part = state | {"keys": state["keys"][at], "values": state["values"][at]}
             if state["max_size"] is not None:
                 part["max_size"] = len(range(shard, state["max_size"], self._count))
+            # The logs hold positions in the whole table's keys. Keep this shard's, renumbered.
             rows = np.full(len(state["keys"]), -1)
             rows[at] = np.arange(len(at))
             for order in {"by_use", "by_write"} & state.keys():
@@ -101,7 +111,7 @@ class Shards:
             state[order] = np.concatenate(
                 [p[order] + at for p, at in zip(parts, starts, strict=True)]
             )
-        if "by_use" in state:  # Shards share no clock of use, so they take turns.
+        if "by_use" in state:  # ShardRouter share no clock of use, so they take turns.
             ranks = np.concatenate([np.arange(-len(part["by_use"]), 0) for part in parts])
             state["by_use"] = state["by_use"][np.argsort(ranks, kind="stable")]
         if "ages" in state:
@@ -110,12 +120,13 @@ class Shards:
         return state
 
     def _parse(self, keys: Any) -> tuple[Array, Shape]:
+        """Check keys, and return them as a flat array of the table's key type, and their shape."""
         flat, shape = self._store.arrays.index.parse(keys, "keys")
         if isinstance(flat, list):
             return np.fromiter(flat, object, len(flat)), shape
         return flat.astype(self._store.key_type), shape
 
-    def _places(self, flat: Array) -> list[Array]:
+    def _partition(self, flat: Array) -> list[Array]:
         """For each shard, the positions of its keys. The hash is the same in every process."""
         if flat.dtype == object:
             text = self._store.key_type is str
@@ -123,33 +134,31 @@ class Shards:
             hashes = np.fromiter(map(zlib.crc32, encoded), np.uint64, len(flat))
         else:
             # Not the index's own mix, or each shard's keys would crowd into a part of its slots.
-            hashes = flat.astype(np.uint64) * _GOLDEN
-            hashes = (hashes ^ (hashes >> np.uint64(29))) * _GOLDEN >> np.uint64(32)
+            hashes = flat.astype(np.uint64) * _GOLDEN_RATIO
+            hashes = (hashes ^ (hashes >> np.uint64(29))) * _GOLDEN_RATIO >> np.uint64(32)
         owners = hashes % np.uint64(self._count)
         return [np.flatnonzero(owners == shard) for shard in range(self._count)]
 
-    def _by_key(self, flat: Array, shape: Shape, *columns: Array) -> Plan:
-        everywhere = self._places(flat)
-        places = {shard: at for shard, at in enumerate(everywhere) if len(at)} or {0: everywhere[0]}
+    def _by_key(
+        self, flat: Array, shape: Shape, *columns: Array, shared: tuple[Any, ...] = ()
+    ) -> Routing:
+        """Give each shard its keys, its rows of `columns`, and then the `shared` arguments."""
+        parts = self._partition(flat)
+        # A call with no keys still goes to one shard, whose answer has the right type and shape.
+        positions = {shard: at for shard, at in enumerate(parts) if len(at)} or {0: parts[0]}
 
         def join(answers: list[Any]) -> Any:
             if answers[0] is None:
                 return None
             result = np.empty((len(flat), *answers[0].shape[1:]), answers[0].dtype)
-            for at, answer in zip(places.values(), answers, strict=True):
+            for at, answer in zip(positions.values(), answers, strict=True):
                 result[at] = answer
             return result.reshape(shape + result.shape[1:]) if shape else result[0]
 
-        return {i: tuple(each[at] for each in (flat, *columns)) for i, at in places.items()}, join
+        arrays = flat, *columns
+        return Routing(
+            {i: (*(a[at] for a in arrays), *shared) for i, at in positions.items()}, join
+        )
 
-    def _to_all(self, join: Callable[[list[Any]], Any]) -> Plan:
-        return dict.fromkeys(range(self._count), ()), join
-
-
-def _with(plan: Plan, argument: object) -> Plan:
-    messages, join = plan
-    return {shard: (*args, argument) for shard, args in messages.items()}, join
-
-
-def _first(answers: list[Any]) -> Any:
-    return answers[0]
+    def _to_all(self, join: Callable[[list[Any]], Any]) -> Routing:
+        return Routing(dict.fromkeys(range(self._count), ()), join)

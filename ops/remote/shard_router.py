@@ -111,7 +111,9 @@ class ShardRouter:
             state[order] = np.concatenate(
                 [p[order] + at for p, at in zip(parts, starts, strict=True)]
             )
-        if "by_use" in state:  # ShardRouter share no clock of use, so they take turns.
+        if "by_use" in state:
+            # Nothing tells which of two shards used a key later, so interleave their logs,
+            # aligned at the most recent end.
             ranks = np.concatenate([np.arange(-len(part["by_use"]), 0) for part in parts])
             state["by_use"] = state["by_use"][np.argsort(ranks, kind="stable")]
         if "ages" in state:

@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import traceback
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -48,49 +49,41 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             exceptions.assemble(type(value), essentials, [], {}, {})
         except TypeError:  # An extension's class, which only its own `__reduce__` can make.
             return NotImplemented
-
-        def part(content: object) -> bytes:
-            try:
-                return dumps(content, (*self.enclosing, value))
-            except Exception:  # A lock or a connection, say. The error matters more.
-                return dumps(object.__repr__(content))
-
+        part = partial(_ErrorPart, enclosing=(*self.enclosing, value))
         fields = exceptions.fields(value)
         if isinstance(value, AttributeError):
             fields.pop("obj", None)  # It may be a whole model.
-        return _rebuild_error, (
-            type(value),
-            essentials,
-            [part(arg) for arg in value.args],
-            {name: part(field) for name, field in fields.items()},
-            {name: part(attribute) for name, attribute in vars(value).items()},
-            part(value.__cause__),
-        )
+        args = [part(arg) for arg in value.args]
+        fields = {name: part(field) for name, field in fields.items()}
+        attributes = {name: part(attribute) for name, attribute in vars(value).items()}
+        parts = type(value), essentials, args, fields, attributes
+        return _rebuild_error, (parts, part(value.__cause__))
 
 
-def _rebuild_error(
-    cls: type[BaseException],
-    essentials: tuple[Any, ...],
-    args: list[bytes],
-    fields: dict[str, bytes],
-    attributes: dict[str, bytes],
-    cause: bytes,
-) -> BaseException:
-    def load(part: bytes) -> Any:
+class _ErrorPart:
+    """An argument or attribute of an exception. It unpickles as that, or else as a description."""
+
+    def __init__(self, content: object, enclosing: tuple[BaseException, ...]) -> None:
         try:
-            return pickle.loads(part)
-        except Exception as error:
-            return f"<cannot be unpickled: {error!r}>"
+            self._data = dumps(content, enclosing)
+        except Exception:  # A lock or a connection, say. The error matters more.
+            self._data = dumps(object.__repr__(content))
 
-    error = exceptions.assemble(
-        cls,
-        essentials,
-        [load(arg) for arg in args],
-        {name: load(field) for name, field in fields.items()},
-        {name: load(attribute) for name, attribute in attributes.items()},
-    )
-    if isinstance(loaded := load(cause), BaseException):
-        BaseException.__dict__["__cause__"].__set__(error, loaded)  # Its class may be frozen.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_part, (self._data,)
+
+
+def _load_part(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        return f"<cannot be unpickled: {error!r}>"
+
+
+def _rebuild_error(parts: tuple[Any, ...], cause: object) -> BaseException:
+    error = exceptions.assemble(*parts)
+    if isinstance(cause, BaseException):
+        BaseException.__dict__["__cause__"].__set__(error, cause)  # Its class may be frozen.
     return error
 
 

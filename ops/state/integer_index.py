@@ -171,7 +171,7 @@ class IntegerIndex:
         while True:
             factors = [int.from_bytes(os.urandom(8)) | 1 for _ in range(3)]
             self._slots = np.empty(1 << bits, np.uint64)
-            # Single keys use a memoryview and Python's integers; batches use the same as arrays.
+            # Single keys use a memoryview and Python's integers. Batches need them as arrays.
             self._entry_at = self._slots.data
             self._constants = (*factors, bits, 64 - bits, 1 << bits - 1)
             *self._factors, self._bits, self._shift, self._second_flag = [

@@ -111,7 +111,7 @@ def _by_row(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> No
 
 
 def _all_at_once(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> None:
-    """Apply the updates as if no index were repeated. A row whose index is comes out wrong."""
+    """Apply the updates in one pass. Only rows whose index is not repeated come out right."""
     step = max(1, _BLOCK // target.shape[1])
     for start in range(0, len(indices), step):
         block = indices[start : start + step]

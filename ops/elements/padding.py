@@ -28,6 +28,9 @@ def pad_and_stack(
     return pad(elements, as_shapes(padded_shapes), padding_values, None)
 
 
+pad_and_stack.__module__ = "pipeline"  # So that a pickle holds its public name.
+
+
 def pad(
     values: Sequence[Any], shapes: Any, padding: Any, least: int | None, path: str = "element"
 ) -> Any:

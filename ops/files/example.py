@@ -126,6 +126,10 @@ def parse_example(
     return parsed
 
 
+# So that a pickle holds their public names.
+encode_example.__module__ = parse_example.__module__ = "pipeline"
+
+
 def _batch(serialized: Any) -> list[bytes]:
     if isinstance(serialized, np.ndarray) and serialized.dtype.kind == "S":
         raise TypeError("an array of dtype S drops trailing zero bytes. Use dtype=object.")

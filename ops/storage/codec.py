@@ -14,22 +14,28 @@ from typing import IO, Any
 from ops.errors import CheckpointError
 from ops.storage.decoder import Decoder
 from ops.storage.encoder import Encoder
-from ops.storage.frames import FrameReader, FrameWriter, damaged
+from ops.storage.frames import PLAIN_VERSION, SHARING_VERSION, FrameReader, FrameWriter, damaged
+from ops.storage.sharing import SharingEncoder
 
 
-def dump(value: object, file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> None:
+def dump(
+    value: object, file: IO[bytes], *, kind: str, allow_pickle: bool = False, share: bool = False
+) -> None:
     """Append one record to a buffered binary file.
+
+    With `share`, an object that stands in several places of the value is stored once, and loads
+    as one object. Only its first place counts towards the limit on nesting.
 
     Raises `CheckpointError` for a value that the format cannot hold. The file may then end in
     a part of the record, which `load` refuses.
     """
-    _write(value, file.write, kind, allow_pickle)
+    _write(value, file.write, kind, allow_pickle, share)
 
 
-def dumps(value: object, *, kind: str, allow_pickle: bool = False) -> bytes:
+def dumps(value: object, *, kind: str, allow_pickle: bool = False, share: bool = False) -> bytes:
     """One record, as bytes."""
     parts: list[bytes] = []
-    _write(value, parts.append, kind, allow_pickle)
+    _write(value, parts.append, kind, allow_pickle, share)
     return b"".join(parts)
 
 
@@ -74,9 +80,11 @@ def load_only(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
     return value
 
 
-def _write(value: object, write: Callable[[bytes], object], kind: str, allow_pickle: bool) -> None:
-    frames = FrameWriter(write)
-    encoder = Encoder(frames.write, allow_pickle=allow_pickle)
+def _write(
+    value: object, write: Callable[[bytes], object], kind: str, allow_pickle: bool, share: bool
+) -> None:
+    frames = FrameWriter(write, SHARING_VERSION if share else PLAIN_VERSION)
+    encoder = (SharingEncoder if share else Encoder)(frames.write, allow_pickle=allow_pickle)
     encoder.value(kind)
     encoder.value(value)
     frames.end(encoder.pending)

@@ -12,7 +12,7 @@ import numpy as np
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
-from ops.storage.frames import FrameReader, damaged
+from ops.storage.frames import SHARING_VERSION, FrameReader, damaged
 from ops.storage.old_names import current_name
 
 _FLOAT = struct.Struct("<d")
@@ -26,10 +26,21 @@ class Decoder:
         self._byte, self._size, self._blob = frames.byte, frames.size, frames.blob
         self._allow_pickle = allow_pickle
         self._pacer = Pacer()
+        self._objects: list[Any] = []
+        """The objects that a reference can refer to, by number. See `sharing.py`."""
 
     def value(self) -> Any:
         """The next value."""
         return _READERS[self._byte()](self)
+
+    def _numbered(self) -> Any:
+        self._objects.append(self.value())
+        return self._reference()
+
+    def _reference(self) -> Any:
+        if (number := self._size()) >= len(self._objects):
+            raise damaged("it refers to an object that it does not hold")
+        return self._objects[number]
 
     def _text(self) -> str:
         return self._blob().decode("utf-8", "surrogatepass")
@@ -73,6 +84,9 @@ class Decoder:
             case tags.BYTE_STRINGS:
                 edges, data = accumulate(self._ints(size), initial=0), self._blob()
                 items = [data[start:end] for start, end in pairwise(edges)]
+            case tags.NUMBERED:
+                items = self._block(size)
+                self._objects += items
             case _:
                 raise damaged("a block has an unknown tag")
         if len(items) != size:
@@ -125,14 +139,23 @@ class Decoder:
                 f"the saved data holds a pickled {what}, and loading that can run any code. "
                 "Pass allow_pickle=True if you trust where it came from."
             )
-        data = self._blob()
+        unpickler = _Unpickler(io.BytesIO(self._blob()))
+        unpickler.objects = self._objects
         try:
-            return _Unpickler(io.BytesIO(data)).load()
+            value = unpickler.load()
         except Exception as error:
             raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
+        if self._frames.version >= SHARING_VERSION:
+            self._objects += unpickler.memo.copy().values()
+        return value
 
 
 class _Unpickler(pickle.Unpickler):
+    objects: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.objects[number]
+
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(*current_name(module, name))
 
@@ -162,4 +185,6 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
     tags.EXCEPTION: Decoder._exception,
     tags.PICKLE: Decoder._pickle,
+    tags.NUMBERED: Decoder._numbered,
+    tags.REFERENCE: Decoder._reference,
 }

@@ -13,6 +13,11 @@ from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
 from ops.storage.frames import FRAME
 
+Packed = tuple[Any, ...]
+"""A packed block: its tag, and then its blobs."""
+
+PICKLE_PROTOCOL = 5
+
 _DEEPEST = 100
 _WORTH_PACKING = 8
 _FLOAT = struct.Struct("<d")
@@ -106,7 +111,7 @@ class Encoder:
             left -= size
 
     def _block(self, items: list[Any]) -> None:
-        if len(items) >= _WORTH_PACKING and (packed := _packed(items)):
+        if len(items) >= _WORTH_PACKING and (packed := self._pack(items)):
             self.pending.append(packed[0])
             for blob in packed[1:]:
                 self._blob(blob)
@@ -117,6 +122,26 @@ class Encoder:
             self.value(item)
             if not position & 255:
                 self._pacer.pause()
+
+    def _pack(self, items: list[Any]) -> Packed | None:
+        """The items as a packed block, if all are of one simple type and not too large."""
+        if len(types := set(map(type, items))) > 1:
+            return None
+        cls = types.pop()
+        if cls is float:
+            return tags.FLOATS, struct.pack(f"<{len(items)}d", *items)
+        if cls is int and (blob := _packed_ints(items)):
+            return tags.INTS, blob
+        return self._pack_strings(items, list(map(len, items))) if cls in (str, bytes) else None
+
+    def _pack_strings(self, items: list[Any], lengths: list[int]) -> Packed | None:
+        if sum(lengths) > FRAME:  # Joining them would copy too much in one go.
+            return None
+        if type(items[0]) is bytes:
+            return tags.BYTE_STRINGS, _packed_ints(lengths), b"".join(items)
+        if (joined := "\0".join(items)).count("\0") >= len(items):  # One has the separator.
+            return None
+        return tags.STRS, joined.encode("utf-8", "surrogatepass")
 
     def _array(self, value: Any) -> None:
         if (description := dtypes.describe(value.dtype)) is None:
@@ -163,24 +188,29 @@ class Encoder:
         self.value(exceptions.essentials(error))
         self._size(len(error.args))
         for arg in error.args:
-            self._raw(self._attempt(arg) or self._attempt(repr(arg)))
+            self._raw(self._try_encode(arg) or self._try_encode(repr(arg)))
         for named in (exceptions.fields(error), vars(error)):
-            held = {name: data for name, value in named.items() if (data := self._attempt(value))}
-            self._size(len(held))
-            for name, data in held.items():
-                self.value(name)
+            pairs = [data for pair in named.items() if (data := self._try_encode(*pair))]
+            self._size(len(pairs))
+            for data in pairs:
                 self._raw(data)
 
-    def _attempt(self, value: Any) -> bytes:
-        """The bytes of a value that may be left out, or none if it cannot be held."""
+    def _try_encode(self, *values: Any) -> bytes:
+        """The bytes of these values, or `b""` if the format cannot hold one of them.
+
+        They go to a buffer of their own, so that a failure half way leaves the record intact.
+        """
         parts: list[Any] = []
-        trial = Encoder(parts.append, allow_pickle=self._allow_pickle)
-        trial._enclosing = set(self._enclosing)
+        outer = self.pending, self._write, self._enclosing
+        self.pending, self._write, self._enclosing = bytearray(), parts.append, {*self._enclosing}
         try:
-            trial.value(value)
+            for value in values:
+                self.value(value)
+            return b"".join([*parts, self.pending])
         except CheckpointError:
             return b""
-        return b"".join([*parts, trial.pending])
+        finally:
+            self.pending, self._write, self._enclosing = outer
 
     def _pickle(self, value: Any, why: str = "") -> None:
         cls = type(value)
@@ -190,32 +220,16 @@ class Encoder:
                 f"cannot save a value of type {what}{why}. Use plain values, or pass "
                 "allow_pickle=True both to save and to load."
             )
-        try:
-            data = pickle.dumps(value, protocol=5)
-        except Exception as error:
-            raise CheckpointError(f"cannot pickle a value of type {what}: {error}") from error
         self.pending.append(tags.PICKLE)
         self.value(what)
+        try:
+            data = self._pickled(value)
+        except Exception as error:
+            raise CheckpointError(f"cannot pickle a value of type {what}: {error}") from error
         self._blob(data)
 
-
-def _packed(items: list[Any]) -> tuple[Any, ...] | None:
-    """A tag and blobs for items that are all of one simple type, and not too large."""
-    if len(types := set(map(type, items))) > 1:
-        return None
-    cls = types.pop()
-    if cls is float:
-        return tags.FLOATS, struct.pack(f"<{len(items)}d", *items)
-    if cls is int:
-        blob = _packed_ints(items)
-        return (tags.INTS, blob) if blob else None
-    if cls not in (str, bytes) or sum(lengths := list(map(len, items))) > FRAME:
-        return None
-    if cls is bytes:
-        return tags.BYTE_STRINGS, _packed_ints(lengths), b"".join(items)
-    if (joined := "\0".join(items)).count("\0") >= len(items):
-        return None
-    return tags.STRS, joined.encode("utf-8", "surrogatepass")
+    def _pickled(self, value: Any) -> bytes:
+        return pickle.dumps(value, PICKLE_PROTOCOL)
 
 
 def _packed_ints(items: list[int]) -> bytes | None:

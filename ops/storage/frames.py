@@ -7,7 +7,9 @@ from zlib import crc32
 
 from ops.errors import CheckpointError
 
-VERSION = 1
+PLAIN_VERSION, SHARING_VERSION = 1, 2
+"""A record has the later version only if it may hold references, so that the first release can
+still read all others."""
 FRAME = 1 << 20
 
 _MAGIC = b"\x89AIODS\r\n"
@@ -23,9 +25,9 @@ def damaged(why: str) -> CheckpointError:
 class FrameWriter:
     """Cuts a stream of bytes into frames. A record of less than a frame takes one write."""
 
-    def __init__(self, write: Callable[[bytes], object]) -> None:
+    def __init__(self, write: Callable[[bytes], object], version: int) -> None:
         self._write = write
-        header = _HEADER.pack(_MAGIC, VERSION)
+        header = _HEADER.pack(_MAGIC, version)
         self._checksum = crc32(header)
         self._parts: list[bytes | memoryview] = [header, _WORD.pack(self._checksum)]
 
@@ -68,10 +70,11 @@ class FrameReader:
             raise CheckpointError("this is not data that aiodataset saved, or its start is damaged")
         self._checksum = crc32(header)
         self._verify()
-        if (version := _HEADER.unpack(header)[1]) > VERSION:
+        self.version: int = _HEADER.unpack(header)[1]
+        if self.version > SHARING_VERSION:
             raise CheckpointError(
-                f"the data was saved in format version {version}, and this release reads up to "
-                f"version {VERSION}. Upgrade aiodataset."
+                f"the data was saved in format version {self.version}, and this release reads up "
+                f"to version {SHARING_VERSION}. Upgrade aiodataset."
             )
 
     def byte(self) -> int:

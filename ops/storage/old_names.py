@@ -1,15 +1,19 @@
-"""Internal names that files of version 1 hold, and the public names that they stand for.
+"""Finds the classes and functions that old files name by an internal module.
 
-Today's files name only `pipeline`, so that the modules of `ops` are free to move.
+A pickle or a saved exception holds the module and the name of its class. The first release
+stored some of ours under `ops`, whose modules must be free to move. Each is listed here with
+a module of `pipeline` that has it.
 """
 
-_PUBLIC_NAMES = {
-    ("ops.kernels.padding", "pad_and_stack"): "pad_and_stack",
-    ("ops.stages.time_windows", "LateError"): "_LateError",
+_CURRENT_NAMES = {
+    ("ops.files.example", "encode_example"): ("pipeline", "encode_example"),
+    ("ops.files.example", "parse_example"): ("pipeline", "parse_example"),
+    ("ops.kernels.padding", "pad_and_stack"): ("pipeline", "pad_and_stack"),
+    ("ops.stages.dispatch", "BatcherStats"): ("pipeline.batcher", "BatcherStats"),
+    ("ops.stages.time_windows", "LateError"): ("pipeline", "_LateError"),
 }
 
 
 def current_name(module: str, name: str) -> tuple[str, str]:
     """Where a class or function that a file names is found today."""
-    public = _PUBLIC_NAMES.get((module, name))
-    return (module, name) if public is None else ("pipeline", public)
+    return _CURRENT_NAMES.get((module, name), (module, name))

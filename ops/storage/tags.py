@@ -8,4 +8,7 @@ ARRAY, NUMPY_SCALAR, COMPOSITE, EXCEPTION, PICKLE = b"ancxp"
 # How a block of up to BLOCK items of a container is packed.
 MIXED, INTS, FLOATS, STRS, BYTE_STRINGS = b"*IFSB"
 
+# Version 2 only. NUMBERED goes before a value or a block that a later REFERENCE can refer to.
+NUMBERED, REFERENCE = b"&@"
+
 BLOCK = 4096

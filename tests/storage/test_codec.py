@@ -3,6 +3,7 @@ import dataclasses
 import datetime as dt
 import enum
 import io
+import pickle
 import struct
 import sys
 import threading
@@ -14,6 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pipeline
 from ops.storage.codec import dump, dumps, load, loads
 from pipeline import CheckpointError
 from tests.storage.values import everything, exact
@@ -153,7 +155,7 @@ def test_a_record_that_is_cut_short_is_no_clean_end():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (record(b"N", version=2), "version 2.*Upgrade"),
+        (record(b"N", version=3), "version 3.*Upgrade"),
         (dumps(1, kind="cache"), "expected a saved test, but this is a saved cache"),
         (b"id,name\n1,a\n", "not data that aiodataset saved"),
         (record(b"?"), "cannot be read"),
@@ -192,6 +194,30 @@ def test_other_objects_need_allow_pickle_on_both_sides(value):
     [loaded] = loads(data, kind="test", allow_pickle=True)
 
     assert (type(loaded), loaded) == (type(value), value)
+
+
+@pytest.mark.parametrize("name", ["pad_and_stack", "encode_example", "parse_example", "Spec"])
+def test_a_public_name_is_stored_without_its_internal_module(name):
+    value = getattr(pipeline, name)
+
+    assert b"ops" not in dumps(value, kind="test", allow_pickle=True)
+    assert round_trip(value, allow_pickle=True) is value
+
+
+@pytest.mark.parametrize(
+    ("module", "value"),
+    [
+        ("ops.kernels.padding", pipeline.pad_and_stack),
+        ("ops.files.example", pipeline.encode_example),
+        ("ops.files.example", pipeline.parse_example),
+        ("ops.stages.dispatch", type(pipeline.Batcher(list, batch_size=1).stats())),
+    ],
+)
+def test_a_pickle_of_the_first_release_finds_what_has_moved(module, value):
+    old = pickle.GLOBAL + f"{module}\n{value.__name__}\n".encode() + pickle.STOP
+    data = record(b"ps\x01\x01?%c%b" % (len(old), old))
+
+    assert loads(data, kind="test", allow_pickle=True) is value
 
 
 def test_what_even_pickle_cannot_hold_is_a_checkpoint_error():

@@ -7,6 +7,7 @@ import subprocess
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -61,6 +62,15 @@ def everything():
         subprocess.CalledProcessError(1, ["ls"], output=b"out"),
         ExceptionGroup("several", [ValueError(1), noted(TypeError())]),
     ]
+
+
+def shared():
+    """The kept file of version 2 holds exactly this. Put new values in another list."""
+    lines = [f"{number:064}" for number in range(9)]
+    row, in_pickle = np.arange(3), [1]
+    holder = SimpleNamespace(row=row, first_seen=in_pickle)
+    values = everything()
+    return [values, list(values), lines, lines[::-1], row, holder, in_pickle, holder]
 
 
 FIELDS = ("errno", "filename", "filename2", "characters_written", "start", "object", "lineno")

@@ -21,10 +21,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     removed by the next write to the same path. Of writers that overlap, the last to end wins.
     """
     target = Path(os.path.realpath(path))
-    mode = _mode_to_keep(target)
+    mode = _existing_permissions(target)
     try:
         draft, file = _new_draft(target)
-    except OSError as error:
+    except OSError as error:  # Name the path that the user gave, and not the draft.
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
         if mode is not None:
@@ -39,7 +39,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):
             if sys.platform == "win32":
                 file.close()
-            if file.closed or _is_at(draft, file):
+            if file.closed or _still_names(draft, file):
                 draft.unlink()
         raise
     finally:
@@ -48,7 +48,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     _sync_folder(target.parent)
 
 
-def _mode_to_keep(target: Path) -> int | None:
+def _existing_permissions(target: Path) -> int | None:
+    """The permissions of the file that is to be replaced, or `None` if there is none."""
     try:
         mode = target.stat().st_mode
     except FileNotFoundError:
@@ -80,7 +81,7 @@ def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
             continue
         except OSError:  # The file system has no locks, so nobody can take it for abandoned.
             pass
-        if _is_at(draft, file):
+        if _still_names(draft, file):  # It may have been removed before we had the lock.
             break
         file.close()
     for later in itertools.takewhile(os.path.lexists, drafts):
@@ -89,13 +90,14 @@ def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
 
 
 def _remove_if_abandoned(draft: Path) -> None:
+    """Remove a draft, unless a live writer holds its lock."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":  # It refuses to remove a file that is open.
             draft.unlink()
             return
         with draft.open("r+b") as file:
             _lock(file)
-            if _is_at(draft, file):
+            if _still_names(draft, file):
                 draft.unlink()
 
 
@@ -104,7 +106,8 @@ def _lock(file: BinaryIO) -> None:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def _is_at(path: Path, file: BinaryIO) -> bool:
+def _still_names(path: Path, file: BinaryIO) -> bool:
+    """Whether `path` is still the open `file`, and has not been removed or made anew."""
     try:
         return os.path.samestat(path.lstat(), os.fstat(file.fileno()))
     except FileNotFoundError:
@@ -112,6 +115,7 @@ def _is_at(path: Path, file: BinaryIO) -> bool:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Make a rename in this folder survive a loss of power."""
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

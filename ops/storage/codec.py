@@ -8,14 +8,15 @@ blocks, and shares the GIL well enough to run in a thread beside an event loop.
 """
 
 import io
-from collections.abc import Callable
 from typing import IO, Any
 
 from ops.errors import CheckpointError
 from ops.storage.decoder import Decoder
 from ops.storage.encoder import Encoder
 from ops.storage.frames import PLAIN_VERSION, SHARING_VERSION, FrameReader, FrameWriter, damaged
-from ops.storage.sharing import SharingEncoder
+
+_MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+"""What decoding can raise when the checksums are right, but the content makes no sense."""
 
 
 def dump(
@@ -29,14 +30,17 @@ def dump(
     Raises `CheckpointError` for a value that the format cannot hold. The file may then end in
     a part of the record, which `load` refuses.
     """
-    _write(value, file.write, kind, allow_pickle, share)
+    frames = FrameWriter(file.write, SHARING_VERSION if share else PLAIN_VERSION)
+    encoder = Encoder(frames.write, allow_pickle=allow_pickle, share=share)
+    encoder.value(kind)
+    encoder.value(value)
+    frames.end(encoder.pending)
 
 
 def dumps(value: object, *, kind: str, allow_pickle: bool = False, share: bool = False) -> bytes:
     """One record, as bytes."""
-    parts: list[bytes] = []
-    _write(value, parts.append, kind, allow_pickle, share)
-    return b"".join(parts)
+    dump(value, file := io.BytesIO(), kind=kind, allow_pickle=allow_pickle, share=share)
+    return file.getvalue()
 
 
 def load(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
@@ -51,14 +55,7 @@ def load(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
         if (saved := decoder.value()) != kind:
             raise CheckpointError(f"expected a saved {kind}, but this is a saved {saved}")
         value = decoder.value()
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _MALFORMED as error:
         raise CheckpointError(f"the saved data cannot be read: {error!r}") from error
     frames.end()
     return value
@@ -78,13 +75,3 @@ def load_only(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
     if file.read(1):
         raise damaged("it goes on after its end")
     return value
-
-
-def _write(
-    value: object, write: Callable[[bytes], object], kind: str, allow_pickle: bool, share: bool
-) -> None:
-    frames = FrameWriter(write, SHARING_VERSION if share else PLAIN_VERSION)
-    encoder = (SharingEncoder if share else Encoder)(frames.write, allow_pickle=allow_pickle)
-    encoder.value(kind)
-    encoder.value(value)
-    frames.end(encoder.pending)

@@ -15,6 +15,7 @@ class Composite(NamedTuple):
     """How to take one type apart, and put it together again."""
 
     name: str
+    """It is on disk, so it must never change."""
     split: Callable[[Any], tuple[Any, ...] | None]
     """Gives `None` for a value that would not come back the same."""
     join: Callable[..., Any]
@@ -22,7 +23,7 @@ class Composite(NamedTuple):
 
 def _split_time(value: dt.time | dt.datetime) -> tuple[Any, ...] | None:
     zone: Any = value.tzinfo
-    zoneinfo = sys.modules.get("zoneinfo")
+    zoneinfo = sys.modules.get("zoneinfo")  # If it is not imported, no value can have its zones.
     if type(zone) is dt.timezone:
         zone = zone.__getinitargs__()  # type: ignore[attr-defined]
     elif zoneinfo and type(zone) is zoneinfo.ZoneInfo and zone.key:

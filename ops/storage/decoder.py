@@ -1,4 +1,4 @@
-"""Turns the bytes of a record back into a value. See docs/formats.md."""
+"""Turns the bytes of a record back into a value. docs/formats.md has the layout."""
 
 import io
 import pickle
@@ -19,7 +19,7 @@ _FLOAT = struct.Struct("<d")
 
 
 class Decoder:
-    """Reads what `Encoder` wrote. Apart from pickles, it only ever builds values of set types."""
+    """Reads type_name `Encoder` wrote. Only a pickle can make it run code that the data names."""
 
     def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
         self._frames = frames
@@ -27,13 +27,14 @@ class Decoder:
         self._allow_pickle = allow_pickle
         self._pacer = Pacer()
         self._objects: list[Any] = []
-        """The objects that a reference can refer to, by number. See `sharing.py`."""
+        """The objects that a reference can refer to, by number. See `encoder.py`."""
 
     def value(self) -> Any:
         """The next value."""
         return _READERS[self._byte()](self)
 
     def _numbered(self) -> Any:
+        """A value that may be referred to later. Its own number follows, or that of its copy."""
         self._objects.append(self.value())
         return self._reference()
 
@@ -46,7 +47,7 @@ class Decoder:
         return self._blob().decode("utf-8", "surrogatepass")
 
     def _str(self) -> str:
-        if (count := self._size()) == 1:
+        if (count := self._size()) == 1:  # Only a long text is stored in several parts.
             return self._text()
         return "".join([self._text() for _ in range(count)])
 
@@ -66,6 +67,7 @@ class Decoder:
         return result
 
     def _block(self, size: int) -> list[Any]:
+        """The `size` items of the next block."""
         self._pacer.pause()
         items: list[Any]
         match self._byte():
@@ -105,7 +107,11 @@ class Decoder:
         return array
 
     def _fill(self, array: np.ndarray[Any, Any]) -> None:
-        # Bytes from a file must never land where numpy keeps pointers.
+        """Read the elements into `array`.
+
+        Raw bytes are copied only into a dtype without objects: bytes from a file must never
+        land where numpy keeps pointers.
+        """
         start = 0
         if array.dtype.kind in "OT":
             flat = array.reshape(-1)
@@ -125,18 +131,22 @@ class Decoder:
 
     def _exception(self) -> BaseException:
         module, name = current_name(self.value(), self.value())
-        needed = self.value()
-        args = [self.value() for _ in range(self._size())]
-        return exceptions.rebuild(module, name, needed, args, self._named(), self._named())
+        if (cls := exceptions.find_class(module, name)) is None:
+            raise CheckpointError(
+                f"the saved data holds a {module}.{name}, but no exception class of that name is "
+                f"loaded. Import {module} first."
+            )
+        essentials, args = self.value(), [self.value() for _ in range(self._size())]
+        return exceptions.assemble(cls, essentials, args, self._pairs(), self._pairs())
 
-    def _named(self) -> dict[str, Any]:
+    def _pairs(self) -> dict[str, Any]:
         return {self.value(): self.value() for _ in range(self._size())}
 
     def _pickle(self) -> Any:
-        what = self.value()
+        type_name = self.value()
         if not self._allow_pickle:
             raise CheckpointError(
-                f"the saved data holds a pickled {what}, and loading that can run any code. "
+                f"the saved data holds a pickled {type_name}, and loading that can run any code. "
                 "Pass allow_pickle=True if you trust where it came from."
             )
         unpickler = _Unpickler(io.BytesIO(self._blob()))
@@ -144,13 +154,16 @@ class Decoder:
         try:
             value = unpickler.load()
         except Exception as error:
-            raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
+            raise CheckpointError(f"cannot unpickle a saved {type_name}: {error}") from error
+        # The encoder numbered the objects in the pickler's memo, which has the same order.
         if self._frames.version >= SHARING_VERSION:
             self._objects += unpickler.memo.copy().values()
         return value
 
 
 class _Unpickler(pickle.Unpickler):
+    """Resolves references to numbered objects, and names that have moved."""
+
     objects: list[Any]
 
     def persistent_load(self, number: int) -> Any:
@@ -161,9 +174,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _block_sizes(count: int) -> Iterable[int]:
-    if 0 < count <= tags.BLOCK:
+    if 0 < count <= tags.BLOCK_ITEMS:  # The usual case, without the cost of a generator.
         return (count,)
-    return (min(tags.BLOCK, count - start) for start in range(0, count, tags.BLOCK))
+    return (min(tags.BLOCK_ITEMS, count - start) for start in range(0, count, tags.BLOCK_ITEMS))
 
 
 _READERS: dict[int, Callable[[Decoder], Any]] = {

@@ -6,7 +6,11 @@ import numpy as np
 
 
 def describe(dtype: np.dtype[Any]) -> Any:
-    """A description of `dtype`, or `None` if it is not one of numpy's own."""
+    """A description of `dtype`, or `None` if it is not one of numpy's own.
+
+    Its type tells what it describes: a dict is a `StringDType`, a tuple a subarray, a list a
+    structure, and a string any other dtype.
+    """
     if isinstance(dtype, np.dtypes.StringDType):
         return {
             name: getattr(dtype, name) for name in ("coerce", "na_object") if hasattr(dtype, name)
@@ -16,6 +20,7 @@ def describe(dtype: np.dtype[Any]) -> Any:
         return base and (base, dtype.subdtype[1])
     if dtype.names is None or dtype.fields is None:
         return dtype.str if dtype.type.__module__ == "numpy" else None
+    # After its dtype, each field has its offset, and its title if it has one.
     fields = [(name, describe(dtype[name]), *dtype.fields[name][1:]) for name in dtype.names]
     if any(field[1] is None for field in fields):
         return None

@@ -1,9 +1,15 @@
-"""Turns a value into the bytes of a record. See docs/formats.md."""
+"""Turns a value into the bytes of a record. docs/formats.md has the layout.
 
+With sharing, an object gets a number when its encoding is complete, and any later place that has
+the same object holds a reference to that number. Invariant: objects are numbered in the order in
+which the decoder will complete them, since it finds their numbers by counting.
+"""
+
+import io
 import pickle
 import struct
 from collections.abc import Callable, Collection
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -11,63 +17,83 @@ import numpy as np
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
-from ops.storage.frames import FRAME
+from ops.storage.frames import MAX_FRAME_BYTES
 
-Packed = tuple[Any, ...]
-"""A packed block: its tag, and then its blobs."""
+_MAX_DEPTH = 100
+"""Encoding and decoding recurse, and must stay well within Python's limit."""
+_MIN_PACKED_ITEMS = 8
+"""A shorter block is quicker to write item by item."""
+_MIN_SHARED_LENGTH = 64
+"""The length from which a string, or an integer in bytes, is shared. A shorter one is written
+again each time, which is several times quicker than keeping track of it."""
 
-PICKLE_PROTOCOL = 5
-
-_DEEPEST = 100
-_WORTH_PACKING = 8
 _FLOAT = struct.Struct("<d")
 
 
 class Encoder:
     """Gathers bytes in `pending`, and passes them to `write` whenever there is a frame's worth."""
 
-    def __init__(self, write: Callable[[Any], object], *, allow_pickle: bool) -> None:
+    def __init__(self, write: Callable[[Any], object], *, allow_pickle: bool, share: bool) -> None:
         self.pending = bytearray()
         self._write = write
         self._allow_pickle = allow_pickle
+        self._share = share
         self._enclosing: set[int] = set()
+        """The `id` of each container that is being written, to detect cycles and count depth."""
+        self._numbers: dict[int, int] = {}
+        """The number of each object that has one, by its `id`."""
+        self._objects: list[Any] = []
+        """The objects by number. This keeps temporaries alive, so that no `id` is used twice."""
         self._pacer = Pacer()
 
     def value(self, value: Any) -> None:
         """Append any value."""
-        if (leaf := _LEAVES.get(type(value))) is not None:
-            leaf(self, value)
+        if shared := self._share and _is_worth_sharing(value):
+            number = self._numbers.get(id(value))
+            self.pending.append(tags.NUMBERED if number is None else tags.REFERENCE)
+            if number is not None:
+                self._size(number)
+                return
+        if (write_leaf := _LEAF_WRITERS.get(type(value))) is not None:
+            write_leaf(self, value)
         elif id(value) in self._enclosing:
             self._pickle(value, " that contains itself")
-        elif len(self._enclosing) >= _DEEPEST:
-            self._pickle(value, f" that is nested more than {_DEEPEST} deep")
+        elif len(self._enclosing) >= _MAX_DEPTH:
+            self._pickle(value, f" that is nested more than {_MAX_DEPTH} deep")
         else:
             self._enclosing.add(id(value))
-            _BRANCHES.get(type(value), Encoder._other)(self, value)
+            _CONTAINER_WRITERS.get(type(value), Encoder._other)(self, value)
             self._enclosing.remove(id(value))
             self._pacer.pause()
-        if len(self.pending) >= FRAME:
+        if shared:
+            # A value that contains itself has meanwhile got a number inside a pickle. That copy
+            # is the one that its parts refer to, so the decoder is told to use it here too.
+            self._size(self._numbers.setdefault(id(value), len(self._objects)))
+            self._objects.append(value)
+        if len(self.pending) >= MAX_FRAME_BYTES:
             self._flush()
+
+    def _number_all(self, items: list[Any]) -> None:
+        self._numbers.update(zip(map(id, items), count(len(self._objects))))
+        self._objects += items
 
     def _flush(self) -> None:
         full, self.pending = self.pending, bytearray()
         self._write(full)
 
     def _size(self, size: int) -> None:
+        """Append an unsigned LEB128 number: seven bits a byte, the lowest first."""
         while size > 127:
             self.pending.append(size & 127 | 128)
             size >>= 7
         self.pending.append(size)
 
     def _raw(self, data: bytes | bytearray | memoryview) -> None:
-        if len(self.pending) + len(data) < FRAME:
+        if len(self.pending) + len(data) < MAX_FRAME_BYTES:
             self.pending += data
         else:
             self._flush()
-            view = memoryview(data)
-            for start in range(0, len(view), FRAME):
-                self._write(view[start : start + FRAME])
-                self._pacer.pause()
+            self._write(data)  # Large data goes straight to the frames, without a copy.
 
     def _blob(self, data: bytes | bytearray) -> None:
         self._size(len(data))
@@ -85,11 +111,12 @@ class Encoder:
         self.pending += _FLOAT.pack(value)
 
     def _str(self, value: str) -> None:
-        if 0 < len(value) < 128 and value.isascii():  # The same bytes, sooner.
+        if 0 < len(value) < 128 and value.isascii():  # A fast path for the same bytes.
             self.pending += b"%c\1%c%b" % (tags.STR, len(value), value.encode())
             return
         self.pending.append(tags.STR)
-        starts = range(0, len(value), FRAME // 4)
+        # A long text is encoded a frame at a time, at up to four bytes for a character.
+        starts = range(0, len(value), MAX_FRAME_BYTES // 4)
         self._size(len(starts))
         for start in starts:
             self._blob(value[start : start + starts.step].encode("utf-8", "surrogatepass"))
@@ -99,11 +126,12 @@ class Encoder:
         self._blob(value)
 
     def _collection(self, value: Collection[Any]) -> None:
-        self.pending.append(_COLLECTIONS[type(value)])
+        """Append a container in blocks. Those of a dict hold keys and values in turn."""
+        self.pending.append(_COLLECTION_TAGS[type(value)])
         self._size(left := len(value))
         columns = (iter(value), iter(value.values())) if type(value) is dict else (iter(value),)
         while left:
-            size = left if left < tags.BLOCK else tags.BLOCK
+            size = left if left < tags.BLOCK_ITEMS else tags.BLOCK_ITEMS
             for column in columns:
                 if len(items := list(islice(column, size))) < size:
                     raise CheckpointError("a container changed while it was being saved")
@@ -111,7 +139,7 @@ class Encoder:
             left -= size
 
     def _block(self, items: list[Any]) -> None:
-        if len(items) >= _WORTH_PACKING and (packed := self._pack(items)):
+        if len(items) >= _MIN_PACKED_ITEMS and (packed := self._pack(items)):
             self.pending.append(packed[0])
             for blob in packed[1:]:
                 self._blob(blob)
@@ -120,11 +148,11 @@ class Encoder:
         self.pending.append(tags.MIXED)
         for position, item in enumerate(items, 1):
             self.value(item)
-            if not position & 255:
+            if not position & 255:  # Reading the clock for every item would cost too much.
                 self._pacer.pause()
 
-    def _pack(self, items: list[Any]) -> Packed | None:
-        """The items as a packed block, if all are of one simple type and not too large."""
+    def _pack(self, items: list[Any]) -> tuple[Any, ...] | None:
+        """The tag and the blobs of a packed block, if the items are all of one simple type."""
         if len(types := set(map(type, items))) > 1:
             return None
         cls = types.pop()
@@ -132,15 +160,20 @@ class Encoder:
             return tags.FLOATS, struct.pack(f"<{len(items)}d", *items)
         if cls is int and (blob := _packed_ints(items)):
             return tags.INTS, blob
-        return self._pack_strings(items, list(map(len, items))) if cls in (str, bytes) else None
-
-    def _pack_strings(self, items: list[Any], lengths: list[int]) -> Packed | None:
-        if sum(lengths) > FRAME:  # Joining them would copy too much in one go.
+        # Joining more than a frame of strings would hold the GIL for too long.
+        if cls not in (str, bytes) or sum(lengths := list(map(len, items))) > MAX_FRAME_BYTES:
             return None
-        if type(items[0]) is bytes:
+        if cls is str and (joined := "\0".join(items)).count("\0") >= len(items):
+            return None  # One of them contains the separator.
+        if self._share and max(lengths) >= _MIN_SHARED_LENGTH:
+            # A packed block cannot hold references, so all its long strings must be new.
+            ids = [id(item) for item in items if len(item) >= _MIN_SHARED_LENGTH]
+            if len(set(ids)) < len(ids) or not self._numbers.keys().isdisjoint(ids):
+                return None
+            self.pending.append(tags.NUMBERED)
+            self._number_all(items)
+        if cls is bytes:
             return tags.BYTE_STRINGS, _packed_ints(lengths), b"".join(items)
-        if (joined := "\0".join(items)).count("\0") >= len(items):  # One has the separator.
-            return None
         return tags.STRS, joined.encode("utf-8", "surrogatepass")
 
     def _array(self, value: Any) -> None:
@@ -154,23 +187,24 @@ class Encoder:
         return self._elements(np.asarray(value))
 
     def _elements(self, array: np.ndarray[Any, Any]) -> None:
-        if array.dtype.kind in "OT":
+        if array.dtype.kind in "OT":  # Objects and `StringDType`, whose bytes are pointers.
             flat = array.reshape(-1)
-            for start in range(0, len(flat), tags.BLOCK):
-                self._block(flat[start : start + tags.BLOCK].tolist())
-        elif array.dtype.hasobject:
+            for start in range(0, len(flat), tags.BLOCK_ITEMS):
+                self._block(flat[start : start + tags.BLOCK_ITEMS].tolist())
+        elif array.dtype.hasobject:  # A structure with such a field.
             for name in array.dtype.names or ():
                 self._elements(array[name])
         elif array.nbytes:
             self._raw(array.ravel().view(np.uint8).data)
 
     def _other(self, value: Any) -> None:
+        """Append a composite, a numpy scalar or an exception, or else fall back on pickle."""
         composite = composites.BY_TYPE.get(type(value))
         if composite and (parts := composite.split(value)):
             self.pending.append(tags.COMPOSITE)
             self.value(composite.name)
             self.value(parts)
-        elif composite:
+        elif composite:  # Only an unknown class of time zone stops one from being split.
             self._pickle(value, f" in the time zone {value.tzinfo!r}")
         elif isinstance(value, np.generic) and type(value).__module__ == "numpy":
             self._array(value)
@@ -182,6 +216,7 @@ class Encoder:
             self._pickle(value, ", whose class is not found by its name or needs arguments")
 
     def _exception(self, error: BaseException) -> None:
+        """Append an exception, less the parts that the format cannot hold."""
         self.pending.append(tags.EXCEPTION)
         self.value(type(error).__module__)
         self.value(type(error).__qualname__)
@@ -201,6 +236,7 @@ class Encoder:
         They go to a buffer of their own, so that a failure half way leaves the record intact.
         """
         parts: list[Any] = []
+        numbered = len(self._objects)
         outer = self.pending, self._write, self._enclosing
         self.pending, self._write, self._enclosing = bytearray(), parts.append, {*self._enclosing}
         try:
@@ -208,31 +244,60 @@ class Encoder:
                 self.value(value)
             return b"".join([*parts, self.pending])
         except CheckpointError:
+            while len(self._objects) > numbered:  # Nothing may refer to type_name is dropped.
+                self._numbers.pop(id(self._objects.pop()), None)
             return b""
         finally:
             self.pending, self._write, self._enclosing = outer
 
     def _pickle(self, value: Any, why: str = "") -> None:
+        """Append a pickle. `why` follows the type in the error, where that is not the reason."""
         cls = type(value)
-        what = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+        type_name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
         if not self._allow_pickle:
             raise CheckpointError(
-                f"cannot save a value of type {what}{why}. Use plain values, or pass "
+                f"cannot save a value of type {type_name}{why}. Use plain values, or pass "
                 "allow_pickle=True both to save and to load."
             )
         self.pending.append(tags.PICKLE)
-        self.value(what)
+        self.value(type_name)
         try:
-            data = self._pickled(value)
+            data = self._pickle_sharing(value) if self._share else pickle.dumps(value, protocol=5)
         except Exception as error:
-            raise CheckpointError(f"cannot pickle a value of type {what}: {error}") from error
+            raise CheckpointError(f"cannot pickle a value of type {type_name}: {error}") from error
         self._blob(data)
 
-    def _pickled(self, value: Any) -> bytes:
-        return pickle.dumps(value, PICKLE_PROTOCOL)
+    def _pickle_sharing(self, value: Any) -> bytes:
+        """A pickle that shares objects with the rest of the record, in both directions.
+
+        It refers to numbered objects by persistent ids. The objects in its memo, which the
+        unpickler rebuilds in the same order, get numbers afterwards.
+        """
+        pickler = _ReferringPickler(file := io.BytesIO(), protocol=5)
+        pickler.numbers = self._numbers
+        pickler.dump(value)
+        self._number_all([item for _, item in sorted(pickler.memo.copy().values())])
+        return file.getvalue()
+
+
+class _ReferringPickler(pickle.Pickler):
+    numbers: dict[int, int]
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self.numbers.get(id(value))
+
+
+def _is_worth_sharing(value: Any) -> bool:
+    """True of all values but those that are both immutable and short."""
+    if (cls := type(value)) is str or cls is bytes:
+        return len(value) >= _MIN_SHARED_LENGTH
+    if cls is int:
+        return int.bit_length(value) >= 8 * _MIN_SHARED_LENGTH
+    return not (cls is float or cls is bool or value is None)
 
 
 def _packed_ints(items: list[int]) -> bytes | None:
+    """The integers in the least width that holds them all, or `None` if 8 bytes do not."""
     for code in "bhiq":
         try:
             return struct.pack(f"<{len(items)}{code}", *items)
@@ -242,14 +307,14 @@ def _packed_ints(items: list[int]) -> bytes | None:
 
 
 _Method = Callable[[Encoder, Any], None]
-_COLLECTIONS: dict[type, int] = {
+_COLLECTION_TAGS: dict[type, int] = {
     list: tags.LIST,
     tuple: tags.TUPLE,
     set: tags.SET,
     frozenset: tags.FROZENSET,
     dict: tags.DICT,
 }
-_LEAVES: dict[type, _Method] = {
+_LEAF_WRITERS: dict[type, _Method] = {
     type(None): Encoder._constant,
     bool: Encoder._constant,
     int: Encoder._int,
@@ -258,8 +323,8 @@ _LEAVES: dict[type, _Method] = {
     bytes: Encoder._bytes,
     bytearray: Encoder._bytes,
 }
-_BRANCHES: dict[type, _Method] = {
-    **dict.fromkeys(_COLLECTIONS, Encoder._collection),
+_CONTAINER_WRITERS: dict[type, _Method] = {
+    **dict.fromkeys(_COLLECTION_TAGS, Encoder._collection),
     np.ndarray: Encoder._array,
     np.memmap: Encoder._array,
 }

@@ -1,13 +1,17 @@
-"""Takes exceptions apart and rebuilds them, without importing or calling anything of theirs."""
+"""Takes exceptions apart and rebuilds them, without importing or calling anything of theirs.
+
+pickle rebuilds an exception by calling its class with `args`, which runs code and fails for most
+classes with an `__init__` of their own. Here a builtin `__new__` makes a blank instance, and the
+parts are then set one by one.
+"""
 
 import contextlib
 import sys
 from types import BuiltinFunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from ops.errors import CheckpointError
-
 _ARGS = vars(BaseException)["args"]
+"""Sets `args` even if a subclass has made a property of it."""
 
 
 def find_class(module: str, name: str) -> type[BaseException] | None:
@@ -20,17 +24,17 @@ def find_class(module: str, name: str) -> type[BaseException] | None:
 
 
 def can_rebuild(error: BaseException) -> bool:
-    """Whether its class can be found by name, and instantiated bare."""
+    """Whether its class can be found by name, and a blank instance of it made."""
     cls = type(error)
     try:
-        _bare(cls, essentials(error))
+        _blank_instance(cls, essentials(error))
     except TypeError:
         return False
     return find_class(cls.__module__, cls.__qualname__) is cls
 
 
 def essentials(error: BaseException) -> tuple[Any, ...]:
-    """What even a bare instance cannot be made without."""
+    """The arguments that even a blank instance needs. Only an exception group has any."""
     return (error.message, list(error.exceptions)) if isinstance(error, BaseExceptionGroup) else ()
 
 
@@ -46,32 +50,15 @@ def fields(error: BaseException) -> dict[str, Any]:
     return found
 
 
-def rebuild(
-    module: str,
-    name: str,
-    needed: tuple[Any, ...],
-    args: list[Any],
-    own_fields: dict[str, Any],
-    attributes: dict[str, Any],
-) -> BaseException:
-    """An exception from its parts."""
-    if (cls := find_class(module, name)) is None:
-        raise CheckpointError(
-            f"the saved data holds a {module}.{name}, but no exception class of that name is "
-            f"loaded. Import {module} first."
-        )
-    return assemble(cls, needed, args, own_fields, attributes)
-
-
 def assemble(
     cls: type[BaseException],
-    needed: tuple[Any, ...],
+    new_args: tuple[Any, ...],
     args: list[Any],
     own_fields: dict[str, Any],
     attributes: dict[str, Any],
 ) -> BaseException:
-    """As `rebuild`, given the class itself. `TypeError` if it cannot be instantiated bare."""
-    error = _bare(cls, needed)
+    """An exception from its parts. Raises `TypeError` if no blank instance can be made."""
+    error = _blank_instance(cls, new_args)
     _ARGS.__set__(error, args)
     descriptors = _descriptors(cls)
     for field in own_fields.keys() & descriptors.keys():
@@ -81,15 +68,17 @@ def assemble(
     return error
 
 
-def _bare(cls: type[BaseException], needed: tuple[Any, ...]) -> BaseException:
+def _blank_instance(cls: type[BaseException], new_args: tuple[Any, ...]) -> BaseException:
+    """An instance made by the nearest `__new__` that is not written in Python."""
     base: Any = cls
     while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
         base = base.__base__
-    error: BaseException = base.__new__(cls, *needed)
+    error: BaseException = base.__new__(cls, *new_args)
     return error
 
 
 def _descriptors(cls: type) -> dict[str, Any]:
+    """The descriptors of the slots and builtin fields of an exception class, by name."""
     return {
         name: descriptor
         for base in reversed(cls.__mro__)

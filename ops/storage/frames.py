@@ -6,15 +6,16 @@ from typing import IO
 from zlib import crc32
 
 from ops.errors import CheckpointError
+from ops.pieces import pieces
 
 PLAIN_VERSION, SHARING_VERSION = 1, 2
 """A record has the later version only if it may hold references, so that the first release can
 still read all others."""
-FRAME = 1 << 20
+MAX_FRAME_BYTES = 1 << 20
 
 _MAGIC = b"\x89AIODS\r\n"
 _HEADER = struct.Struct("<8sH")
-_WORD = struct.Struct("<I")
+_UINT32 = struct.Struct("<I")
 
 
 def damaged(why: str) -> CheckpointError:
@@ -29,13 +30,14 @@ class FrameWriter:
         self._write = write
         header = _HEADER.pack(_MAGIC, version)
         self._checksum = crc32(header)
-        self._parts: list[bytes | memoryview] = [header, _WORD.pack(self._checksum)]
+        self._parts: list[bytes | memoryview] = [header, _UINT32.pack(self._checksum)]
+        """What the next write will hold. The header waits here for the first frame."""
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Write `data` as one or more frames."""
         view = memoryview(data)
-        for start in range(0, len(view), FRAME):
-            self._add(view[start : start + FRAME])
+        for piece in pieces(len(view), MAX_FRAME_BYTES):
+            self._add(view[piece])
             self._flush()
 
     def end(self, rest: bytes | bytearray) -> None:
@@ -46,10 +48,10 @@ class FrameWriter:
         self._flush()
 
     def _add(self, payload: bytes | memoryview) -> None:
-        # Each checksum goes on from the last, so frames cannot be lost or swapped unnoticed.
-        length = _WORD.pack(len(payload))
+        # Each checksum continues the previous one, so a lost or swapped frame is noticed.
+        length = _UINT32.pack(len(payload))
         self._checksum = crc32(payload, crc32(length, self._checksum))
-        self._parts += length, payload, _WORD.pack(self._checksum)
+        self._parts += length, payload, _UINT32.pack(self._checksum)
 
     def _flush(self) -> None:
         parts, self._parts = self._parts, []
@@ -62,9 +64,10 @@ class FrameReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._frame = b""
-        self._at = 0
+        self._position = 0
         if not (header := file.read(1)):
             raise EOFError("there is no further record")
+        # A short file of another format should be called foreign, and not cut short.
         header += self._read(_HEADER.size - 1, exactly=False)
         if not _MAGIC.startswith(header[: len(_MAGIC)]):
             raise CheckpointError("this is not data that aiodataset saved, or its start is damaged")
@@ -79,10 +82,10 @@ class FrameReader:
 
     def byte(self) -> int:
         """The next byte."""
-        if self._at == len(self._frame):
+        if self._position == len(self._frame):
             self._refill()
-        self._at += 1
-        return self._frame[self._at - 1]
+        self._position += 1
+        return self._frame[self._position - 1]
 
     def size(self) -> int:
         """The next LEB128 number."""
@@ -94,41 +97,42 @@ class FrameReader:
 
     def blob(self) -> bytes:
         """The bytes that follow a `size`."""
-        frame, start = self._frame, self._at + 1
+        # The fast path is for a size of one byte, far enough from the end of the frame.
+        frame, start = self._frame, self._position + 1
         if start + 127 < len(frame) and (count := frame[start - 1]) < 128:
-            self._at = start + count
+            self._position = start + count
             return frame[start : start + count]
         return self.take(self.size())
 
     def take(self, count: int) -> bytes:
         """The next `count` bytes."""
-        if (end := self._at + count) > len(self._frame):
+        if (end := self._position + count) > len(self._frame):
             return b"".join(self.chunks(count))
-        start, self._at = self._at, end
+        start, self._position = self._position, end
         return self._frame[start:end]
 
     def chunks(self, count: int) -> Iterator[bytes]:
         """The next `count` bytes, at most a frame at a time."""
         while count:
-            if self._at == len(self._frame):
+            if self._position == len(self._frame):
                 self._refill()
-            chunk = self.take(min(count, len(self._frame) - self._at))
+            chunk = self.take(min(count, len(self._frame) - self._position))
             count -= len(chunk)
             yield chunk
 
     def end(self) -> None:
         """Check that the record ends here, and leave the file just after it."""
-        if self._at < len(self._frame) or self._next_frame():
+        if self._position < len(self._frame) or self._next_frame():
             raise damaged("it goes on after its value")
 
     def _refill(self) -> None:
-        self._frame, self._at = self._next_frame(), 0
+        self._frame, self._position = self._next_frame(), 0
         if not self._frame:
             raise damaged("it ends in the middle of a value")
 
     def _next_frame(self) -> bytes:
-        word = self._read(_WORD.size)
-        if (length := _WORD.unpack(word)[0]) > FRAME:
+        word = self._read(_UINT32.size)
+        if (length := _UINT32.unpack(word)[0]) > MAX_FRAME_BYTES:
             raise damaged("a frame has an impossible length")
         payload = self._read(length)
         self._checksum = crc32(payload, crc32(word, self._checksum))
@@ -136,10 +140,11 @@ class FrameReader:
         return payload
 
     def _verify(self) -> None:
-        if self._read(_WORD.size) != _WORD.pack(self._checksum):
+        if self._read(_UINT32.size) != _UINT32.pack(self._checksum):
             raise damaged("a checksum does not match")
 
     def _read(self, count: int, *, exactly: bool = True) -> bytes:
+        """Read `count` bytes, even from a file that gives fewer at a time."""
         data = self._file.read(count)
         while len(data) < count and (more := self._file.read(count - len(data))):
             data += more

@@ -5,10 +5,10 @@ INT, FLOAT, STR, BYTES, BYTEARRAY = b"ifsby"
 LIST, TUPLE, SET, FROZENSET, DICT = b"ltezd"
 ARRAY, NUMPY_SCALAR, COMPOSITE, EXCEPTION, PICKLE = b"ancxp"
 
-# How a block of up to BLOCK items of a container is packed.
+# How a block of up to BLOCK_ITEMS items of a container is packed.
 MIXED, INTS, FLOATS, STRS, BYTE_STRINGS = b"*IFSB"
 
 # Version 2 only. NUMBERED goes before a value or a block that a later REFERENCE can refer to.
 NUMBERED, REFERENCE = b"&@"
 
-BLOCK = 4096
+BLOCK_ITEMS = 4096

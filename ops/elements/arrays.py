@@ -1,4 +1,9 @@
-"""Arrays of rows: copying them and making room in them without hogging the GIL."""
+"""Copies and grows large arrays without holding the GIL for long.
+
+A *row* is one position along an array's first axis. One numpy call can hold the GIL for as long as
+it runs, so the work here is cut into pieces of about a millisecond, between which an event loop in
+another thread can run.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
@@ -12,18 +17,22 @@ from ops.pieces import PIECE, pieces
 
 Array = NDArray[Any]
 Rows = NDArray[np.intp]
+"""Row numbers."""
 Shape = tuple[int, ...]
 
 HEADROOM = 16384
-"""A batch of up to this many keys gets room for all, new or not. Otherwise a full table would
-look about to grow at every batch, and none could ever run on the event loop."""
+"""A table reserves room for all the keys of a batch up to this size, whether or not they are new.
 
-_NUMBERS_A_PIECE = 1 << 18
+A batch runs on the event loop only if the table is sure not to grow. Without the spare room, a full
+table might have to grow at any batch, and so every batch would go to a thread.
+"""
+
+_NUMBERS_PER_PIECE = 1 << 18
 
 
 def row_pieces(array: Array, count: int) -> Iterable[slice]:
     """Slices that cover `count` rows like those of `array`, about a millisecond's work each."""
-    elements = PIECE if array.dtype.hasobject else _NUMBERS_A_PIECE
+    elements = PIECE if array.dtype.hasobject else _NUMBERS_PER_PIECE
     width = array.size // len(array) if array.size else 1
     return pieces(count, max(1, min(4 * PIECE, elements // width)))
 
@@ -47,7 +56,7 @@ def with_room(array: Array, used: int, needed: int) -> Array:
 def take_rows(array: Array, rows: Rows) -> Array:
     """A copy of the given rows."""
     if not array.dtype.hasobject or len(rows) * prod(array.shape[1:]) <= PIECE:
-        return array.take(rows, 0, None, "clip")  # Quicker than "raise", and no row is bad.
+        return array.take(rows, 0, None, "clip")  # Skips the check: all rows are in range.
     shape = len(rows), *array.shape[1:]
     parts = (array.take(rows[piece], 0).ravel().tolist() for piece in row_pieces(array, len(rows)))
     return objects_from(parts, prod(shape)).reshape(shape)
@@ -65,7 +74,10 @@ def object_array(items: Sequence[object]) -> Array:
 
 
 def objects_from(parts: Iterable[Iterable[object]], count: int) -> Array:
-    """The `count` objects in these parts. `np.empty` would first fill all of it in one go."""
+    """An array of the `count` objects in these parts.
+
+    `np.empty` is no way to start, since it fills an object array with `None` in one long call.
+    """
     return np.fromiter(chain.from_iterable(parts), object, count)
 
 

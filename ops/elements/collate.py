@@ -1,4 +1,9 @@
-"""Makes one batch of several elements, leaf by leaf."""
+"""Makes one batch of several elements, leaf by leaf.
+
+A batch has the structure of its elements. A *column* is one part of that structure taken from every
+element, such as each one's `["label"]`. `kinds` is the set of types in a column, which picks the
+quickest way to stack it, and `path` is how an error message spells that part.
+"""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -6,15 +11,15 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ops.elements import rows, structure
+from ops.elements.arrays import Array, Shape
 
 Piece = tuple[Any, int, int]
 """A batch, and the start and the stop of some of its rows."""
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_TIMES = (np.datetime64, np.timedelta64)
+_ONE_TIME_TYPE = ({np.datetime64}, {np.timedelta64})
 _TEXT_KINDS = "SUT"
 _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the elements apart."
 
@@ -25,13 +30,17 @@ def stack(elements: Sequence[Any]) -> Any:
 
 
 def concatenate(pieces: Sequence[Piece]) -> Any:
-    """What `stack` gives for those rows of those batches, without cutting them apart."""
-    if type(pieces[0][0]) is np.ndarray and (batch := _join_alike(pieces)) is not None:
+    """What `stack` gives for those rows of those batches, without cutting them apart.
+
+    Leaves that are numeric arrays of one dtype and shape are joined directly. Only the others are
+    cut into rows and stacked again.
+    """
+    if type(pieces[0][0]) is np.ndarray and (batch := _join_numeric(pieces)) is not None:
         return batch
 
     def join(batches: Sequence[Any], kinds: set[type], path: str) -> Any:
         column = [(batch, *piece[1:]) for batch, piece in zip(batches, pieces, strict=True)]
-        if kinds == {np.ndarray} and (joined := _join_alike(column)) is not None:
+        if kinds == {np.ndarray} and (joined := _join_numeric(column)) is not None:
             return joined
         cut = [row for batch, start, stop in column for row in rows.cut(batch, slice(start, stop))]
         return _by_leaf(stack_leaf, cut, path)
@@ -39,8 +48,8 @@ def concatenate(pieces: Sequence[Piece]) -> Any:
     return _by_leaf(join, [piece[0] for piece in pieces], "element")
 
 
-def _join_alike(pieces: Sequence[Piece]) -> Any:
-    """The rows as one array, if all are numbers of one dtype and shape."""
+def _join_numeric(pieces: Sequence[Piece]) -> Any:
+    """The rows as one array, or `None` unless all are numbers of one dtype and shape."""
     try:
         batch = np.concatenate([batch[start:stop] for batch, start, stop in pieces], casting="no")
     except (TypeError, ValueError):
@@ -48,7 +57,7 @@ def _join_alike(pieces: Sequence[Piece]) -> Any:
     return batch if is_numeric(batch) else None
 
 
-def is_numeric(array: NDArray[Any]) -> bool:
+def is_numeric(array: Array) -> bool:
     """Whether the array holds plain numbers, so that stacking its rows keeps its dtype."""
     return array.dtype.kind in "biufc" and array.dtype.isnative
 
@@ -59,13 +68,11 @@ def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str) -> A
     if not any(map(structure.is_structure, kinds)):
         return collate(values, kinds, path)
     first = values[0]
-    return structure.rebuild(
-        first,
-        [
-            _by_leaf(collate, column, structure.step_into(path, first, key))
-            for key, column in columns(values, kinds, path)
-        ],
-    )
+    parts = [
+        _by_leaf(collate, column, structure.step_into(path, first, key))
+        for key, column in columns(values, kinds, path)
+    ]
+    return structure.rebuild(first, parts)
 
 
 def columns(values: Sequence[Any], kinds: set[type], path: str) -> Iterator[tuple[Any, list[Any]]]:
@@ -83,6 +90,7 @@ def columns(values: Sequence[Any], kinds: set[type], path: str) -> Iterator[tupl
 
 
 def _check_structures(values: Sequence[Any], path: str) -> None:
+    """Raise for the first value whose structure differs. It is too slow to call always."""
     first = values[0]
     for index, value in enumerate(values):
         nested = structure.is_structure(type(first)) or structure.is_structure(type(value))
@@ -100,13 +108,11 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         return _integers(values)
     if kinds <= {str, bytes}:
         return np.fromiter(values, object, len(values))
-    if all(issubclass(kind, _NUMBERS) for kind in kinds) or (
-        len(kinds) == 1 and kinds <= {*_TIMES}
-    ):
+    if all(issubclass(kind, _NUMBERS) for kind in kinds) or kinds in _ONE_TIME_TYPE:
         return np.array(values)
     if all(issubclass(kind, list) for kind in kinds) and len(set(map(len, values))) == 1:
-        try:
-            flat = _flatten(values, path)
+        try:  # The fast path for lists of one length: convert all their items in one call.
+            flat = _stack_items(values, path)
             return flat.reshape(len(values), len(values[0]), *flat.shape[1:])
         except ValueError:
             pass  # The general way, below, tells which element is at fault.
@@ -115,11 +121,11 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
     if rows.is_sparse(values[0]):
         return _stack_sparse(values, path)
     if any(issubclass(kind, _NUMBERS) for kind in kinds):
-        raise _mixed(path, [type(value).__name__ for value in values])
+        raise _mixed_types_error(path, [type(value).__name__ for value in values])
     return np.fromiter(values, object, len(values))
 
 
-def _integers(values: Sequence[int]) -> NDArray[Any]:
+def _integers(values: Sequence[int]) -> Array:
     # Left to itself, numpy would round those beyond int64 to floats.
     for dtype in (np.int64, np.uint64):
         try:
@@ -129,30 +135,31 @@ def _integers(values: Sequence[int]) -> NDArray[Any]:
     return np.fromiter(values, object, len(values))
 
 
-def _flatten(lists: Sequence[list[Any]], path: str) -> NDArray[Any]:
+def _stack_items(lists: Sequence[list[Any]], path: str) -> Array:
+    """The items of all the lists, stacked along one axis. Without any, the dtype is int64."""
     flat = list(chain.from_iterable(lists))
     return np.asarray(stack_leaf(flat, set(map(type, flat)) or {int}, path))
 
 
-def as_array(value: Any, path: str) -> NDArray[Any]:
+def as_array(value: Any, path: str) -> Array:
     """One leaf as an array, by the rules of `stack`."""
     if isinstance(value, np.ndarray):
         return value.astype(object) if value.dtype.kind in _TEXT_KINDS else value
     if isinstance(value, list):
-        return _flatten([value], path)
+        return _stack_items([value], path)
     return np.asarray(stack_leaf([value], {type(value)}, path)).reshape(())
 
 
-def common_dtype(arrays: Sequence[NDArray[Any]], path: str) -> np.dtype[Any]:
+def common_dtype(arrays: Sequence[Array], path: str) -> np.dtype[Any]:
     """The dtype of a batch of these arrays."""
-    # An empty list has no dtype of its own to offer.
+    # Empty arrays do not count: that of an empty list has only a default dtype.
     dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     if len(dtypes) > 1 and np.dtype(object) in dtypes:
-        raise _mixed(path, [str(array.dtype) for array in arrays])
+        raise _mixed_types_error(path, [str(array.dtype) for array in arrays])
     return np.result_type(*dtypes)
 
 
-def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
+def _stack_arrays(arrays: Sequence[Array], path: str) -> Array:
     _check_shapes([array.shape for array in arrays], path)
     if (dtype := common_dtype(arrays, path)) == "O":
         return np.stack(arrays)
@@ -161,7 +168,7 @@ def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
 
 def _stack_sparse(values: Sequence[Any], path: str) -> Any:
     if not all(map(rows.is_sparse, values)):
-        raise _mixed(path, [type(value).__name__ for value in values])
+        raise _mixed_types_error(path, [type(value).__name__ for value in values])
     sparse = sys.modules["scipy.sparse"]
     values = [value.reshape(1, -1) if value.ndim == 1 else value for value in values]
     _check_shapes([value.shape for value in values], path)
@@ -173,7 +180,7 @@ def _stack_sparse(values: Sequence[Any], path: str) -> Any:
     return sparse.csr_array(sparse.vstack(values, format="csr"))
 
 
-def _check_shapes(shapes: Sequence[tuple[int, ...]], path: str) -> None:
+def _check_shapes(shapes: Sequence[Shape], path: str) -> None:
     for index, shape in enumerate(shapes):
         if shape != shapes[0]:
             raise ValueError(
@@ -182,7 +189,7 @@ def _check_shapes(shapes: Sequence[tuple[int, ...]], path: str) -> None:
             )
 
 
-def _mixed(path: str, names: Sequence[str]) -> TypeError:
+def _mixed_types_error(path: str, names: Sequence[str]) -> TypeError:
     return TypeError(
         f"cannot stack {path}: it mixes {', '.join(dict.fromkeys(names))}. Convert the values to "
         "one type first, or use collate=list to keep the elements apart."

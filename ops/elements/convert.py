@@ -2,6 +2,8 @@
 
 `np.asarray` would guess a type first, and on the way round large integers, turn numbers into
 text and strip NULs. Here the target type is known, and every element is checked against it.
+
+`what` is how an error message names the argument, such as "keys".
 """
 
 from collections.abc import Sequence
@@ -20,11 +22,12 @@ ElementType = np.dtype[Any] | type[str] | type[bytes] | type[object]
 SCALARS = (int, float, str, bytes, complex, np.generic, type(None))
 
 RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-"""A kind of number fits in those of its rank and above."""
+"""By `dtype.kind`. A number can be converted to any kind whose rank is at least its own."""
 
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 _NOT_NUMBERS: dict[str, ElementType] = {"U": str, "T": str, "S": bytes, "O": object}
-_DEEPEST = 64
+_MAX_AXES = 64
+"""numpy's limit on axes. It also ends the descent into a list that contains itself."""
 
 
 def element_type(dtype: Any) -> ElementType:
@@ -53,14 +56,15 @@ def infer_type(value: Any, what: str) -> ElementType:
             return text
     if not all(_kind(each) in RANKS for each in types):
         return object
-    dtypes = [each if issubclass(each, np.generic) else _kind_type(each) for each in types]
+    dtypes = [each if issubclass(each, np.generic) else _number_base(each) for each in types]
     return np.result_type(*dtypes or [float])
 
 
 def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = True) -> Array:
     """`value` as an array of `dtype`, which may share its memory.
 
-    Floats round. A higher kind of number, or an integer out of range, is refused.
+    Floats round. A higher kind of number, or an integer out of range, is refused, and so
+    are bools unless `bools` allows them.
     """
     if type(value) is np.ndarray and value.dtype == dtype:
         return value
@@ -68,7 +72,7 @@ def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = Tru
         try:
             return np.array(value, dtype)
         except OverflowError:
-            raise _overflow(what, dtype) from None
+            raise _overflow_error(what, dtype) from None
     if type(value) is float and dtype == np.float64:
         return np.array(value)
     if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
@@ -76,7 +80,7 @@ def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = Tru
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
         rows = [as_numbers(row, dtype, what, bools=bools) for row in value]
         if any(row.shape != rows[0].shape for row in rows):
-            raise _ragged(what)
+            raise _ragged_error(what)
         return np.array(rows)
     items, shape, types = _flatten(value, what)
     for each in types:
@@ -92,7 +96,7 @@ def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = Tru
             else:  # A numpy integer would wrap around where a Python one is refused.
                 result[piece] = list(map(int, items[piece]))
         except OverflowError:
-            raise _overflow(what, dtype) from None
+            raise _overflow_error(what, dtype) from None
     return result.reshape(shape)
 
 
@@ -114,7 +118,7 @@ def as_objects(value: Any, shape: Shape, what: str) -> Array:
         return value
     items = [value]
     for length in shape:
-        if not all(map(_nests, _types(items))) or set(map(len, items)) - {length}:
+        if not all(map(_is_nested, _types(items))) or set(map(len, items)) - {length}:
             raise ValueError(f"{what} must have shape {shape}, with one object in each place")
         items = list(chain.from_iterable(items))
     return object_array(items).reshape(shape)
@@ -131,7 +135,7 @@ def as_array(value: Any, element: ElementType, what: str) -> Array:
 def shape_of(value: Any) -> Shape:
     """The shape that `value` has if it is regular, judged by its first elements."""
     shape: Shape = ()
-    while not isinstance(value, SCALARS) and len(shape) < _DEEPEST:
+    while not isinstance(value, SCALARS) and len(shape) < _MAX_AXES:
         if hasattr(value, "shape"):
             return (*shape, *value.shape)
         if not isinstance(value, Sequence):
@@ -142,7 +146,7 @@ def shape_of(value: Any) -> Shape:
 
 
 def detached(value: Any) -> Any:
-    """An argument that means the same, and that nothing the caller does later can change."""
+    """A copy of an argument, deep enough that the caller cannot change it afterwards."""
     if isinstance(value, SCALARS) or type(value) is range:
         return value
     if hasattr(value, "__array__"):
@@ -165,17 +169,17 @@ def _flatten(value: Any, what: str) -> tuple[list[Any], Shape, set[type]]:
         items, shape = as_list(array), list(array.shape)
     else:
         items, shape = [value], []
-    while len(shape) <= _DEEPEST:
+    while len(shape) <= _MAX_AXES:
         types = _types(items)
-        if not any(map(_nests, types)):
+        if not any(map(_is_nested, types)):
             return items, tuple(shape), types
-        if not all(map(_nests, types)) or len(lengths := set(map(len, items))) > 1:
+        if not all(map(_is_nested, types)) or len(lengths := set(map(len, items))) > 1:
             break
         shape.append(lengths.pop())
         rows, items = items, []
         for piece in pieces(len(rows), PIECE // (shape[-1] + 1) + 1):
             items += chain.from_iterable(rows[piece])
-    raise _ragged(what)
+    raise _ragged_error(what)
 
 
 def _types(items: list[Any]) -> set[type]:
@@ -185,7 +189,8 @@ def _types(items: list[Any]) -> set[type]:
 
 
 @lru_cache(64)
-def _nests(cls: type) -> bool:
+def _is_nested(cls: type) -> bool:
+    """Whether a value of this type adds an axis, as a list does and a string does not."""
     if issubclass(cls, SCALARS) or cls is bytearray:
         return False
     return issubclass(cls, Sequence) or hasattr(cls, "__array__")
@@ -193,12 +198,14 @@ def _nests(cls: type) -> bool:
 
 @lru_cache(64)
 def _kind(cls: type) -> str:
+    """The `dtype.kind` of a type of scalar, which is "O" for any other class."""
     if issubclass(cls, np.generic):
         return np.dtype(cls).kind
-    return _PYTHON_KINDS.get(_kind_type(cls), "O")
+    return _PYTHON_KINDS.get(_number_base(cls), "O")
 
 
-def _kind_type(cls: type) -> type:
+def _number_base(cls: type) -> type:
+    """Which of Python's number types this is or derives from, or else `object`."""
     return next((base for base in _PYTHON_KINDS if issubclass(cls, base)), object)
 
 
@@ -208,6 +215,7 @@ def _check_kind(kind: str, name: str, dtype: np.dtype[Any], what: str, bools: bo
 
 
 def _cast(array: Array, dtype: np.dtype[Any], what: str, bools: bool) -> Array:
+    """As `as_numbers`, for an array that already has a dtype."""
     if not array.size:
         return np.empty(array.shape, dtype)
     _check_kind(array.dtype.kind, str(array.dtype), dtype, what, bools)
@@ -216,14 +224,14 @@ def _cast(array: Array, dtype: np.dtype[Any], what: str, bools: bool) -> Array:
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         if int(array.min()) < limits.min or int(array.max()) > limits.max:
-            raise _overflow(what, dtype)
+            raise _overflow_error(what, dtype)
     with np.errstate(all="ignore"):
         return array.astype(dtype)
 
 
-def _overflow(what: str, dtype: np.dtype[Any]) -> OverflowError:
+def _overflow_error(what: str, dtype: np.dtype[Any]) -> OverflowError:
     return OverflowError(f"{what}: an integer does not fit in {dtype}")
 
 
-def _ragged(what: str) -> ValueError:
+def _ragged_error(what: str) -> ValueError:
     return ValueError(f"{what} must be a regular array, but its rows differ in length")

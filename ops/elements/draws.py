@@ -17,6 +17,7 @@ SPAN = 2**64
 
 def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
     """The uniform 64-bit numbers at `count` positions of the sequence `key`."""
+    # SplitMix64: the state at a position is linear in it, and the rest mixes its bits.
     z = np.arange(start + 1, start + count + 1, dtype=np.uint64)
     z *= np.uint64(0x9E3779B97F4A7C15)
     z += np.uint64(key)
@@ -30,10 +31,11 @@ def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
 
 def digest(value: Any) -> int:
     """A 64-bit hash that is the same in every process, and for equal values."""
-    return int.from_bytes(hashlib.blake2b(_spell(value), digest_size=8).digest(), "little")
+    return int.from_bytes(hashlib.blake2b(_canonical(value), digest_size=8).digest(), "little")
 
 
-def _spell(value: Any) -> bytes:
+def _canonical(value: Any) -> bytes:
+    """The bytes to hash. Equal values, such as 1, 1.0 and `np.int8(1)`, give the same."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         value = value.item()
     if isinstance(value, os.PathLike):
@@ -45,7 +47,7 @@ def _spell(value: Any) -> bytes:
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return b"i%d" % value
     if isinstance(value, tuple):
-        return b"t" + b"".join([b"%d:%s" % (len(part), part) for part in map(_spell, value)])
+        return b"t" + b"".join([b"%d:%s" % (len(part), part) for part in map(_canonical, value)])
     if value is None or isinstance(value, float):
         return b"r" + repr(value).encode()
     raise TypeError(

@@ -5,9 +5,9 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ops.elements import structure
+from ops.elements.arrays import Array, Shape
 from ops.elements.collate import as_array, columns, common_dtype, stack_leaf
 
 
@@ -46,7 +46,7 @@ def pad(
 
 
 def as_shapes(shapes: Any) -> Any:
-    """Spell each shape as a list, for a tuple of lengths would be taken for structure."""
+    """Turn each shape in `padded_shapes` into a list, since a tuple would count as structure."""
     if isinstance(shapes, list):
         return shapes
     if isinstance(shapes, int | np.integer):
@@ -59,10 +59,14 @@ def as_shapes(shapes: Any) -> Any:
 
 
 class Lengths(list[Any]):
-    """A tuple of lengths: the shape of a leaf, or one length for each leaf of a tuple."""
+    """What the user gave as a tuple of lengths, whose meaning depends on the element.
+
+    For a leaf it is the shape. For a tuple of as many leaves, it is one length for each of them.
+    """
 
 
 def _option_for(option: Any, value: Any, key: Any, path: str) -> Any:
+    """The part of `padded_shapes` or `padding_values` that applies to that part of `value`."""
     if isinstance(option, Lengths) and isinstance(value, tuple) and len(option) == len(value):
         return as_shapes(option[key])
     if not structure.is_structure(type(option)):
@@ -80,10 +84,10 @@ def _pad_leaf(
     values: Sequence[Any], kinds: set[type], path: str, shape: Any, padding: Any, least: int | None
 ) -> Any:
     if not any(issubclass(kind, list | np.ndarray) for kind in kinds):
-        _padded_shape([()], shape, None, path)
+        _padded_shape([()], shape, None, path)  # Only to refuse a shape that scalars cannot have.
         return stack_leaf(values, kinds, path)
 
-    if kinds == {list}:
+    if kinds == {list}:  # The fast path for flat lists: convert all items, then scatter them.
         flat = list(chain.from_iterable(values))
         inner = set(map(type, flat))
         if flat and not any(issubclass(kind, list | np.ndarray) for kind in inner):
@@ -96,10 +100,11 @@ def _pad_leaf(
 
     arrays = [as_array(value, path) for value in values]
     rank = max(array.ndim for array in arrays)
+    # An empty list fits any number of axes.
     arrays = [a.reshape((0,) * rank) if a.shape == (0,) and rank > 1 else a for a in arrays]
     dtype = common_dtype(arrays, path)
     if kinds == {list} and padding is not None and not any(array.size for array in arrays):
-        dtype = as_array(padding, path).dtype
+        dtype = as_array(padding, path).dtype  # All lists are empty, so only this has a type.
     sample = next((array.flat[0] for array in arrays if array.size), padding)
     full = len(arrays), *_padded_shape([array.shape for array in arrays], shape, least, path)
     batch = _filled(full, dtype, sample, padding, path)
@@ -109,9 +114,8 @@ def _pad_leaf(
     return batch
 
 
-def _padded_shape(
-    shapes: list[tuple[int, ...]], wanted: Any, least: int | None, path: str
-) -> list[int]:
+def _padded_shape(shapes: list[Shape], wanted: Any, least: int | None, path: str) -> list[int]:
+    """The shape to pad these to: the `wanted` length of each axis, or else the longest."""
     if len(set(map(len, shapes))) > 1:
         odd = next(shape for shape in shapes if len(shape) != len(shapes[0]))
         raise ValueError(
@@ -134,9 +138,8 @@ def _padded_shape(
     )
 
 
-def _filled(
-    shape: tuple[int, ...], dtype: np.dtype[Any], sample: Any, padding: Any, path: str
-) -> NDArray[Any]:
+def _filled(shape: Shape, dtype: np.dtype[Any], sample: Any, padding: Any, path: str) -> Array:
+    """An array of nothing but padding. `sample`, one of the values, tells text from bytes."""
     if dtype == "O":
         if padding is None and isinstance(sample, str | bytes):
             padding = sample[:0]

@@ -1,13 +1,13 @@
-"""The rows of a structure whose leaves share a first axis."""
+"""Counts, cuts and gathers the rows of a structure whose leaves share a first axis."""
 
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ops.elements import structure
+from ops.elements.arrays import Array, Rows
 
 
 def is_sparse(leaf: object) -> bool:
@@ -58,13 +58,11 @@ def cut(value: Any, part: slice) -> list[Any]:
         return list(value[part])
     if not structure.is_structure(type(value)):
         return list(sliceable(value)[part])
-    columns = [cut(column, part) for column in structure.parts(value)]
+    whole = structure.parts(value)
+    columns = [cut(column, part) for column in whole]
     size = max(map(len, columns), default=0)
-    # A part with no leaves, such as (), has no length of its own.
-    columns = [
-        column or [empty] * size
-        for column, empty in zip(columns, structure.parts(value), strict=True)
-    ]
+    # A part with no leaves, such as (), has no length of its own, so it is repeated in each row.
+    columns = [column or [empty] * size for column, empty in zip(columns, whole, strict=True)]
     rows = zip(*columns, strict=True)
     return list(rows) if type(value) is tuple else [structure.rebuild(value, row) for row in rows]
 
@@ -72,12 +70,13 @@ def cut(value: Any, part: slice) -> list[Any]:
 def gather(value: Any, indices: list[int]) -> Any:
     """A copy of those rows of a structure of arrays, as a batch."""
     start, stop = indices[0], indices[0] + len(indices)
+    # Consecutive rows are quicker to copy as a slice.
     if indices[-1] == stop - 1 and indices == list(range(start, stop)):
         return structure.map_leaves(lambda leaf: np.array(leaf[start:stop], order="C"), value)
     where = np.fromiter(indices, np.intp, len(indices))
     return structure.map_leaves(lambda leaf: _take(np.asarray(leaf), where), value)
 
 
-def _take(array: NDArray[Any], where: NDArray[np.intp]) -> NDArray[Any]:
-    # `take` is the quicker, but would first copy the whole of an array that is not contiguous.
+def _take(array: Array, where: Rows) -> Array:
+    # `take` is quicker, but would first copy the whole of an array that is not contiguous.
     return array.take(where, 0) if array.flags.c_contiguous else np.ascontiguousarray(array[where])

@@ -25,7 +25,7 @@ class Spec:
     """
 
     __module__ = "pipeline"
-    _is_leaf = True
+    _is_leaf = True  # Unlike other dataclasses, it is not taken apart as structure.
 
     shape: tuple[int | None, ...] | None
     dtype: Any
@@ -58,10 +58,9 @@ def spec_of(value: Any) -> Any:
 
 
 def _shape_and_dtype(leaf: Any, path: str) -> tuple[tuple[int, ...], Any]:
-    if isinstance(leaf, np.ndarray | np.generic) or rows.is_sparse(leaf):
-        array = leaf
-    else:
-        array = as_array(leaf, path)
+    """The shape and dtype that `leaf` has as an array. Text has the dtype `str` or `bytes`."""
+    is_array = isinstance(leaf, np.ndarray | np.generic) or rows.is_sparse(leaf)
+    array = leaf if is_array else as_array(leaf, path)
     if array.dtype.kind in "UTS":
         return array.shape, bytes if array.dtype.kind == "S" else str
     if array.dtype == "O" and array.size:
@@ -109,9 +108,9 @@ def _conform_leaf(spec: Spec, value: Any, convert: bool, path: str) -> Any:
     numeric = isinstance(spec.dtype, np.dtype)
     typed = hasattr(value, "dtype")
     if 0 in shape and (not typed or dtype == "O"):
-        fits = True
+        fits = True  # An empty list has no dtype that could be wrong.
     elif not (numeric and isinstance(dtype, np.dtype)):
-        fits = dtype is spec.dtype
+        fits = dtype is spec.dtype  # One of the two is `str` or `bytes`.
     elif (convert or not typed) and dtype.kind in RANKS and spec.dtype.kind in RANKS:
         fits = RANKS[dtype.kind] <= RANKS[spec.dtype.kind]
     else:
@@ -124,6 +123,7 @@ def _conform_leaf(spec: Spec, value: Any, convert: bool, path: str) -> Any:
         return value
     if rows.is_sparse(value):
         return value.astype(spec.dtype)
+    # Convert even if only checking, to find integers that are out of range.
     exact = np.asarray(value)
     converted = exact.astype(spec.dtype)
     if spec.dtype.kind in "iu" and not np.array_equal(converted, exact):

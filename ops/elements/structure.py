@@ -50,7 +50,8 @@ def rebuild(like: Any, new_parts: Iterable[Any]) -> Any:
         return like._make(new_parts) if hasattr(like, "_make") else tuple(new_parts)
     if type(like) is dict:
         return dict(zip(like, new_parts, strict=True))
-    # A dataclass's __init__ may check or convert what it takes for a single element.
+    # Copy and assign, and do not call the class: its `__init__` may check or convert its
+    # arguments as those of a single element, which a batch's would not pass.
     result = copy.copy(like)
     assign = type(like).__setitem__ if isinstance(like, dict) else object.__setattr__
     for key, part in zip(keys(like), new_parts, strict=True):

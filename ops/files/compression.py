@@ -24,27 +24,32 @@ SUFFIXES = {
 }
 CHOICES = ("infer", None, *dict.fromkeys(SUFFIXES.values()))
 
-_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+_WBITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+"""The two formats that `zlib` handles, and the `wbits` argument that selects each."""
 
 
 def resolve(compression: str | None, path: str) -> str | None:
     """The compression of this file, given the user's option."""
     if compression != "infer":
         return compression
+    # Of a URL, look at the name alone: not at a query, or the rest of a chain such as `a::b`.
     name = shown(path).partition("://")[2].partition("::")[0] or path
     return SUFFIXES.get(os.path.splitext(name)[1].lower())
 
 
 def compressor(kind: str) -> Any:
     """An object with `compress` and `flush`."""
-    return zlib.compressobj(wbits=_WINDOWS[kind]) if kind in _WINDOWS else _new(kind, "Compressor")
+    return zlib.compressobj(wbits=_WBITS[kind]) if kind in _WBITS else _new(kind, "Compressor")
 
 
 def decompress(kind: str, blocks: Iterator[bytes], size: int) -> Iterator[bytes]:
-    """The content of all the stream's members, in blocks of at most `size` bytes."""
+    """The decompressed content, in blocks of at most `size` bytes.
+
+    A file can hold several compressed streams in a row, its *members*, as `cat a.gz b.gz` makes.
+    """
     data = next(blocks, b"")
     while True:
-        member = _Inflater(_WINDOWS[kind]) if kind in _WINDOWS else _new(kind, "Decompressor")
+        member = _Inflater(_WBITS[kind]) if kind in _WBITS else _new(kind, "Decompressor")
         while not member.eof:
             if member.needs_input and not (data := data or next(blocks, b"")):
                 raise Damage(f"the {kind} stream is cut short. Fetch the file again.")
@@ -64,6 +69,7 @@ def decompress(kind: str, blocks: Iterator[bytes], size: int) -> Iterator[bytes]
 
 
 def _new(kind: str, role: str) -> Any:
+    """A new "Compressor" or "Decompressor" of bz2, xz or zstd, whose classes are named alike."""
     if kind == "zstd":
         name = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
         module, prefix = require(name, extra="zstd", feature="zstd compression"), "Zstd"
@@ -76,8 +82,8 @@ def _new(kind: str, role: str) -> Any:
 class _Inflater:
     """zlib's decompressor, with the interface that the others share."""
 
-    def __init__(self, window: int) -> None:
-        self._inner = zlib.decompressobj(window)
+    def __init__(self, wbits: int) -> None:
+        self._inner = zlib.decompressobj(wbits)
         self.needs_input = True
         self.eof = False
         self.unused_data = b""

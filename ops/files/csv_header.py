@@ -13,7 +13,7 @@ MAX_HEADER_LINES = 100
 
 
 @cache
-def engine() -> Any:
+def csv_module() -> Any:
     """A private instance of the standard library's parser, without its limit on a cell.
 
     In the instance that `csv` shares, that limit is a setting of the whole process.
@@ -26,44 +26,49 @@ def engine() -> Any:
 
 
 def is_unfinished(error: Exception) -> bool:
-    """Whether the parser's complaint is that its lines ended inside quotes."""
+    """Whether the parser's error says that its lines ended inside quotes."""
     return "unexpected end of data" in str(error)
 
 
 class Header(NamedTuple):
-    """One way to read a row as the header."""
+    """A row read as the header, with one of the possible delimiters."""
 
     names: list[str]
     delimiter: str
     spaced: bool
     """Whether a space follows each delimiter, and so is no part of a cell."""
     lines: int
+    """How many lines it takes, which is more than one if a quoted name has a line break."""
 
     def positions(self, wanted: str) -> list[int]:
         """The columns with this very name or, failing that, with another spelling of it."""
         exact = [i for i, name in enumerate(self.names) if name == wanted]
-        return exact or [i for i, name in enumerate(self.names) if _key(name) == _key(wanted)]
+        return exact or [i for i, name in enumerate(self.names) if _fold(name) == _fold(wanted)]
 
-    def lacks(self, columns: Iterable[str]) -> list[str]:
+    def missing(self, columns: Iterable[str]) -> list[str]:
         """Those of `columns` that are not here."""
-        keys = set(map(_key, self.names))
-        return [name for name in columns if _key(name) not in keys]
+        keys = set(map(_fold, self.names))
+        return [name for name in columns if _fold(name) not in keys]
 
 
-def _key(name: str) -> str:
+def _fold(name: str) -> str:
+    """A name without the differences of case, white space and Unicode composition."""
     return unicodedata.normalize("NFC", "".join(name.split())).casefold()
 
 
-def readings(lines: Sequence[str], delimiters: str, *, final: bool) -> list[Header] | None:
-    """The first row, split by each delimiter that can. `None` if that takes more lines."""
-    found = []
+def candidate_headers(lines: Sequence[str], delimiters: str, *, final: bool) -> list[Header] | None:
+    """The first row as each delimiter splits it, leaving out those that make it invalid CSV.
+
+    Returns `None` if the row goes on beyond `lines`, unless they are the `final` ones of the file.
+    """
+    found, module = [], csv_module()
     for delimiter in delimiters:
         spaced = lines[0].count(delimiter) == lines[0].count(f"{delimiter} ") > 0
-        reader = engine().reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+        reader = module.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
         try:
             names = [name.strip() for name in next(reader)]
             found.append(Header(names, delimiter, spaced, reader.line_num))
-        except engine().Error as error:
+        except module.Error as error:
             if is_unfinished(error) and not final and len(lines) < MAX_HEADER_LINES:
                 return None
     return found

@@ -1,4 +1,4 @@
-"""What a format has to provide to be written, and the formats that are a stream of bytes."""
+"""The interface that a file format implements in order to be written. `Writer` drives it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from typing import Any, BinaryIO
 from ops.files import compression
 
 
-class Encoder(ABC):
+class FileEncoder(ABC):
     """Writes one file after another. It encodes on the loop, and writes in a thread."""
 
     least_rows = 1
-    """How many elements are worth the fixed cost of encoding."""
+    """How many elements to gather for one `encode`, so that its fixed cost is worth paying."""
     write_bytes = 2**20
-    """How much is gathered for one `write`."""
+    """How many bytes of encoded parts to gather for one `write`."""
     carried: Any = None
     """What one file passes on to the next, as plain data for a checkpoint."""
 
@@ -37,16 +37,19 @@ class Encoder(ABC):
         """In the thread: let go of a file that will not be completed."""
 
 
-class ByteEncoder(Encoder):
-    """A format in which `to_bytes(elements)` simply follow one another."""
+class ByteEncoder(FileEncoder):
+    """A format whose file is the results of `to_bytes(elements)`, one after another.
+
+    `packing` is the kind of compression, or `None`.
+    """
 
     def __init__(self, to_bytes: Callable[[list[Any]], bytes], packing: str | None) -> None:
         self._to_bytes = to_bytes
-        self._packing = packing
+        self._compression = packing
 
     def start(self, file: BinaryIO) -> None:
         super().start(file)
-        self._compressor: Any = self._packing and compression.compressor(self._packing)
+        self._compressor: Any = self._compression and compression.compressor(self._compression)
 
     def encode(self, elements: list[Any]) -> tuple[bytes, int]:
         data = self._to_bytes(elements)
@@ -54,8 +57,8 @@ class ByteEncoder(Encoder):
 
     def write(self, parts: list[bytes]) -> None:
         data = b"".join(parts)
-        self.file.write(self._compressor.compress(data) if self._packing else data)
+        self.file.write(self._compressor.compress(data) if self._compression else data)
 
     def end(self) -> None:
-        if self._packing:
+        if self._compression:
             self.file.write(self._compressor.flush())

@@ -1,6 +1,7 @@
 """TensorFlow's `Example` message, to and from arrays."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,9 +13,9 @@ from ops.elements.collate import as_array
 from ops.elements.spec import Spec
 from ops.errors import DataError
 from ops.extras import require
-from ops.files.example_grid import cut
-from ops.files.example_scan import scan
-from ops.files.example_wire import BYTES, FLOATS, INTEGERS, Column, Unusual
+from ops.files.example_uniform import parse_uniform
+from ops.files.example_vectorized import parse_vectorized
+from ops.files.example_wire import BYTES, FLOATS, INTEGERS, Column, UnexpectedLayout
 
 _SCHEMA = """
 name: "example.proto" syntax: "proto3"
@@ -39,8 +40,9 @@ message_type { name: "Example" field { name: "features" number: 1 type_name: ".F
 
 _DTYPES = {BYTES: np.dtype(object), FLOATS: np.dtype(np.float32), INTEGERS: np.dtype(np.int64)}
 _KINDS = dict.fromkeys("biu", INTEGERS) | {"f": FLOATS} | dict.fromkeys("OSUT", BYTES)
+_ANY_SPEC = Spec(None, None)
 
-_WORTH_SCANNING = 32
+_MIN_FAST_BATCH = 32
 """The size of batch from which numpy is quicker than protobuf."""
 
 
@@ -81,6 +83,7 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 
 
 def _flattened(name: str, value: Any) -> tuple[str | None, list[Any]]:
+    """The kind of a feature, and its values. An empty list has no kind."""
     array = as_array(list(value) if isinstance(value, tuple) else value, f"the feature {name!r}")
     kind, values = _KINDS.get(array.dtype.kind), array.ravel().tolist()
     if not values and not isinstance(value, np.ndarray):
@@ -111,7 +114,7 @@ def parse_example(
     ([True, False], [[7], [0]])
     """
     single = isinstance(serialized, bytes | bytearray | memoryview)
-    records: list[Any] = [serialized] if single else _batch(serialized)
+    records: list[Any] = [serialized] if single else _checked_batch(serialized)
     for name, spec in (features or {}).items():
         if not isinstance(spec, Spec) or None in (spec.shape or ())[1:]:
             raise TypeError(
@@ -121,7 +124,7 @@ def parse_example(
     columns, parsed = _columns(records, features), {}
     for name in sorted(columns) if features is None else features:
         column = columns.get(name) or Column(None, (), np.zeros(len(records), np.intp))
-        array = _shaped(name, column, None if features is None else features[name])
+        array = _shaped_feature(name, column, _ANY_SPEC if features is None else features[name])
         parsed[name] = array[0] if single else array
     return parsed
 
@@ -130,7 +133,8 @@ def parse_example(
 encode_example.__module__ = parse_example.__module__ = "pipeline"
 
 
-def _batch(serialized: Any) -> list[bytes]:
+def _checked_batch(serialized: Any) -> list[bytes]:
+    """The records of a batch, which must all be bytes."""
     if isinstance(serialized, np.ndarray) and serialized.dtype.kind == "S":
         raise TypeError("an array of dtype S drops trailing zero bytes. Use dtype=object.")
     records = serialized.tolist() if isinstance(serialized, np.ndarray) else serialized
@@ -140,30 +144,29 @@ def _batch(serialized: Any) -> list[bytes]:
 
 
 def _columns(records: list[bytes], wanted: Mapping[str, Any] | None) -> dict[str, Column]:
-    """The features that are wanted, by the quickest way that can deal with these records."""
-    if len(records) >= _WORTH_SCANNING:
-        for way in cut, scan:
-            with suppress(Unusual, UnicodeDecodeError):
-                return way(records, wanted)
+    """The features that are wanted, from the fastest parser that can deal with these records."""
+    if len(records) >= _MIN_FAST_BATCH:
+        for parse in parse_uniform, parse_vectorized:
+            with suppress(UnexpectedLayout, UnicodeDecodeError):
+                return parse(records, wanted)
     return _with_protobuf(records, wanted)
 
 
 def _with_protobuf(records: list[bytes], wanted: Mapping[str, Any] | None) -> dict[str, Column]:
-    """The general way, which takes all that protobuf allows."""
+    """The general parser, which takes all that protobuf allows."""
     example, decode_error = _protobuf()
     kinds: dict[str, str] = {}
-    gathered: dict[str, tuple[list[Any], list[int]]] = {}
+    gathered: dict[str, tuple[list[Any], list[int]]] = defaultdict(lambda: ([], [0] * len(records)))
     for number, record in enumerate(records):
         try:
             entries = example.FromString(record).features.entry
         except decode_error as error:
             raise DataError(f"{_which(number, records)} is not a tf.train.Example") from error
+        # As in a protobuf map, the last entry with a name wins.
         for name, feature in {entry.key: entry.value for entry in entries}.items():
             if wanted is not None and name not in wanted:
                 continue
-            values, counts = gathered.get(name) or gathered.setdefault(
-                name, ([], [0] * len(records))
-            )
+            values, counts = gathered[name]
             if (kind := feature.WhichOneof("kind")) is not None:
                 if kinds.setdefault(name, kind) != kind:
                     raise DataError(
@@ -179,41 +182,43 @@ def _with_protobuf(records: list[bytes], wanted: Mapping[str, Any] | None) -> di
 
 
 def _which(number: int, records: Any) -> str:
+    """How a message names one of the records."""
     return f"record {number} of the batch" if len(records) > 1 else "the record"
 
 
-def _shaped(name: str, column: Column, spec: Spec | None) -> Any:
+def _shaped_feature(name: str, column: Column, spec: Spec) -> Any:
     """One feature, with the batch as its first axis."""
-    values, counts = _typed(name, column, None if spec is None else spec.dtype), column.counts
-    shape: Any = None if spec is None else spec.shape
-    if shape is None:
+    values, counts = _typed_values(name, column, spec.dtype), column.counts
+    shape: Any = spec.shape
+    if shape is None:  # Every record must then have as many values as the first.
         shape = (int(counts[0]) if len(counts) else 0,)
-        misfit = counts != shape[0]
+        mismatch = counts != shape[0]
         why = (
             f"but {shape[0]} in the first. To pad it, give it Spec([None], dtype) in features=; "
             "or parse before you batch."
         )
     else:
         size = math.prod([length for length in shape if length is not None])
-        misfit = counts % max(1, size) != 0 if None in shape and size else counts != size
+        mismatch = counts % max(1, size) != 0 if None in shape and size else counts != size
         why = f"which do not fit the shape {shape}. For a length that varies, or none, use None."
-    if np.count_nonzero(misfit):
-        number = int(misfit.argmax())
+    if np.count_nonzero(mismatch):
+        number = int(mismatch.argmax())
         raise DataError(
             f"the feature {name!r} has {counts[number]} values in {_which(number, counts)}, {why}"
         )
     if None not in shape:
         return values.reshape(len(counts), *shape)
+    # The first axis varies, so pad each record's values to the longest.
     longest = int(counts.max(initial=0))
     if len(values) < len(counts) * longest:
-        blank = 0 if values.dtype != object else "" if spec and spec.dtype is str else b""
+        blank = 0 if values.dtype != object else "" if spec.dtype is str else b""
         padded = np.full((len(counts), longest), blank, values.dtype)
         padded[np.arange(longest) < counts[:, None]] = values
         values = padded
     return values.reshape(len(counts), longest // max(1, size), *shape[1:])
 
 
-def _typed(name: str, column: Column, dtype: Any) -> Any:
+def _typed_values(name: str, column: Column, dtype: Any) -> Any:
     """The values as a flat array of the dtype that was asked for, if any."""
     textual = dtype is str or dtype is bytes
     kind = BYTES if textual else None if dtype is None else _KINDS.get(dtype.kind, "other")

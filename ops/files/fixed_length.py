@@ -1,10 +1,10 @@
 """Records of one length, between a header and a footer."""
 
-from ops.files.framed import Framed
+from ops.files.binary import BinaryParser
 
 
-class FixedLength(Framed):
-    """Gives each record once it is clear that it is no part of the footer."""
+class FixedLength(BinaryParser):
+    """Gives a record once a footer's worth of bytes follows it, which shows that it is a record."""
 
     def __init__(self, path: str, record_bytes: int, header_bytes: int, footer_bytes: int) -> None:
         super().__init__(path)
@@ -22,9 +22,9 @@ class FixedLength(Framed):
         return first + len(starts) * size
 
     def finish(self) -> None:
-        if self.offset < self._header or self.held != self._footer:
+        if self.offset < self._header or self.buffered != self._footer:
             raise self.error(
-                f"{self.offset + self.held} bytes are not header_bytes={self._header}, whole "
+                f"{self.offset + self.buffered} bytes are not header_bytes={self._header}, whole "
                 f"records of record_bytes={self._size} and footer_bytes={self._footer}. "
                 "Correct these, unless the file is cut short."
             )

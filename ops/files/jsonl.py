@@ -11,6 +11,7 @@ import numpy as np
 from ops.files.text import Lines
 
 _scan: Any = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+"""The parser inside `json.loads`, without the Python code around it. Gives (value, end)."""
 
 
 class JsonLines(Lines):
@@ -21,7 +22,7 @@ class JsonLines(Lines):
     def accept(self, lines: list[str]) -> None:
         append, first = self.out.append, self.line
         for number, line in enumerate(lines, first):
-            # What `json.loads` comes down to for a line with nothing around its value.
+            # The fast path takes a line that is one value and nothing else, not even a space.
             try:
                 value, end = _scan(line, 0)
                 if end == len(line):
@@ -34,6 +35,7 @@ class JsonLines(Lines):
         self.line = first + len(lines)
 
     def _load(self, line: str) -> None:
+        """The slow path, for a line that is blank, padded or invalid."""
         try:
             if line.strip():
                 self.out.append(json.loads(line))
@@ -52,7 +54,8 @@ def json_lines(values: list[Any]) -> bytes:
     return "\n".join([*map(_encode, values), ""]).encode(errors="backslashreplace")
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
+    """Convert a value that `json` does not know to one that it does."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "m":
         if value.dtype.kind == "M":  # `tolist` would make integers of nanoseconds.
             texts = np.asarray(value).astype(str).astype(object)
@@ -68,4 +71,4 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold a {type(value).__name__}. Convert it with map() first.")
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_to_json_value).encode

@@ -1,4 +1,4 @@
-"""Local paths and fsspec URLs: finding, opening and naming them. What does I/O here blocks."""
+"""Local paths and fsspec URLs: finding, opening and naming them. All I/O here blocks."""
 
 import contextlib
 import glob
@@ -45,7 +45,7 @@ class Location(NamedTuple):
     def open(self) -> Iterator[BinaryIO]:
         """The file, for reading. A local one is unbuffered."""
         if is_url(self.path):
-            # Held meanwhile, as the file system of an archive closes it when dropped.
+            # Keep `system` alive: that of an archive closes its files when it is collected.
             system, inner = self.remote()
             with system.open(inner, "rb", block_size=_REQUEST_BYTES) as file:
                 yield file
@@ -59,7 +59,7 @@ class Location(NamedTuple):
             raise
 
     def stamp(self) -> list[Any]:
-        """Plain data that changes when the file does."""
+        """The file's size and version, as plain data. By it a resumed run notices a change."""
         if not is_url(self.path):
             status = os.stat(self.path)
             return [status.st_size, status.st_mtime_ns]
@@ -78,12 +78,13 @@ class Location(NamedTuple):
         found = [
             path for path, info in system.glob(inner, detail=True).items() if info["type"] == "file"
         ]
-        # fsspec gives bare paths. What it stripped may include a host, or the rest of a chain.
+        # fsspec gives paths without their protocol. To make URLs again, put back what it removed
+        # from the pattern, which may include a host, or the outer part of a chain (`a::b`).
         url, chained, outer = self.path.partition("::")
         if not is_url(url):
             return [f"{url}::{system.fs.unstrip_protocol(path)}" for path in found]
         start = url.rstrip("/").removesuffix(inner.lstrip("/"))
-        if start == url.rstrip("/"):  # It has been rewritten, as a relative path is.
+        if start == url.rstrip("/"):  # fsspec has rewritten the path, as it does a relative one.
             return list(map(system.unstrip_protocol, found))
         return [f"{start}{path.lstrip('/')}{chained}{outer}" for path in found]
 
@@ -92,18 +93,17 @@ class Location(NamedTuple):
         """A file that takes this place only if the block ends without an exception."""
         from ops.storage.atomic import atomic_write  # Importing stays quick without it.
 
-        if not is_url(self.path):
-            os.makedirs(os.path.dirname(self.path) or ".", exist_ok=True)
-            with atomic_write(self.path) as file:
-                yield file
-            return
-        system, inner = self.remote()
-        if getattr(system, "local_file", False) and "::" not in self.path:
-            with Location(inner).create() as file:
-                yield file
-            return
-        # Closing one of fsspec's own files would publish it, however little had been written.
-        with tempfile.TemporaryDirectory(prefix="aiodataset-") as folder:
-            with open(draft := os.path.join(folder, "draft"), "wb") as file:
-                yield file
-            system.put_file(draft, inner)
+        path = self.path
+        if is_url(path):
+            system, path = self.remote()
+            if not getattr(system, "local_file", False) or "::" in self.path:
+                # Upload a finished local file. Closing one of fsspec's own files would publish
+                # it, however little had been written.
+                with tempfile.TemporaryDirectory(prefix="aiodataset-") as folder:
+                    with open(draft := os.path.join(folder, "draft"), "wb") as file:
+                        yield file
+                    system.put_file(draft, path)
+                return
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with atomic_write(path) as file:
+            yield file

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ops.files.encoders import Encoder
+from ops.files.encoders import FileEncoder
 from ops.files.parquet import arrow
 
 _SCHEMA_ADVICE = "Convert the values with map(), or pass schema=, a pyarrow.Schema."
 
 
-class ParquetEncoder(Encoder):
+class ParquetEncoder(FileEncoder):
     """Writes rows, a row group at a time.
 
     Unless a schema is given, a file has that of its first row group, widened by that of the
@@ -27,7 +27,8 @@ class ParquetEncoder(Encoder):
     write_bytes = 32 * 2**20
 
     def __init__(self, schema: Any) -> None:
-        self._given = schema
+        self._schema = schema
+        """The schema that the user gave, or `None`."""
         self._writer: Any = None
 
     def start(self, file: BinaryIO) -> None:
@@ -49,36 +50,35 @@ class ParquetEncoder(Encoder):
         pa = self._arrow
         kinds = set(map(type, values)) - {type(None)}
         if np.ndarray in kinds:
-            values = list(map(_nested, values))
+            values = list(map(_nested_lists, values))
         elif date in kinds and len(kinds) > 1:  # pyarrow would drop the time of a datetime.
             raise TypeError(f"the column {name!r} mixes dates with other values. {_SCHEMA_ADVICE}")
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError) as error:
-            # Only now: told the type, pyarrow would cut the fractions off floats unasked.
-            if self._given is not None and name in self._given.names:
+            # Use the given type only when inference has failed: told that a column is of
+            # integers, pyarrow would silently cut the fractions off floats.
+            if self._schema is not None and name in self._schema.names:
                 with contextlib.suppress(pa.ArrowException, OverflowError):
-                    return pa.array(values, self._given.field(name).type)
+                    return pa.array(values, self._schema.field(name).type)
             raise TypeError(
                 f"cannot store the column {name!r}: {error}. {_SCHEMA_ADVICE}"
             ) from None
 
     def write(self, parts: list[Any]) -> None:
         pa = self._arrow
+        # Without a given schema, the first row group settles that of the file.
+        schema = self._writer.schema if self._schema is None and self._writer else self._schema
         try:
-            if self._given is not None:
-                table = pa.concat_tables([self._fitted(part, self._given) for part in parts])
-            elif self._writer is not None:
-                table = pa.concat_tables(
-                    [self._fitted(part, self._writer.schema) for part in parts]
-                )
+            if schema is not None:
+                table = pa.concat_tables([self._cast_table(part, schema) for part in parts])
             else:
                 table = pa.concat_tables([self._no_rows(), *parts], promote_options="permissive")
         except pa.ArrowException as error:
             raise TypeError(f"the rows differ in type: {error}. {_SCHEMA_ADVICE}") from None
         self._open(table.schema).write_table(table)
 
-    def _fitted(self, part: Any, schema: Any) -> Any:
+    def _cast_table(self, part: Any, schema: Any) -> Any:
         """`part` in the file's schema, if that loses nothing."""
         pa = self._arrow
         if part.schema == schema:
@@ -101,12 +101,14 @@ class ParquetEncoder(Encoder):
         return pa.table(fitted, schema=schema)
 
     def _no_rows(self) -> Any:
+        """A table without rows, in the schema of the previous file if there is one."""
         pa = self._arrow
         if self.carried is None:
             return pa.table({})
         return pa.ipc.read_schema(pa.py_buffer(self.carried)).empty_table()
 
     def _open(self, schema: Any) -> Any:
+        """The writer of this file, which is made when the first schema is known."""
         if self._writer is None:
             self._writer = self._arrow.parquet.ParquetWriter(
                 self.file, schema, write_page_checksum=True
@@ -115,7 +117,7 @@ class ParquetEncoder(Encoder):
         return self._writer
 
     def end(self) -> None:
-        self._open(self._given or self._no_rows().schema).close()
+        self._open(self._schema or self._no_rows().schema).close()
         self._writer = None
 
     def abandon(self) -> None:
@@ -137,11 +139,11 @@ def _as_dict(row: Any) -> Mapping[Any, Any]:
     return row
 
 
-def _nested(value: Any) -> Any:
+def _nested_lists(value: Any) -> Any:
     """An array as Arrow takes it: as lists of vectors, which keep their dtype."""
     if type(value) is not np.ndarray or value.ndim == 1:
         return value
-    return list(map(_nested, value)) if value.ndim else value[()]
+    return list(map(_nested_lists, value)) if value.ndim else value[()]
 
 
 def _keeps_meaning(kind: Any, target: Any) -> bool:
@@ -158,6 +160,6 @@ def _keeps_meaning(kind: Any, target: Any) -> bool:
 
 
 def _family(kind: Any) -> str:
-    """The name of a type, less what says only how wide it is."""
+    """The name of a type without its width or unit, so that int8 and double are both "number"."""
     name = re.sub(r"^(large_|fixed_size_)|_view|[\d[(].*", "", str(kind))
     return "number" if name in ("int", "uint", "halffloat", "float", "double", "decimal") else name

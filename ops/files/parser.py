@@ -1,4 +1,8 @@
-"""What a file format has to provide."""
+"""The interface that a file format implements in order to be read.
+
+`Reader` does the I/O. It makes one `Parser` for each file, feeds it the content in pieces, and
+takes the elements from its `out`.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -9,7 +13,11 @@ MAX_RECORD_BYTES = 256 * 2**20
 
 
 class Damage(Exception):
-    """Content that cannot be split into blocks. The parser, which knows the place, reports it."""
+    """The content cannot be read any further, as when a compressed stream is cut short.
+
+    It is raised before the parser, where the position is not known. The reader turns it into a
+    `DataError` with the parser's `error`.
+    """
 
 
 class Parser(ABC):
@@ -20,27 +28,30 @@ class Parser(ABC):
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
-    """The attributes that a checkpoint holds, under these names less their underscore."""
+    """The attributes that a checkpoint holds, under these names less their underscore.
+
+    They are keys in users' checkpoints, so these attributes must not be renamed.
+    """
     pieces = 2**12, 2**15
-    """The least size of piece that is worth its fixed cost, and the most that stays quick."""
+    """The least and the greatest size of a piece. A smaller one would not be worth the fixed cost
+    of a call, and a larger one could hold the event loop for too long."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.out: list[Any] = []
         self.rejected: list[int] = []
-        """Where `out` holds an error in the place of an element."""
+        """The positions at which `out` holds an error instead of an element."""
 
     @abstractmethod
     def feed(self, piece: Any) -> None:
         """Add to `out` what this piece completes. Raise `DataError` to give up the file."""
 
-    @abstractmethod
-    def finish(self) -> None:
+    def finish(self) -> None:  # noqa: B027 (a format without state has nothing to do)
         """As `feed`, at the end of the content."""
 
-    @abstractmethod
     def error(self, problem: str) -> DataError:
-        """An error at the record that is being read."""
+        """An error at the record that is being read. Formats add its line or its offset."""
+        return data_error(self.path, problem)
 
     def reject(self, error: Exception) -> None:
         """Put an error in the place of one element."""
@@ -49,15 +60,15 @@ class Parser(ABC):
 
     def snapshot(self) -> dict[str, Any]:
         """All that is carried from one piece to the next, as plain data."""
-        return {name.lstrip("_"): _own(getattr(self, name)) for name in self.saved}
+        return {name.lstrip("_"): _shallow_copy(getattr(self, name)) for name in self.saved}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take on a snapshot, and leave it unchanged."""
+        """Continue from a snapshot. The snapshot itself is not changed, then or later."""
         for name in self.saved:
-            setattr(self, name, _own(state[name.lstrip("_")]))
+            setattr(self, name, _shallow_copy(state[name.lstrip("_")]))
 
 
-def _own(value: Any) -> Any:
+def _shallow_copy(value: Any) -> Any:
     return value.copy() if type(value) in (list, dict) else value
 
 
@@ -71,5 +82,5 @@ def data_error(
 
 
 def too_large(what: str, limit: int) -> str:
-    """The problem of a record that is beyond the limit."""
+    """The message for a record that is longer than the limit."""
     return f"{what} is longer than max_record_bytes={limit}. If it is meant to be, raise that."

@@ -7,21 +7,26 @@ from typing import Any, ClassVar
 from ops.errors import DataError
 from ops.files.parser import Parser, data_error, too_large
 
-FLAW = "\udcff"
-"""Stands around bytes that do not decode. It is a lone surrogate, which no valid text has."""
+BAD_BYTES = "\udcff"
+"""In decoded text, this marker stands on both sides of the hex digits of bytes that did not decode.
 
-_LOOK_FOR_LF = 2**16
+So decoding goes on, and only the record with the marker fails. It is a lone surrogate, which no
+valid text has.
+"""
 
-
-def _mark_flaw(error: Any) -> tuple[str, int]:
-    return f"{FLAW}{error.object[error.start : error.end].hex(' ')}{FLAW}", error.end
-
-
-codecs.register_error("aiodataset.flaw", _mark_flaw)
+_NEWLINE_SAMPLE = 2**16
+"""How many characters at the start of a file decide whether a lone CR ends a line."""
 
 
-class Decoded(Parser):
-    """Decodes the content, and hands it on in whole lines."""
+def _mark_bad_bytes(error: Any) -> tuple[str, int]:
+    return f"{BAD_BYTES}{error.object[error.start : error.end].hex(' ')}{BAD_BYTES}", error.end
+
+
+codecs.register_error("aiodataset.mark", _mark_bad_bytes)
+
+
+class TextParser(Parser):
+    """Decodes the content, and passes it to `parse` in whole lines."""
 
     saved: ClassVar[tuple[str, ...]] = ("line", "cr_ends", "_rest", "_skipping")
 
@@ -33,38 +38,40 @@ class Decoded(Parser):
         self.cr_ends: bool | None = None
         """Whether a lone CR ends a line, as it does in a file without LF. `None` until known."""
         self._encoding = encoding
-        self._decoder = codecs.getincrementaldecoder(encoding)("aiodataset.flaw")
+        self._decoder = codecs.getincrementaldecoder(encoding)("aiodataset.mark")
         self._rest: list[str] = []
         """The parts of the unfinished line."""
         self._rest_length = 0
         self._skipping = False
+        """Whether the unfinished line is too long, and is being dropped up to its end."""
 
     @abstractmethod
     def parse(self, text: str) -> None:
-        """Take lines with their ends, which only the file's last can lack, and advance `line`."""
-
-    def feed(self, piece: bytes) -> None:
-        self._cut(piece, final=False)
+        """Take whole lines, and advance `line`. Only the last of a file can lack its line end."""
 
     def finish(self) -> None:
-        self._cut(b"", final=True)
+        self.feed(b"", final=True)
 
     def error(self, problem: str) -> DataError:
         return data_error(self.path, problem, line=self.line)
 
-    def overlong(self) -> None:
-        """Deal with a line that is beyond the limit."""
+    def too_long(self) -> None:
+        """Report a line that is longer than the limit."""
         self.reject(self.error(too_large("the line", self.limit)))
 
     def undecodable(self, text: str) -> DataError:
-        """The error for a record with a `FLAW`. It is raised here if the file is no such text."""
-        before, flaw, _ = text.split(FLAW, 2)
+        """The error for a record that holds `BAD_BYTES`.
+
+        If the record has NULs too, the whole file is binary or in another encoding. The error is
+        then raised instead, since the lines that happened to decode would be garbage.
+        """
+        before, digits, _ = text.split(BAD_BYTES, 2)
         error = self.error(
-            f"cannot decode the bytes <{flaw}> after {before[-20:]!r} as {self._encoding}. Pass "
+            f"cannot decode the bytes <{digits}> after {before[-20:]!r} as {self._encoding}. Pass "
             'the encoding= that the file was saved in, such as "cp1252" or "utf-16", or its '
             "compression=."
         )
-        if "\0" in text:  # Those of its lines that happened to decode would be garbage.
+        if "\0" in text:
             raise error
         return error
 
@@ -76,28 +83,30 @@ class Decoded(Parser):
         self._decoder.setstate(tuple(state["decoder"]))
         self._rest_length = sum(map(len, self._rest))
 
-    def _cut(self, piece: bytes, *, final: bool) -> None:
+    def feed(self, piece: bytes, *, final: bool = False) -> None:
         try:
             text = self._decoder.decode(piece, final)
         except UnicodeError as error:
             raise self.error(f"{error}. Pass the encoding= that the file was saved in.") from None
-        if self.cr_ends is None:
+        if self.cr_ends is None:  # Hold all text back until it shows how lines end.
             text = self._take_rest() + text
-            if text.find("\n", 0, _LOOK_FOR_LF) >= 0:
+            if text.find("\n", 0, _NEWLINE_SAMPLE) >= 0:
                 self.cr_ends = False
-            elif final or len(text) >= _LOOK_FOR_LF:
-                self.cr_ends = text.find("\r", 0, _LOOK_FOR_LF - 1) >= 0
+            elif final or len(text) >= _NEWLINE_SAMPLE:
+                self.cr_ends = text.find("\r", 0, _NEWLINE_SAMPLE - 1) >= 0
             else:
                 self._rest = [text]
                 return
-        # A CR at the end of a piece is held back, since an LF may follow.
+        # A CR at the end of a piece is trailing_cr back, since an LF may follow.
         if self._rest and self._rest[-1] == "\r":
             text = self._rest.pop() + text
-        held = ["\r"] if text.endswith("\r") and not final else []
-        text = text[:-1] if held else text
+        trailing_cr = ["\r"] if text.endswith("\r") and not final else []
+        text = text[:-1] if trailing_cr else text
         if self._skipping:
-            text = self._skip_line(text)
+            _, line_end, text = (_with_lf(text) if self.cr_ends else text).partition("\n")
+            self._skipping = not line_end
 
+        # Parse up to the last line end, and keep what follows for the next piece.
         end = max(text.rfind("\n"), text.rfind("\r") if self.cr_ends else -1) + 1
         if end or final:
             end = len(text) if final else end
@@ -106,28 +115,22 @@ class Decoded(Parser):
         if end < len(text):
             self._rest.append(text[end:])
             self._rest_length += len(text) - end
-            if self._rest_length > self.limit + 1:
+            if self._rest_length > self.limit + 1:  # One more for the CR of a CRLF.
                 self._rest, self._rest_length, self._skipping = [], 0, True
-                self.overlong()
+                self.too_long()
                 self.line += 1
-        self._rest += held
+        self._rest += trailing_cr
 
     def _take_rest(self) -> str:
         rest, self._rest, self._rest_length = self._rest, [], 0
         return "".join(rest)
-
-    def _skip_line(self, text: str) -> str:
-        """What follows the first line end, if there is one."""
-        _, end, after = (_with_lf(text) if self.cr_ends else text).partition("\n")
-        self._skipping = not end
-        return after
 
 
 def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-class Lines(Decoded):
+class Lines(TextParser):
     """Gives each line, without its end."""
 
     pieces = 2**13, 2**16
@@ -138,13 +141,13 @@ class Lines(Decoded):
         lines = text.split("\n")
         if not lines[-1]:
             lines.pop()
-        if len(text) <= self.limit and FLAW not in text:
+        if len(text) <= self.limit and BAD_BYTES not in text:
             self.accept(lines)
             return
         for line in lines:
             if len(line) > self.limit:
-                self.overlong()
-            elif FLAW in line:
+                self.too_long()
+            elif BAD_BYTES in line:
                 self.reject(self.undecodable(line))
             else:
                 self.accept([line])
@@ -152,6 +155,6 @@ class Lines(Decoded):
             self.line += 1
 
     def accept(self, lines: list[str]) -> None:
-        """Take lines that are sound, and advance `line`."""
+        """Take lines that have decoded and are within the limit, and advance `line`."""
         self.out += lines
         self.line += len(lines)

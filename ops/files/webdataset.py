@@ -4,47 +4,50 @@ import re
 import tarfile
 from typing import Any
 
-from ops.errors import DataError
-from ops.files.framed import Framed
+from ops.files.binary import BinaryParser
 from ops.files.parser import too_large
 
 _BLOCK = tarfile.BLOCKSIZE
-_ABOUT_THE_NEXT = (tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
-_MAX_EXTENSION = 2**20
+_EXTENSION_TYPES = (tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
+"""The types of member that are no file, but extend the header of the next member."""
+_MAX_EXTENSION_BYTES = 2**20
 _STEM_AND_FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 
 
-class Samples(Framed):
+class Samples(BinaryParser):
     """Gives a dict of bytes for each sample, once the next has begun or the archive has ended."""
 
-    saved = (*Framed.saved, "_sample", "_spoilt", "_extension", "_ended")
+    saved = (*BinaryParser.saved, "_sample", "_spoilt", "_extension", "_ended")
     pieces = 2**12, 2**16
 
     def __init__(self, path: str, limit: int) -> None:
         super().__init__(path)
         self._limit = limit
         self._sample: dict[str, Any] = {}
+        """The sample that is being gathered: its `__key__`, and the content of each file."""
         self._spoilt = False
         """Whether the sample has been rejected, so that the rest of its files are skipped."""
         self._extension: dict[str, str] = {}
         """What a header could not hold of the next member: its long name, or its size."""
         self._ended = False
+        """Whether the last block was one of the empty ones that end an archive."""
 
     def parse(self, data: bytes) -> int:
         used, self.need = 0, _BLOCK
         while used + _BLOCK <= len(data):
-            if (member := self._member(data[used : used + _BLOCK], used)) is None:
+            if (member := self._parse_header(data[used : used + _BLOCK], used)) is None:
                 used += _BLOCK
                 continue
             body = used + _BLOCK
-            end = body + member.size + -member.size % _BLOCK
-            extends = member.type in _ABOUT_THE_NEXT
-            field = None if extends else self._field(member, used)
-            if (extends or field is not None) and end > len(data):
+            end = body + member.size + -member.size % _BLOCK  # Content is padded to blocks.
+            is_extension = member.type in _EXTENSION_TYPES
+            field = None if is_extension else self._field_for(member, used)
+            # Wait for content that is needed. Any other is skipped without being buffered.
+            if (is_extension or field is not None) and end > len(data):
                 self.need = end - used
                 break
-            if extends:
-                self._extension |= _extension(member.type, data[body : body + member.size])
+            if is_extension:
+                self._extension |= _parse_extension(member.type, data[body : body + member.size])
             else:
                 self._extension = {}
                 if field is not None:
@@ -52,18 +55,18 @@ class Samples(Framed):
             used = end
         return used
 
-    def _member(self, block: bytes, at: int) -> tarfile.TarInfo | None:
+    def _parse_header(self, block: bytes, at: int) -> tarfile.TarInfo | None:
         """What a header says, or `None` at the end of an archive, which another may follow."""
         self._ended = block.count(0) == _BLOCK
         if self._ended:
-            self._close_sample()
+            self._complete_sample()
             return None
         try:
             member = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-            if member.type not in _ABOUT_THE_NEXT:
+            if member.type not in _EXTENSION_TYPES:
                 member.name = self._extension.get("path", member.name)
                 member.size = int(self._extension.get("size", member.size))
-            elif member.size > _MAX_EXTENSION:
+            elif member.size > _MAX_EXTENSION_BYTES:
                 raise ValueError("its extension is too long")
             if member.size < 0:
                 raise ValueError("its size is negative")
@@ -74,14 +77,17 @@ class Samples(Framed):
             ) from None
         return member
 
-    def _field(self, member: tarfile.TarInfo, at: int) -> str | None:
-        """The key under which the member belongs in the current sample, unless it is skipped."""
+    def _field_for(self, member: tarfile.TarInfo, at: int) -> str | None:
+        """The key under which the member belongs in its sample, or `None` to skip the member.
+
+        A new stem completes the current sample. A member that cannot be read rejects its own.
+        """
         linked = member.islnk() or member.issym()
         if not ((member.isreg() or linked) and (match := _STEM_AND_FIELD.fullmatch(member.name))):
             return None
         stem, field = match[1], match[2].lower()
         if stem != self._sample.get("__key__"):
-            self._close_sample()
+            self._complete_sample()
             self._sample = {"__key__": stem}
         if self._spoilt:
             return None
@@ -100,20 +106,19 @@ class Samples(Framed):
         self.reject(self.error(problem, at))
         return None
 
-    def _close_sample(self) -> None:
+    def _complete_sample(self) -> None:
         if self._sample and not self._spoilt:
             self.out.append(self._sample)
         self._sample, self._spoilt = {}, False
 
     def finish(self) -> None:
         if not self._ended:
-            raise self.cut_short()
+            raise self.error(
+                "the tar archive is cut short. Fetch it again, or pass its compression=."
+            )
 
-    def cut_short(self) -> DataError:
-        return self.error("the tar archive is cut short. Fetch it again, or pass its compression=.")
 
-
-def _extension(kind: bytes, body: bytes) -> dict[str, str]:
+def _parse_extension(kind: bytes, body: bytes) -> dict[str, str]:
     """The attributes in a GNU long name, or in the `length key=value` records of a pax header."""
     if kind == tarfile.GNUTYPE_LONGNAME:
         return {"path": body.rstrip(b"\0").decode(errors="surrogateescape")}

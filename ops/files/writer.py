@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
 
-from ops.files.encoders import Encoder
+from ops.files.encoders import FileEncoder
 from ops.files.locations import Location, shown
 from ops.runtime.failure import Failure, annotate, blame
 from ops.runtime.run import Scope
@@ -40,7 +40,7 @@ class Writer(Stage[int]):
         upstream: Stage[Any],
         target: Location,
         rows_per_file: int | None,
-        encoder: Encoder,
+        encoder: FileEncoder,
     ) -> None:
         super().__init__(scope, upstream)
         self.written = 0

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, Any
 from zlib import crc32
 
 from ops.errors import CheckpointError
@@ -30,31 +30,26 @@ class FrameWriter:
         self._write = write
         header = _HEADER.pack(_MAGIC, version)
         self._checksum = crc32(header)
-        self._parts: list[bytes | memoryview] = [header, _UINT32.pack(self._checksum)]
-        """What the next write will hold. The header waits here for the first frame."""
+        self._header = header + _UINT32.pack(self._checksum)
+        """It is written together with the first frame, and is empty from then on."""
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Write `data` as one or more frames."""
         view = memoryview(data)
         for piece in pieces(len(view), MAX_FRAME_BYTES):
-            self._add(view[piece])
-            self._flush()
+            self._write_frames([view[piece]])
 
     def end(self, rest: bytes | bytearray) -> None:
         """Write what is left, which is at most a frame, and the empty frame that ends a record."""
-        if rest:
-            self._add(memoryview(rest))
-        self._add(b"")
-        self._flush()
+        self._write_frames([rest, b""] if rest else [b""])
 
-    def _add(self, payload: bytes | memoryview) -> None:
-        # Each checksum continues the previous one, so a lost or swapped frame is noticed.
-        length = _UINT32.pack(len(payload))
-        self._checksum = crc32(payload, crc32(length, self._checksum))
-        self._parts += length, payload, _UINT32.pack(self._checksum)
-
-    def _flush(self) -> None:
-        parts, self._parts = self._parts, []
+    def _write_frames(self, payloads: list[Any]) -> None:
+        parts, self._header = [self._header], b""
+        for payload in payloads:
+            # Each checksum continues the previous one, so a lost or swapped frame is noticed.
+            length = _UINT32.pack(len(payload))
+            self._checksum = crc32(payload, crc32(length, self._checksum))
+            parts += length, payload, _UINT32.pack(self._checksum)
         self._write(b"".join(parts))
 
 

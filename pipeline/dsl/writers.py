@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from ops.extras import require
 from ops.files.compression import CHOICES, resolve
-from ops.files.encoders import ByteEncoder, Encoder
+from ops.files.encoders import ByteEncoder, FileEncoder
 from ops.files.locations import Location, shown
 from ops.files.writer import SHARD, Writer
 from ops.runtime.run import Scope
@@ -134,7 +134,7 @@ class Writers(Base[T]):
         name: str | None,
         target: Location,
         rows_per_file: int | None,
-        new_encoder: Callable[[], Encoder],
+        new_encoder: Callable[[], FileEncoder],
         arguments: dict[str, Any],
         resuming: dict[str, Any],
     ) -> int:

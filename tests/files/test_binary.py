@@ -125,7 +125,7 @@ async def test_records_of_one_length_are_read_as_any_others(damage, tmp_path, mo
             return [x if type(x) is bytes else (x.offset, str(x)) for x in await read_on(stream)]
 
     together = await read()
-    monkeypatch.setattr(tfrecord, "_WORTH_STRIDING", len(records) + 1)
+    monkeypatch.setattr(tfrecord, "_MIN_STRIDED_RECORDS", len(records) + 1)
 
     assert together == await read()
     assert together[:150] == records[:150]

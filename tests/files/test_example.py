@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ops.files import example
-from ops.files.example_grid import cut
-from ops.files.example_scan import scan
-from ops.files.example_wire import Unusual
+from ops.files.example_uniform import parse_uniform
+from ops.files.example_vectorized import parse_vectorized
+from ops.files.example_wire import UnexpectedLayout
 from pipeline import DataError, Dataset, Spec, encode_example, parse_example
 from tests.files.reading import SAMPLES, needs_samples
 
@@ -167,7 +167,11 @@ def damaged(draw, records):
 
 @pytest.mark.parametrize(
     ("way", "make"),
-    [(scan, random_records), (scan, records_of_one_layout), (cut, records_of_one_length)],
+    [
+        (parse_vectorized, random_records),
+        (parse_vectorized, records_of_one_layout),
+        (parse_uniform, records_of_one_length),
+    ],
 )
 def test_the_fast_ways_agree_with_protobuf_or_give_up(way, make):
     draw, taken = random.Random(0), 0
@@ -178,7 +182,7 @@ def test_the_fast_ways_agree_with_protobuf_or_give_up(way, make):
             changed = damaged(draw, records)
             try:
                 columns = way(changed, None)
-            except (Unusual, UnicodeDecodeError):
+            except (UnexpectedLayout, UnicodeDecodeError):
                 continue
             assert comparable(columns) == comparable(example._with_protobuf(changed, None))
             taken += 1

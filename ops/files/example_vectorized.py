@@ -154,10 +154,9 @@ class _JoinedRecords:
             if len(rounds) > 64 and len(parents) < 8:  # protobuf is quicker for so few records.
                 raise UnexpectedLayout
 
-    def _by_name(self, starts: Indices, ends: Indices) -> list[tuple[str, Indices]]:
+    def _by_name(self, starts: Indices, ends: Indices) -> Iterator[tuple[str, Indices]]:
         """Each name, with the entries that have it."""
-        sizes, groups = ends - starts, []
-        left = np.ones(len(starts), bool)
+        sizes, left = ends - starts, np.ones(len(starts), bool)
         while np.count_nonzero(left):
             first = left.argmax()
             name = self._data[starts[first] : ends[first]]
@@ -167,8 +166,7 @@ class _JoinedRecords:
             texts = np.ndarray(len(self._data) - len(name), f"S{len(name)}", self._data, 0, (1,))
             chosen = same_size[texts[starts[same_size]] == name]
             left[chosen] = False
-            groups.append((name.decode(), chosen))
-        return groups
+            yield name.decode(), chosen
 
     def _values(self, kind: str, payloads: _Fields) -> tuple[Any, Indices]:
         """The values in these payloads, and how many each record has."""

@@ -96,6 +96,7 @@ def batch_blocks(
 
 
 def _join_parts(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """One batch from its consecutive parts."""
     return {name: _concatenated([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -108,10 +108,9 @@ class TextParser(Parser):
 
         # Parse up to the last line end, and keep what follows for the next piece.
         end = max(text.rfind("\n"), text.rfind("\r") if self.cr_ends else -1) + 1
-        if end or final:
-            end = len(text) if final else end
-            if lines := self._take_rest() + text[:end]:
-                self.parse(lines)
+        end = len(text) if final else end
+        if (end or final) and (lines := self._take_rest() + text[:end]):
+            self.parse(lines)
         if end < len(text):
             self._rest.append(text[end:])
             self._rest_length += len(text) - end

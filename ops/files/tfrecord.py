@@ -72,15 +72,15 @@ class TFRecords(BinaryParser):
             self.need = _HEADER_BYTES
             if used + _HEADER_BYTES > len(data):
                 return used
-            if (length := self._verified_length(data[used : used + _HEADER_BYTES])) is not None:
-                self.need += length + _FOOTER_BYTES
-                return used
             length, _ = _HEADER.unpack_from(data, used)
-            if data[used : used + _HEADER_BYTES] != _header(length):
+            if not data.startswith(_header(length), used):
                 advice = "is damaged from here on"
                 if not self.offset + used:
                     advice = "is not a TFRecord file, or needs the right compression="
                 raise self.error(f"a length has the wrong checksum. The file {advice}.", used)
+            if length <= self._limit:
+                self.need += length + _FOOTER_BYTES
+                return used
             self.reject(self.error(too_large(f"a record of {length} bytes", self._limit), used))
             used += _HEADER_BYTES + length + _FOOTER_BYTES
 

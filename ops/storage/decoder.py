@@ -69,10 +69,9 @@ class Decoder:
     def _block(self, size: int) -> list[Any]:
         """The `size` items of the next block."""
         self._pacer.pause()
-        items: list[Any]
+        items: list[Any] = []
         match self._byte():
             case tags.MIXED:
-                items = []
                 for position in range(1, size + 1):
                     items.append(_READERS[self._byte()](self))
                     if not position & 255:

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import numpy as np
+
 from pipeline import Dataset
 from tests.catalogue import next_event
 
@@ -19,10 +21,22 @@ def random_source(rng, count):
     return rng.choice(
         [
             Dataset.range(count),
+            Dataset.from_tensor_slices(np.arange(count)),
             Dataset.from_generator(bursts, resume="replay"),
             Dataset.from_generator(lambda: iter(range(count)), resume="replay"),
         ]
     )
+
+
+def may_follow(operator, dataset, earlier):
+    """Whether it makes sense to apply `operator` to `dataset`, which the `earlier` ones made.
+
+    Parts of timed batches would differ from run to run, and a shard of one element is empty.
+    """
+    if operator.name not in ("shard", "split"):
+        return True
+    timed = any(each.name == "batch timed" for each in earlier)
+    return not timed and dataset.cardinality() not in (0, 1)
 
 
 async def read_erratically(stream, rng, most=None):

@@ -1,6 +1,7 @@
 """Sources that record what is done to them."""
 
 import asyncio
+import contextlib
 import contextvars
 import itertools
 import threading
@@ -19,9 +20,14 @@ class Probe:
         self.made = self.opened = self.closed = 0
         self.homes = set()
         self._count, self._pause, self._kind = count, pause, kind
-        generator = self._async if kind == "async" else self._sync
+        self._generators = []
         executor = "inline" if kind == "inline" else "auto"
-        self.dataset = Dataset.from_generator(generator, executor=executor, resume="replay")
+        self.dataset = Dataset.from_generator(self.generate, executor=executor, resume="replay")
+
+    def generate(self):
+        """A new generator. It is kept alive, since dropping it would close it too."""
+        self._generators.append(self._async() if self._kind == "async" else self._sync())
+        return self._generators[-1]
 
     def _visit(self):
         self.homes.add(asyncio.current_task() if self._kind == "async" else threading.get_ident())
@@ -52,6 +58,44 @@ class Probe:
 
 
 every_kind = pytest.mark.parametrize("kind", ["async", "thread", "inline"])
+
+
+class Cursor:
+    """An endless iterator that, unlike a generator, holds something from the moment it is made."""
+
+    def __init__(self):
+        self.homes = {threading.get_ident()}
+        self.closed = False
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.homes.add(threading.get_ident())
+        return 0
+
+    def close(self):
+        self.homes.add(threading.get_ident())
+        self.closed = True
+
+
+NESTINGS = {
+    "flat_map": lambda d, f, **options: d.flat_map(f, **options),
+    "interleave": lambda d, f, **options: d.interleave(f, 3, **options),
+    "interleave parallel": lambda d, f, **options: d.interleave(f, 3, 1, 2, **options),
+    "parallel_interleave": lambda d, f, **options: d.parallel_interleave(f, 3, **options),
+}
+
+every_nesting = pytest.mark.parametrize("nest", NESTINGS.values(), ids=NESTINGS)
+
+
+async def leave_after_a_cancelled_read(dataset):
+    """Start a read and give it up, so that what it set going is never taken. For virtual time."""
+    async with dataset.open() as stream:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await anext(stream)
+        await asyncio.sleep(1)
 
 
 def worker_threads():

@@ -3,11 +3,14 @@
 import asyncio
 import inspect
 
+import numpy as np
 import pytest
 
 from pipeline import Dataset
 from tests import catalogue
+from tests import reference as ref
 from tests.catalogue import events_of, every_caller, every_operator, expected, faulty, same
+from tests.promises.laws import LAWS, every_operator_without_a_reference, shifted
 from tests.reference import BadElement, Failed
 
 
@@ -32,6 +35,38 @@ async def test_errors_keep_their_places(operator, read_ahead, virtual_clock):
     events = await events_of(dataset, read_ahead=read_ahead)
 
     assert same(operator, events, await expected(operator, 40, faulty))
+
+
+@every_operator_without_a_reference
+async def test_errors_keep_their_places_without_a_reference(operator, virtual_clock):
+    inputs = list(ref.map_(map(shifted, range(80)), faulty))
+
+    outputs = await events_of(operator.apply(Dataset.range(80).map(shifted).map(faulty)))
+
+    LAWS[operator.name].check(inputs, outputs)
+
+
+async def test_rows_that_fail_are_not_batched_by_index():
+    rows = Dataset.from_tensor_slices(np.arange(40)).map(faulty).skip(1)
+
+    events = await events_of(rows.batch(3).map(np.ndarray.tolist))
+
+    assert events == list(ref.groups(ref.map_(range(1, 40), faulty), 3))
+
+
+async def test_each_input_of_a_zip_reports_its_own_error():
+    pairs = Dataset.zip(Dataset.range(2, 6).map(faulty), Dataset.range(12, 16).map(faulty))
+
+    assert await events_of(pairs) == [(2, 12), *map(Failed, ["3", "13", "4", "14"]), (5, 15)]
+
+
+@pytest.mark.parametrize("count", [4, 20], ids=["last", "midway"])
+async def test_an_error_in_a_branch_reaches_the_consumer(count, virtual_clock):
+    events = await events_of(Dataset.range(count).tap(lambda branch: branch.map(faulty)))
+
+    failures = [Failed(str(x)) for x in (3, 4, 13, 14) if x < count]
+    assert [event for event in events if ref.failed(event)] == failures
+    assert [event for event in events if not ref.failed(event)] == list(range(count))
 
 
 @every_caller

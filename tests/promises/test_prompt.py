@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from pipeline import Dataset
-from tests.catalogue import every_caller, every_operator, same
+from tests.catalogue import every_caller, every_operator, expected, same
+from tests.promises.laws import LAWS, every_operator_without_a_reference, shifted
 
 
 class Stalled(Exception):
@@ -19,23 +20,63 @@ def until_stalled(count):
     raise Stalled
 
 
-@every_operator(lambda operator: operator.reference)
-async def test_all_that_is_ready_comes_out_while_the_source_stalls(operator, virtual_clock):
+async def output_before_a_stall(operator, inputs):
     async def stalling():
-        for x in range(20):
+        for x in inputs:
             yield x
         await asyncio.Event().wait()
 
-    ready, seen = [], []
+    seen = []
+    with contextlib.suppress(TimeoutError):
+        dataset = operator.apply(Dataset.from_generator(stalling))
+        async with asyncio.timeout(1000), dataset.open(epoch=0) as stream:
+            async for x in stream:
+                seen.append(x)
+    return seen
+
+
+@every_operator(lambda operator: operator.reference)
+async def test_all_that_is_ready_comes_out_while_the_source_stalls(operator, virtual_clock):
+    ready = []
     with contextlib.suppress(Stalled):
         ready.extend(operator.reference(until_stalled(20)))
 
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(1000):
-            async for x in operator.apply(Dataset.from_generator(stalling)):
-                seen.append(x)
+    assert ready
+    assert same(operator, await output_before_a_stall(operator, range(20)), ready)
 
-    assert same(operator, seen, ready)
+
+@every_operator_without_a_reference
+@pytest.mark.parametrize("count", [5, 20, 21])
+async def test_all_that_is_ready_comes_out_without_a_reference(operator, count, virtual_clock):
+    whole, needs = await expected(operator, 40, shifted), LAWS[operator.name].needs
+    ready = [x for i, x in enumerate(whole) if needs(whole[: i + 1]) <= count]
+
+    assert ready
+    assert await output_before_a_stall(operator, map(shifted, range(count))) == ready
+
+
+async def test_a_trickle_does_not_keep_a_timed_batch_open(virtual_clock):
+    async def trickle():
+        for x in range(7):
+            yield x
+            await asyncio.sleep(2)
+
+    batches = Dataset.from_generator(trickle).batch(100, timeout=5)
+
+    arrivals = [(virtual_clock.now, batch.tolist()) async for batch in batches]
+    assert arrivals == [(5, [0, 1, 2]), (11, [3, 4, 5]), (14, [6])]
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize("options", [{}, {"retries": 1}, {"key": int}], ids=str)
+async def test_a_parallel_result_comes_out_when_its_call_ends(ordered, options, virtual_clock):
+    async def call(x):
+        await asyncio.sleep(2 if x else 1)
+        return x
+
+    dataset = Dataset.range(20).map(call, 2, ordered, **options)
+
+    assert [(virtual_clock.now, x) async for x in dataset] == [(x + 1, x) for x in range(20)]
 
 
 @every_caller
@@ -45,8 +86,11 @@ async def test_results_do_not_wait_for_the_next_async_call(caller, virtual_clock
             await asyncio.sleep(1000)
         return x
 
-    async for x in caller(Dataset.range(100), call):
-        assert x >= 49 or virtual_clock.now == 0
+    arrivals = [(x, virtual_clock.now) async for x in caller(Dataset.range(100), call)]
+
+    assert [x for x, _ in arrivals] == list(range(100))
+    assert arrivals[:49] == [(x, 0) for x in range(49)]  # A window by time still holds the next.
+    assert arrivals[50] == (50, 1000)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +108,10 @@ async def test_results_do_not_wait_for_the_next_blocking_call(pipeline):
         assert x != 50 or received.wait(30)
         return x
 
+    seen = []
     async for x in pipeline(call):
+        seen.append(x)
         if x == 49:
             received.set()
 
-    assert x == 99
+    assert seen == list(range(100))

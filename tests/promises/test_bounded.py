@@ -12,6 +12,8 @@ import pytest
 
 from pipeline import Dataset
 from tests.catalogue import every_operator
+from tests.promises.laws import LAWS, every_operator_without_a_reference, shifted
+from tests.promises.rows import BATCH_SIZE, batched, light_and_heavy, table
 from tests.sources import Probe, every_kind
 
 
@@ -38,6 +40,70 @@ async def test_take_causes_no_call_beyond_the_reference(operator, count, virtual
 
     assert elements == list(itertools.islice(reference, count))
     assert probe.made == len(taken)
+
+
+@every_operator_without_a_reference
+@pytest.mark.parametrize("count", [1, 7])
+async def test_take_causes_no_needless_call_without_a_reference(operator, count, virtual_clock):
+    probe = Probe("async")
+
+    elements = await operator.apply(probe.dataset.map(shifted)).take(count).collect()
+
+    assert len(elements) == count
+    assert probe.made == LAWS[operator.name].needs(elements)
+
+
+@every_kind
+@pytest.mark.parametrize("size", [1, 5, 40])
+async def test_prefetch_holds_no_more_than_it_was_asked_to(size, kind, virtual_clock):
+    probe = Probe(kind)
+
+    async with probe.dataset.prefetch(size).open() as stream:
+        ahead = []
+        for read in range(1, 6):
+            await anext(stream)
+            await asyncio.sleep(100)
+            ahead.append(probe.made - read)
+
+    assert size // 2 < max(ahead) <= size
+
+
+async def test_a_slow_branch_holds_back_its_tap(virtual_clock):
+    done = []
+
+    async def slow(x):
+        await asyncio.sleep(1)
+        done.append(x)
+
+    tapped = Dataset.range(200).tap(lambda branch: branch.map(slow))
+
+    assert max([x - len(done) async for x in tapped]) <= 3
+    assert len(done) == 200
+
+
+async def test_finished_inputs_do_not_pile_up_behind_a_stalled_one(virtual_clock):
+    opened = []
+
+    async def inner(x):
+        opened.append(x)
+        await asyncio.sleep(0 if x else 1000)
+        yield x
+
+    async with Dataset.range(200).parallel_interleave(inner, 4).open() as stream:
+        read = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(999)
+        assert 4 <= len(opened) <= 2 * 4
+        assert await read == 0
+
+
+@light_and_heavy
+async def test_few_rows_are_batched_by_index_ahead_of_a_slow_consumer(heavy, virtual_clock):
+    async with batched(table(1000, heavy=heavy).shuffle(10, seed=1)).open() as stream:
+        for _ in range(5):
+            await anext(stream)
+            await asyncio.sleep(100)
+
+        assert stream.stats().stages[0].elements == 5 * BATCH_SIZE + 9
 
 
 @pytest.mark.parametrize(
@@ -120,7 +186,7 @@ async def test_running_calls_never_exceed_the_limit(calls, ordered, virtual_cloc
     await Dataset.range(40).map(blocking, calls, ordered).drain()
 
     assert tasks.most == (calls or 1)
-    assert threads.most <= (calls or 1)
+    assert 1 <= threads.most <= (calls or 1)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,15 @@ import pytest
 
 from pipeline import Dataset
 from tests.catalogue import every_caller, every_operator
-from tests.sources import Probe, every_kind, worker_threads
+from tests.promises.rows import batched, table
+from tests.sources import (
+    Cursor,
+    Probe,
+    every_kind,
+    every_nesting,
+    leave_after_a_cancelled_read,
+    worker_threads,
+)
 
 
 async def by_break(dataset):
@@ -54,6 +62,11 @@ async def by_dropping(dataset):
     await asyncio.sleep(1)
 
 
+WAYS_OF_LEAVING = by_break, by_exception, by_cancellation, by_cancel_scope, by_take, by_dropping
+
+MAY_START_WITH_ANOTHER_INPUT = "merge", "sample_from_datasets"
+
+
 @pytest.fixture
 def no_cycle_collector():
     gc.disable()
@@ -65,14 +78,43 @@ def no_cycle_collector():
 @every_kind
 @pytest.mark.usefixtures("no_cycle_collector", "virtual_clock")
 async def test_every_way_of_leaving_closes_everything(operator, kind):
-    for leave in (by_break, by_exception, by_cancellation, by_cancel_scope, by_take, by_dropping):
+    for leave in WAYS_OF_LEAVING:
         probe = Probe(kind)
 
         await leave(operator.apply(probe.dataset))
 
+        assert probe.opened or operator.name in MAY_START_WITH_ANOTHER_INPUT, leave.__name__
         assert probe.closed == probe.opened, leave.__name__
         assert asyncio.all_tasks() == {asyncio.current_task()}, leave.__name__
         assert not worker_threads(), leave.__name__
+
+
+@pytest.mark.parametrize("leave", WAYS_OF_LEAVING)
+@pytest.mark.usefixtures("no_cycle_collector", "virtual_clock")
+async def test_leaving_batches_by_index_ends_their_thread(leave):
+    batches = batched(table(30, heavy=True).shuffle(5, seed=1).repeat())
+    async with batches.open() as stream:
+        await anext(stream)
+        assert worker_threads()
+
+    await leave(batches)
+
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert not worker_threads()
+
+
+@every_nesting
+@pytest.mark.parametrize("executor", ["auto", "thread"])
+async def test_an_iterator_that_was_made_but_never_read_is_closed(nest, executor, virtual_clock):
+    cursors = []
+
+    def connect(_):
+        cursors.append(Cursor())
+        return cursors[-1]
+
+    await leave_after_a_cancelled_read(nest(Dataset.counter(), connect, executor=executor))
+
+    assert {cursor.closed for cursor in cursors} == {True}
 
 
 @every_caller
@@ -96,18 +138,46 @@ async def test_a_call_is_cancelled_once_so_its_finally_can_await(caller, virtual
     assert virtual_clock.now == 12
 
 
-async def test_all_stages_are_stopped_before_any_is_waited_for(virtual_clock):
-    async def slow_to_close():
+def slow_to_close(closed, seconds=3):
+    async def generate():
         try:
             yield 0
             await asyncio.sleep(1000)
         finally:
-            await asyncio.sleep(3)
+            await asyncio.sleep(seconds)
+            closed.append(True)
 
-    source = Dataset.from_generator(slow_to_close)
+    return Dataset.from_generator(generate)
 
-    await by_break(Dataset.zip(source, source, source))
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        Dataset.zip,
+        Dataset.merge,
+        lambda a, b: Dataset.range(2).parallel_interleave(lambda i: (a, b)[i], 2),
+        lambda a, b: a.tap(lambda branch: branch.flat_map(lambda _: b)),
+    ],
+    ids=["zip", "merge", "parallel_interleave", "tap"],
+)
+@pytest.mark.parametrize("seconds", [(2, 3), (3, 2)], ids=str)
+async def test_all_stages_are_stopped_before_any_is_waited_for(combine, seconds, virtual_clock):
+    closed = []
+
+    async with combine(*[slow_to_close(closed, each) for each in seconds]).open() as stream:
+        await anext(stream)
+        await asyncio.sleep(1)
+
+    assert len(closed) == 2
+    assert virtual_clock.now == 1 + 3
+
+
+async def test_a_zip_that_ends_stops_all_its_inputs_before_it_waits_for_any(virtual_clock):
+    closed = []
+
+    await Dataset.zip(Dataset.range(1), slow_to_close(closed), slow_to_close(closed)).drain()
+
+    assert len(closed) == 2
     assert virtual_clock.now == 3
 
 
@@ -212,6 +282,7 @@ async def test_files_that_a_function_returns_are_closed(method, tmp_path):
     for _ in range(10):
         await by_break(getattr(Dataset.counter(), method)(open_file, *arguments))
 
+    assert len(files) >= 10
     assert all(file.closed for file in files)
 
 
@@ -230,9 +301,10 @@ async def test_a_closed_run_keeps_no_element_alive(operator):
         return number
 
     dataset = operator.apply(Dataset.counter().map(tagged))
-    await by_break(dataset)
+    await by_break(dataset.skip(3))
     await asyncio.sleep(0)
 
+    assert tags
     assert not [tag for tag in tags if tag() is not None]
 
 
@@ -263,6 +335,7 @@ def test_a_blocking_iterator_closes_when_its_own_loop_collects_it():
     del cycle
     dropped.set()
 
+    assert threads
     for thread in threads:
         thread.join(30)
     assert probe.closed == 1

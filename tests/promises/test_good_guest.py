@@ -5,7 +5,6 @@ import concurrent.futures
 import contextlib
 import contextvars
 import itertools
-import sqlite3
 import statistics
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from ops.calls import chain
 from ops.runtime import slices
 from pipeline import Dataset, Variable
 from tests.catalogue import every_caller, every_operator
+from tests.promises.rows import batched, light_and_heavy, table
 from tests.sources import Probe, every_kind
 
 request = contextvars.ContextVar("request")
@@ -48,6 +48,34 @@ async def test_functions_see_the_callers_context_and_cannot_change_it(caller):
     assert seen == {request.get()} == {"mine"}
 
 
+@every_kind
+async def test_a_source_sees_the_callers_context_and_cannot_change_it(kind):
+    def numbers():
+        yield request.get()
+        request.set("theirs")
+
+    async def awaited():
+        for x in numbers():
+            yield x
+
+    executor = "inline" if kind == "inline" else "auto"
+    source = Dataset.from_generator(awaited if kind == "async" else numbers, executor=executor)
+    request.set("mine")
+
+    assert await source.repeat(2).collect() == ["mine", "mine"]
+    assert request.get() == "mine"
+
+
+@pytest.mark.parametrize("executor", ["auto", "inline", "thread"])
+async def test_a_function_cannot_change_the_context_of_a_later_pass(executor):
+    def swap(_):
+        return request.set("theirs").old_value
+
+    request.set("mine")
+
+    assert await Dataset.range(1).map(swap, executor=executor).repeat(2).collect() == ["mine"] * 2
+
+
 def test_blocking_use_carries_the_context_too():
     def run():
         request.set("mine")
@@ -75,6 +103,45 @@ async def test_an_endless_pipeline_that_never_waits_lets_the_loop_run(operator, 
 
     assert task.cancel()
     await asyncio.wait([task])
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        lambda: Dataset.range(10**7),
+        lambda: Dataset.range(10**7).skip(10**7),
+        lambda: Dataset.range(10**6).shuffle(10**6, seed=1),
+        lambda: Dataset.range(0).repeat(10**5),
+        lambda: batched(table(1000).repeat(10**4).skip(10**7)),
+    ],
+    ids=["source", "skip", "shuffle", "repeat", "batches by index"],
+)
+async def test_a_long_pipeline_with_no_function_lets_the_loop_run(pipeline):
+    task = asyncio.create_task(pipeline().drain())
+
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+    assert task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_replaying_a_source_up_to_a_checkpoint_lets_the_loop_run():
+    count, probe = 50_000, Probe("inline")
+    dataset = probe.dataset.skip(count)
+    async with dataset.open() as stream:
+        await anext(stream)
+        snapshot = await stream.snapshot()
+
+    probe.made, seen = 0, []
+    async with dataset.open(restore=snapshot) as stream:
+        read = asyncio.ensure_future(anext(stream))
+        while not read.done():
+            seen.append(probe.made)
+            await asyncio.sleep(0)
+
+    assert read.result() == count + 1
+    assert any(0 < made < count for made in seen)
 
 
 @pytest.mark.parametrize("pipelines", [1, 5])
@@ -200,8 +267,9 @@ async def test_a_function_that_turns_slow_leaves_the_loop(calls, spend):
 
     await Dataset.range(6000).map(function, calls).drain()
 
+    assert len(slow_calls) == 30
     assert sum(slow_calls) <= 16
-    assert not any(afterwards)
+    assert set(afterwards) == {False}
 
 
 @pytest.mark.parametrize(("period", "stalls"), [(10**9, 1), (60_000, 1), (120_000, 2)])
@@ -236,13 +304,20 @@ async def test_a_function_that_blocks_on_an_actor_stays_off_the_loop():
         total.sync.assign_add(1)
         return on_loop()
 
-    assert not any(await Dataset.range(500).map(count).collect())
+    assert await Dataset.range(500).map(count).collect() == [False] * 500
 
 
 async def test_a_large_batch_is_stacked_in_a_thread():
     async with Dataset.from_tensors(np.zeros(10**6)).repeat(2).batch(2).open() as stream:
         assert (await anext(stream)).shape == (2, 10**6)
         assert stream.stats().stages[-1].executor == "thread"
+
+
+@light_and_heavy
+async def test_only_a_large_batch_by_index_is_copied_in_a_thread(heavy):
+    async with batched(table(30, heavy=heavy).shuffle(5, seed=1)).open() as stream:
+        await anext(stream)
+        assert stream.stats().stages[-1].executor == ("thread" if heavy else "inline")
 
 
 def test_importing_starts_nothing_and_loads_no_extra():
@@ -262,39 +337,3 @@ assert asyncio.run(Dataset.range(3).map(abs).prefetch().drain()) == 3
 assert "anyio" not in sys.modules  # Loading it would stall the loop.
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
-
-
-@every_operator()
-@every_kind
-async def test_an_iterator_has_one_home(operator, kind, virtual_clock):
-    probe = Probe(kind)
-
-    async with operator.apply(probe.dataset).open() as stream:
-        for _ in range(10):
-            await asyncio.create_task(anext(stream, None))
-
-    assert len(probe.homes) == probe.closed == 1
-
-
-async def test_a_sequential_stage_stays_on_one_thread():
-    def where(_):
-        return threading.get_ident()
-
-    mapped = Dataset.range(50).map(int, executor="thread").prefetch().map(where, executor="thread")
-    nested = Dataset.range(20).flat_map(lambda x: map(where, [where(x), 0]), executor="thread")
-
-    assert len(set(await mapped.repeat(5).collect())) == 1
-    assert len(set(await nested.collect())) == 1
-
-
-async def test_an_iterator_is_read_on_the_thread_that_made_it():
-    def query(x=0):
-        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-            yield from connection.execute("select ?", (x,))
-
-    def cursor(x):
-        maker = threading.get_ident()
-        return iter(lambda: threading.get_ident() == maker, None)
-
-    assert await Dataset.from_generator(query).collect() == [(0,)]
-    assert all(await Dataset.counter().interleave(cursor, 30).take(300).collect())

@@ -8,10 +8,10 @@ from ops.elements.spec import Spec
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
 from ops.errors import _LateError as _LateError
 from ops.files.example import encode_example, parse_example
+from ops.plan.properties import INFINITE, UNKNOWN
 from ops.runtime.tuner import AUTOTUNE
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
-from pipeline.plan import INFINITE, UNKNOWN
 from pipeline.stream import Stream
 
 if TYPE_CHECKING:

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from ops.calls.functions import Function
-from ops.calls.steps import Step
+from ops.calls.steps import Executor, Step
 from ops.elements.collate import stack
 from ops.elements.padding import pad_and_stack
 from ops.runtime.meter import Label
-from ops.runtime.run import Scope
-from ops.serving.answering import AnswerStep
-from ops.serving.dispatch import BatcherStats, Dispatcher
+from ops.serving.answering import AnswerStep, Collated
+from ops.serving.dispatch import BatcherStats, Dispatch, Dispatcher
 from pipeline.dataset import Dataset
 from pipeline.dsl import checks
-from pipeline.dsl.base import Executor
-from pipeline.plan import Node, declare
+from pipeline.dsl.base import declare
 from pipeline.stream import Stream
 
 
@@ -57,19 +54,19 @@ class Batcher:
         collate: Callable[[list[Any]], Any] | None = None,
         executor: Executor = "thread",
     ) -> None:
-        function = checks.function("batch_func", batch_func, unpack=False).on_part(1)
-        self._label = declare("Batcher", None, function)
-        light, heavy = _collating(collate, self._label)
-        parallelism = 1 if num_parallel_calls is None else num_parallel_calls
-        self._build = partial(
-            Dispatcher,
-            answer=AnswerStep(function, checks.executor(executor), self._label, paired=True),
-            collate=light,
-            collate_heavy=heavy,
-            size=checks.integer("batch_size", batch_size, least=1),
-            timeout=checks.seconds("timeout", timeout),
-            max_pending=checks.integer("max_pending", max_pending, least=1),
-            parallelism=checks.tunable("num_parallel_calls", parallelism),
+        function = checks.function("batch_func", batch_func, unpack=False).on_field("element")
+        label = declare("Batcher", None, function)
+        self._op = Dispatch(
+            label,
+            (),
+            AnswerStep(function, checks.executor(executor), label, takes=Collated),
+            *_collating(collate, label),
+            checks.integer("batch_size", batch_size, least=1),
+            checks.seconds("timeout", timeout),
+            checks.integer("max_pending", max_pending, least=1),
+            checks.tunable(
+                "num_parallel_calls", 1 if num_parallel_calls is None else num_parallel_calls
+            ),
         )
         self._stream: Stream[Any] | None = None
         self._dispatcher: Dispatcher | None = None
@@ -77,13 +74,9 @@ class Batcher:
     async def __aenter__(self) -> Self:
         if self._stream is not None:
             raise RuntimeError("the Batcher is open already; share it, and enter it only once")
-
-        def build(scope: Scope) -> Dispatcher:
-            self._dispatcher = self._build(scope)
-            return self._dispatcher
-
         # As the one stage of a stream, it starts and ends the way that any pipeline does.
-        self._stream = await Dataset._of(Node(self._label, build)).open().__aenter__()
+        self._stream = await Dataset._of(self._op).open().__aenter__()
+        self._dispatcher = cast(Dispatcher, self._stream._root)
         return self
 
     async def __aexit__(
@@ -121,7 +114,7 @@ class Batcher:
         return BatcherStats() if self._dispatcher is None else self._dispatcher.stats()
 
     def __repr__(self) -> str:
-        return f"<{self._label.name}>"
+        return f"<{self._op.label.name}>"
 
 
 def _collating(collate: Callable[[list[Any]], Any] | None, label: Label) -> tuple[Step, Step]:

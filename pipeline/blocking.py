@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from ops.runtime import compat
 from ops.runtime.placement import about_to_block
 from ops.runtime.threads import Worker
 from pipeline.stats import Stats
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
 
-_PATIENCE = 0.005
+_CHUNK_SECONDS = 0.005
 """The consumer's seconds for a chunk. It holds up no loop, and each chunk costs a hand-over."""
 
 
@@ -32,7 +33,7 @@ class BlockingStream(Generic[T]):
     def __init__(self, stream: Stream[T]) -> None:
         self._stream = stream
         self._ready = stream._ready
-        stream._patience = _PATIENCE
+        stream._chunk_seconds = _CHUNK_SECONDS
         self._portal: BlockingPortal | None = None
         self._lock = threading.Lock()
 
@@ -144,4 +145,4 @@ def _shut_down(
 
 def _is_thread_of(loop: asyncio.AbstractEventLoop) -> bool:
     thread = threading.current_thread()
-    return (thread.loop if isinstance(thread, Worker) else asyncio._get_running_loop()) is loop
+    return (thread.loop if isinstance(thread, Worker) else compat.running_loop()) is loop

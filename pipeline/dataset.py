@@ -6,11 +6,11 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Literal, TypeVar, overload
 
-from ops.operators.scan import ReduceStep
-from pipeline import explain
+from ops.operators.scan import Reduce
+from ops.plan import explain
 from pipeline.blocking import BlockingStream
-from pipeline.checkpoint import check_state
 from pipeline.dsl import checks
+from pipeline.dsl.base import declare
 from pipeline.dsl.batching import Batching
 from pipeline.dsl.combining import Combining
 from pipeline.dsl.elementwise import Elementwise
@@ -22,7 +22,6 @@ from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
 from pipeline.dsl.windowing import Windowing
 from pipeline.dsl.writers import Writers
-from pipeline.plan import declare
 from pipeline.stream import BareIterator, Options, Stream
 
 T = TypeVar("T", covariant=True)
@@ -66,10 +65,11 @@ class Dataset(
     ) -> Stream[T]:
         """Prepare a run, for `async with`. Leaving the block, in any way, stops all its work.
 
-        `epoch` seeds shuffling, and by default counts the runs of this object. Without
-        `read_ahead`, a stage that is not concurrent works on one element at a time, and only
-        when asked for it. A call that has not stopped `close_timeout` seconds after the end
-        is left behind with a warning.
+        `epoch` seeds shuffling. By default it counts the runs of this object, and goes on from
+        a dataset that was made from the same parent in the same way. Without `read_ahead`, a
+        stage that is not concurrent works on one element at a time, and only when asked for
+        it. A call that has not stopped `close_timeout` seconds after the end is left behind
+        with a warning.
 
         The run resumes from the local file `checkpoint` if that exists, or from the snapshot
         `restore`. `state` names the actors, and the objects with `state_dict` and
@@ -82,20 +82,8 @@ class Dataset(
         >>> asyncio.run(first(Dataset.counter(7)))
         7
         """
-        if checkpoint is not None and restore is not None:
-            raise ValueError("pass either checkpoint or restore: a run resumes from only one")
-        if not isinstance(restore, bytes | bytearray | memoryview | None):
-            raise TypeError("restore takes the bytes of a snapshot; for a file, pass checkpoint=")
-        options = Options(
-            checks.optional_integer("epoch", epoch, least=0),
-            bool(read_ahead),
-            checks.seconds("close_timeout", close_timeout),
-            None if checkpoint is None else checks.local_path("checkpoint", checkpoint),
-            None if restore is None else bytes(restore),
-            check_state(state),
-            bool(allow_pickle),
-        )
-        return self._stream(options)
+        options = Options(epoch, read_ahead, close_timeout, checkpoint, restore, allow_pickle)
+        return self._stream(checks.run_options(options, state))
 
     def open_sync(
         self,
@@ -114,16 +102,8 @@ class Dataset(
         ...     list(stream)
         [0, 1, 2]
         """
-        stream = self.open(
-            epoch=epoch,
-            read_ahead=read_ahead,
-            close_timeout=close_timeout,
-            checkpoint=checkpoint,
-            restore=restore,
-            state=state,
-            allow_pickle=allow_pickle,
-        )
-        return BlockingStream(stream)
+        options = Options(epoch, read_ahead, close_timeout, checkpoint, restore, allow_pickle)
+        return BlockingStream(self._stream(checks.run_options(options, state)))
 
     def __aiter__(self) -> AsyncIterator[T]:
         return BareIterator(self._stream())
@@ -169,14 +149,14 @@ class Dataset(
         10
         """
         function = checks.function("reduce_func", reduce_func, unpack=False)
-        step = ReduceStep(function, "auto", declare("reduce", name, function), state=initial_state)
+        states = self._then(declare("reduce", name, function), Reduce, function, initial_state)
         state = initial_state
 
-        def keep_last(states: list[Any]) -> None:
+        def keep_last(chunk: list[Any]) -> None:
             nonlocal state
-            state = states[-1]
+            state = chunk[-1]
 
-        await self._consume(self._step(step)._stream(Options(self._epochs.next())), keep_last)
+        await self._consume(Stream(states._plan, self._epochs, _SHORT_FORM), keep_last)
         return state
 
     def cardinality(self) -> int:
@@ -185,7 +165,7 @@ class Dataset(
         >>> Dataset.range(10).batch(4).cardinality()
         3
         """
-        return self._node.cardinality
+        return self._op.properties.cardinality
 
     @property
     def element_spec(self) -> Any:
@@ -194,7 +174,7 @@ class Dataset(
         >>> Dataset.range(10).batch(4).element_spec
         Spec(shape=(None,), dtype=int64)
         """
-        return self._node.spec
+        return self._op.properties.spec
 
     def apply(self, transformation_func: Callable[[Dataset[T]], R]) -> R:
         """Return `transformation_func(self)`, so that operators of your own read as a chain.
@@ -213,13 +193,13 @@ class Dataset(
         map(abs) + filter(bool) [fused, thread]
         """
         checks.one_of("format", format, ("text", "mermaid"))
-        return (explain.as_text if format == "text" else explain.as_mermaid)(self._compiled)
+        return (explain.as_text if format == "text" else explain.as_mermaid)(self._plan.compiled())
 
     def __repr__(self) -> str:
-        return f"<Dataset {self._node.label.name} element_spec={self.element_spec}>"
+        return f"<Dataset {self._op.label.name} element_spec={self.element_spec}>"
 
     def _stream(self, options: Options = _SHORT_FORM) -> Stream[T]:
-        return Stream(self._node, self._compiled, self._epochs, options)
+        return Stream(self._plan, self._epochs, options)
 
     @staticmethod
     async def _consume(stream: Stream[Any], take: Callable[[list[Any]], object]) -> int:

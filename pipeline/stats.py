@@ -1,7 +1,7 @@
 """What the stages of a stream have done so far."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,19 +71,14 @@ def collect_stats(top: Meter, stages: Iterable[Stage[Any]]) -> Stats:
     for stage in stages:
         buffered[stage.meter] += 0 if stage.stopped else stage.buffered
 
-    def below(parent: Meter, copies: int) -> Iterator[StageStats]:
-        for (place, *_), meter in list(parent.children.items()):
-            # An interleave runs as many copies of its inner datasets as it reads at once.
-            running = copies * parent.parallelism if place == "inner" else copies
-            yield from below(meter, running)
-            yield StageStats(
-                meter.label.name,
-                meter.elements,
-                meter.errors,
-                meter.busy,
-                buffered[meter],
-                meter.parallelism * running,
-                meter.executor,
-            )
-
-    return Stats(tuple(below(top, 1)))
+    rows = []
+    unvisited = [(meter, 1) for meter in list(top.children.values())]
+    while unvisited:  # Each comes before its inputs, the last of them first.
+        meter, copies = unvisited.pop()
+        counters = meter.elements, meter.errors, meter.busy, buffered[meter]
+        parallelism = meter.parallelism * copies
+        rows.append(StageStats(meter.label.name, *counters, parallelism, meter.executor))
+        # An interleave runs as many copies of its inner datasets as it reads at once.
+        for (place, *_), child in list(meter.children.items()):
+            unvisited.append((child, parallelism if place == "inner" else copies))
+    return Stats(tuple(reversed(rows)))

@@ -6,48 +6,40 @@ import asyncio
 import contextvars
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from ops.checkpoint.checkpoints import Checkpoints
+from ops.checkpoint.named_state import NamedState
 from ops.errors import CheckpointError
+from ops.plan.compiler import REWRITES
+from ops.plan.epochs import Epochs
+from ops.plan.lowering import build
+from ops.plan.plan import Plan
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.graph import Graph
 from ops.runtime.meter import Meter
-from ops.runtime.run import Run, Scope
+from ops.runtime.run import Run
+from ops.runtime.scope import Scope
 from ops.runtime.shielding import see_through
-from ops.runtime.slices import MOMENT, Pace
+from ops.runtime.slices import MOMENT, ChunkSizer
 from ops.runtime.threads import on_loop
-from pipeline import compiler
-from pipeline.checkpoint import Checkpoints
-from pipeline.plan import Node
 from pipeline.stats import Stats, collect_stats
 
 T = TypeVar("T", covariant=True)
 
 
-class Epochs:
-    """Counts the runs of one dataset."""
-
-    def __init__(self) -> None:
-        self.upcoming = 0
-
-    def next(self) -> int:
-        self.upcoming += 1
-        return self.upcoming - 1
-
-
 class Options(NamedTuple):
-    """The checked arguments of `Dataset.open`."""
+    """The arguments of `Dataset.open`. The defaults are those of the short forms of running."""
 
     epoch: int | None = None
     read_ahead: bool = True
     close_timeout: float = 5.0
-    checkpoint: str | None = None
+    checkpoint: Any = None
     restore: bytes | None = None
-    state: Mapping[str, Any] | None = None
-    """`None` for a run of which nobody can take a checkpoint."""
     allow_pickle: bool = False
+    state: NamedState | None = None
+    """`None` for a run of which nobody can take a checkpoint."""
 
 
 class _Reading(ABC, Generic[T]):
@@ -77,12 +69,11 @@ class Stream(_Reading[T]):
     it can be read on. Several tasks may read at once, and each element goes to one of them.
     """
 
-    def __init__(self, plan: Node, compiled: Node, epochs: Epochs, options: Options) -> None:
+    def __init__(self, plan: Plan, epochs: Epochs, options: Options) -> None:
         self._plan = plan
-        self._compiled = compiled
         self._epochs = epochs
         self._options = options
-        self._patience = 2 * MOMENT
+        self._chunk_seconds = 2 * MOMENT
         """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
         self._ready = []
@@ -96,39 +87,43 @@ class Stream(_Reading[T]):
             self._context or contextvars.copy_context(),
             read_ahead=options.read_ahead,
             close_timeout=options.close_timeout,
+            checkpoints=options.state is not None,
         )
         self._graph = Graph(self._run)
-        self._meter = Meter(self._plan.label)
+        self._meter = Meter(self._plan.root.label)
         self._lock = asyncio.Lock()
-        self._pace = Pace(self._run.loop, self._patience)
-        self._lent = 0
+        self._sizer = ChunkSizer(self._run.loop, self._chunk_seconds)
+        self._chunk_length = 0
         self._opened = True
         try:
-            await self._build(Scope(self._run, self._meter, (), not options.read_ahead, {}))
+            await self._build(
+                Scope(self._run, self._meter, REWRITES, on_demand=not options.read_ahead)
+            )
         except BaseException as error:
             await self._close(error)
             raise
         return self
 
     async def _build(self, scope: Scope) -> None:
-        options, run, saved = self._options, self._run, None
-        run.checkpoints = options.state is not None
+        options, saved = self._options, None
         if options.state is not None:
-            self._checkpoints = Checkpoints(scope, self._plan, options.state, options.allow_pickle)
-            self._graph.roots.append(self._checkpoints.chores)
+            self._checkpoints = Checkpoints(
+                scope, self._plan.root, options.state, options.allow_pickle
+            )
+            self._graph.roots.append(self._checkpoints)
             saved = await self._checkpoints.read(options.checkpoint or options.restore)
             scope = scope._replace(bindings=self._checkpoints.bindings)
         if saved is None:
-            self._epoch = self._epochs.next() if options.epoch is None else options.epoch
+            self._epoch = self._epochs.begin(options.epoch)
         elif options.epoch in (None, saved["epoch"]):
-            self._epoch, self._epochs.upcoming = saved["epoch"], saved["epoch"] + 1
+            self._epoch = self._epochs.begin(saved["epoch"], resumed=True)
+            scope = scope._replace(restored=True, rewrites=frozenset(saved["rewrites"]))
         else:
             raise CheckpointError(
                 f"the checkpoint is of epoch {saved['epoch']}, not {options.epoch}. Give each "
                 "epoch a file of its own, or open one run of dataset.repeat(epochs)."
             )
-        run.restored = saved is not None
-        self._root = compiler.build(self._compiled, "root", scope.inside(self._epoch))
+        self._root = build(self._plan.compiled(scope.rewrites), "root", scope.inside(self._epoch))
         self._graph.roots.append(self._root)
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
@@ -183,12 +178,12 @@ class Stream(_Reading[T]):
             if not self._ready:
                 # Chunks grow only while the consumer is quick with them, so little is read
                 # ahead of a slow one, and a busy one cannot keep the loop to itself.
-                if self._lent:
-                    self._pace.stop(self._lent)
-                    self._lent = 0
-                self._ready += reversed(await self._pull(self._pace.size))
-                self._lent = len(self._ready)
-                self._pace.start()
+                if self._chunk_length:
+                    self._sizer.stop(self._chunk_length)
+                    self._chunk_length = 0
+                self._ready += reversed(await self._pull(self._sizer.size))
+                self._chunk_length = len(self._ready)
+                self._sizer.start()
         return bool(self._ready)
 
     async def _pull(self, n: int) -> list[Any]:
@@ -210,11 +205,9 @@ class Stream(_Reading[T]):
 
     async def _close(self, pending: BaseException | None) -> None:
         """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving."""
-        run = self._run
         self._stop()
-        cancelled = await see_through(self._graph.join) if run.has_had_work else None
-        errors, run.cleanup_errors = run.cleanup_errors, []
-        run.warn_of_left_behind()
+        cancelled = await see_through(self._graph.join)
+        errors = self._run.cleanup.report()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)
         if leaving is not None:
             for other in errors:

@@ -2,38 +2,31 @@
 
 import asyncio
 import random
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Coroutine
+from typing import Any
 
 from ops.calls.chain import Chain, Suspended
+from ops.calls.options import Policy
 from ops.calls.steps import DROP, END
 from ops.runtime.failure import Failure, annotate
 from ops.runtime.run import Run
 from ops.runtime.stage import is_stopping
-from ops.runtime.stage_thread import Thread
+from ops.runtime.stage_thread import StageThread
 
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 10.0
 _jitter = random.SystemRandom()
 
 
-class Policy(NamedTuple):
-    """How long an attempt may take, and which failed attempts are made again."""
-
-    timeout: float | None
-    retries: int
-    should_retry: Callable[[BaseException], Any]
-
-
 class Caller:
-    """One line of calls, with the thread that it uses if a function cannot run on the loop."""
+    """Makes one call after another, in `thread` if the function cannot run on the loop."""
 
-    def __init__(self, run: Run, chain: Chain, thread: Thread, policy: Policy | None) -> None:
+    def __init__(self, run: Run, chain: Chain, thread: StageThread, policy: Policy | None) -> None:
         self.thread = thread
         self._run = run
         self._chain = chain
         self._policy = policy
-        self._only = chain.steps[0] if chain.steps[0].function.is_async else None
+        self._is_async = chain.steps[0].function.is_async
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
         self._stopwatch = chain.stopwatch if policy is None else None
@@ -57,35 +50,31 @@ class Caller:
         await self._run.slicer.next_slice()
         self.start()
 
-    async def call(self, element: Any, first: int = 0) -> Any:
-        """The outcome of `element`, which is never `Suspended`."""
+    def call(self, element: Any, first: int = 0) -> Coroutine[Any, Any, Any]:
+        """The outcome of `element` from the step `first` on, which is never `Suspended`."""
         if self._policy is not None:
-            return await self._persist(element, self._policy)
-        if self._only is None:
-            return await self._attempt(element, first)
+            return self._with_retries(element, self._policy)
+        return self.await_step(0, element) if self._is_async else self._attempt(element, first)
 
-        # What `_attempt` does for a lone async function, in one frame instead of three.
+    async def await_step(self, index: int, element: Any, coroutine: Any = None) -> Any:
+        """The outcome of one step whose result must be awaited: `coroutine`, or a new call's."""
+        step = self._chain.steps[index]
         try:
-            result = await self._only.call(element)
+            result = await (step.call(element) if coroutine is None else coroutine)
         except BaseException as error:
             if is_interruption(error):
                 raise
-            return self.fail(0, element, error)
-        return result if self._only.kind == "map" else self._chain.finish(0, element, result)
+            return self._fail(index, element, error)
+        if self._is_async and step.kind == "map":
+            return result
+        return self._chain.finish(index, element, result)
 
     async def resume(self, suspended: Suspended) -> Any:
         """Await a step's coroutine, and go on through the steps after it."""
         chain, index, now = self._chain, suspended.index, self._run.loop.time
         start = now()
-        try:
-            result = await suspended.coroutine
-        except BaseException as error:
-            if is_interruption(error):
-                raise
-            return self.fail(index, suspended.element, error)
-        finally:
-            chain.meters[index].busy += now() - start
-        outcome = chain.finish(index, suspended.element, result)
+        outcome = await self.await_step(index, suspended.element, suspended.coroutine)
+        chain.meters[index].busy += now() - start
         stopped = outcome is DROP or outcome is END or type(outcome) is Failure
         if stopped or index + 1 == len(chain.steps):
             return outcome
@@ -99,7 +88,7 @@ class Caller:
             outcome = await self.thread.call(chain.call_in_thread, element, first)
         return await self.resume(outcome) if type(outcome) is Suspended else outcome
 
-    async def _persist(self, element: Any, policy: Policy) -> Any:
+    async def _with_retries(self, element: Any, policy: Policy) -> Any:
         backoff = _FIRST_BACKOFF
         for attempt in range(policy.retries + 1):
             if attempt:
@@ -128,11 +117,10 @@ class Caller:
             annotate(outcome.error, f"Gave up after {attempt + 1} attempts")
         return outcome
 
-    def fail(self, index: int, element: Any, error: BaseException) -> Failure:
-        """The outcome of an awaited call that raised, unless that was an interruption."""
+    def _fail(self, index: int, element: Any, error: BaseException) -> Failure:
         failure = self._chain.fail(index, element, error)
         if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
-            self._run.cleanup_errors.append(failure.error)
+            self._run.cleanup.errors.append(failure.error)  # A `finally` of the user's raised it.
         return failure
 
 

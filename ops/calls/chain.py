@@ -1,18 +1,18 @@
 """A chain of fused steps: calls their functions, times them, and knows where they belong."""
 
 import re
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Coroutine, Hashable, Sequence
 from functools import lru_cache
 from operator import length_hint
 from time import perf_counter
 from typing import Any
 
-from ops.calls.fusion import fuse
+from ops.calls.fusion import fuse, is_coroutine
 from ops.calls.steps import DROP, END, Step
 from ops.runtime.failure import Failure, annotate, blame
-from ops.runtime.meter import Stopwatch
+from ops.runtime.meter import Meter, Stopwatch
 from ops.runtime.placement import STALL, Profile, Usage, current_profile
-from ops.runtime.run import Scope
+from ops.runtime.scope import Scope
 from ops.runtime.slices import MOMENT
 
 _MAX_STRIDE = 16
@@ -52,7 +52,12 @@ def profile_of(steps: Sequence[Step]) -> Profile:
     return _profile(tuple([step.function.identity for step in steps]))
 
 
-_is_coroutine: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Coroutine))
+def meters_of(last: Meter, steps: Sequence[Step]) -> list[Meter]:
+    """The meter of each step, given that of the last: the same ones as if they were not fused."""
+    meters = [last]
+    for step in reversed(steps[:-1]):
+        meters.append(meters[-1].child(0, step.label))
+    return meters[::-1]
 
 
 class Chain:
@@ -63,8 +68,9 @@ class Chain:
 
     def __init__(self, scope: Scope, steps: Sequence[Step]) -> None:
         self.steps = [step.start() for step in steps]
-        self.meters = [scope.meter.child(i, step.label) for i, step in enumerate(steps[:-1])]
-        self.meters.append(scope.meter)
+        self.meters = meters_of(scope.meter, steps)
+        self._counted = [not step.label.part for step in steps[:-1]] + [False]
+        """Whether to count what each step gives. The stage does that for the last."""
         self.executor = steps[0].executor
         self.awaits = steps[0].function.is_async
         """Whether a function has been seen to return a coroutine."""
@@ -78,9 +84,10 @@ class Chain:
             self.profile = scope.meter.profiles[code]
             self.context.run(current_profile.set, self.profile)
         self.stopwatch = Stopwatch(self.meters[0], scope.run.loop.time) if self.awaits else None
-        """For a lone async function."""
+        """Times the calls of an async function, which is always alone in its chain."""
         self._slicer = scope.run.slicer
         self._sampled = [1e-9] * len(steps)
+        """The seconds of each step in the calls that were timed one by one."""
         self._stride = _MAX_STRIDE
         self._usage: Usage | None = None
         self._usage_turn = -1
@@ -100,9 +107,9 @@ class Chain:
 
     def call_on_loop(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element`, from the step `first` on. For the loop's thread."""
-        self._watch()
+        self._note_usage()
         outcome, seconds, _ = self.context.run(self._call, element, first, "inline")
-        self._judge(1, seconds)
+        self._learn_cost(1, seconds)
         return outcome
 
     def sweep(self, pending: list[Any], out: list[Any]) -> Any:
@@ -121,7 +128,7 @@ class Chain:
                 self._sweeps += 1
                 return DROP
         self._sweeps += 1
-        self._watch()
+        self._note_usage()
         start = perf_counter()
         inputs = iter(pending)
         dropped: list[int] = []
@@ -138,7 +145,7 @@ class Chain:
         seconds = perf_counter() - start
         calls = len(pending) - length_hint(inputs)
         del pending[:calls]
-        self._judge(calls, seconds)
+        self._learn_cost(calls, seconds)
         self._count(calls, seconds, dropped, stop[0] if stop else None)
 
         if stop is None:
@@ -154,8 +161,7 @@ class Chain:
             outcome = self.steps[index].finish(element, result)
         except Exception as error:
             return self.fail(index, element, error)
-        # The stage counts what the last step gives.
-        if index < len(self.steps) - 1 and outcome is not DROP and outcome is not END:
+        if self._counted[index] and outcome is not DROP and outcome is not END:
             self.meters[index].elements += 1
         return outcome
 
@@ -182,7 +188,7 @@ class Chain:
                     raise
                 element = self.fail(index, element, error)
             else:
-                if _is_coroutine(type(result)):
+                if is_coroutine(type(result)):
                     element = self._suspend(index, element, result)
                 else:
                     element = self.finish(index, element, result)
@@ -199,25 +205,28 @@ class Chain:
         self.awaits = True
         return Suspended(index, element, coroutine)
 
-    def _watch(self) -> None:
+    def _note_usage(self) -> None:
+        """Read the thread's counters once in a turn, to tell later what has caused a stall."""
         if self._usage_turn != self._slicer.turn and self.executor == "auto":
             self._usage, self._usage_turn = Usage.now(), self._slicer.turn
 
-    def _judge(self, calls: int, seconds: float) -> None:
+    def _learn_cost(self, calls: int, seconds: float) -> None:
+        """After calls on the loop, decide how often to read the clock, and whether to stay."""
         fitting = calls * (MOMENT / 4) / (seconds + 1e-9)
         self._stride = _MAX_STRIDE if fitting > _MAX_STRIDE else int(fitting) or 1
         if seconds <= STALL:
             self.profile.ran(calls)
-        elif self._usage is not None and not self._usage.excuses():
+        elif self._usage is not None and not self._usage.explains_stall():
             self.profile.stalled(seconds)
 
     def _count(self, calls: int, seconds: float, dropped: list[int], stopped: int | None) -> None:
+        """Share a sweep's elements and seconds out among the steps' meters."""
         meters, sampled = self.meters, self._sampled
         if len(meters) > 1:
             scale = seconds / sum(sampled)
             for index in range(len(meters) - 1):
                 calls -= dropped[index] + (index == stopped)
-                meters[index].elements += calls
+                meters[index].elements += calls * self._counted[index]
                 meters[index].busy += sampled[index] * scale
             seconds = sampled[-1] * scale
         meters[-1].busy += seconds

@@ -1,6 +1,5 @@
 """What the engine needs to know of a user's function."""
 
-import copy
 import inspect
 import weakref
 from collections.abc import Callable, Hashable
@@ -14,12 +13,13 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 class Function:
     """A user's function, examined once, as the pipeline is built."""
 
-    __slots__ = ("call", "code", "identity", "is_async", "is_generator", "name", "original")
-
     def __init__(self, function: Callable[..., Any], *, unpack: bool = True) -> None:
         self.original = function
         """Keeps `identity`, which may be a weak reference, alive."""
-        self.call = _unpacking(function) if unpack and _required(function) > 1 else function
+        self.call = (
+            _unpacking(function) if unpack and _required_parameters(function) > 1 else function
+        )
+        self._unadapted = self.call
         self.identity = _identity(function)
         """Equal for functions that can be expected to cost the same."""
 
@@ -37,21 +37,23 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The identity and the code mean nothing in another process, so it is examined anew.
-        return Function, (self.original,), (None, {"call": self.call})
+        if self.call is self._unadapted:
+            return partial(Function, unpack=self.call is not self.original), (self.original,)
+        return Function, (self.original,), {"call": self.call}
 
-    def adapted(self, adapt: Callable[[Callable[..., Any]], Callable[[Any], Any]]) -> Self:
+    def adapted(self, adapt: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
         """The same function, called through `adapt(call)`."""
-        other = copy.copy(self)
-        other.call = adapt(self.call)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), call=adapt(self.call))
         return other
 
-    def on_part(self, index: int) -> Self:
-        """The same function, called on that part of a pair of ours."""
-        return self.adapted(lambda call: lambda pair: call(pair[index]))
+    def on_field(self, name: str) -> Self:
+        """The same function, called on one field of a record of ours."""
+        return self.adapted(lambda call: lambda record: call(getattr(record, name)))
 
-    def on_both(self) -> Self:
-        """The same function, called with both parts of a pair of ours."""
-        return self.adapted(lambda call: lambda pair: call(*pair))
+    def on_all_fields(self) -> Self:
+        """The same function, called with each field of a record of ours as an argument."""
+        return self.adapted(lambda call: lambda record: call(*record))
 
 
 def _unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -61,7 +63,7 @@ def _unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
     return call
 
 
-def _required(function: Callable[..., Any]) -> int:
+def _required_parameters(function: Callable[..., Any]) -> int:
     """The number of positional parameters without defaults."""
     if type(function) is FunctionType and not vars(function):  # The usual case, 20 times faster.
         return function.__code__.co_argcount - len(function.__defaults__ or ())

@@ -1,18 +1,20 @@
 """Writes the loop that takes elements through several steps, with nothing in between.
 
 A loop over a list of steps costs more than a cheap function does. So each sequence of step
-kinds gets a loop of its own, which does what `Chain.call` does, but for the timing.
+kinds gets a loop of its own, which does what `Chain._call` does, but for the timing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from itertools import islice
 from textwrap import indent
 from time import perf_counter
-from types import CoroutineType
 from typing import Any
 
 from ops.calls.steps import DROP, END
+
+is_coroutine: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Coroutine))
+"""Whether a result of this type has to be awaited."""
 
 Sweep = Callable[..., tuple[int, Any, Any] | None]
 """Takes `(inputs, blocks, stride, deadline, append, dropped, steps)`, and reads the clock after
@@ -21,7 +23,7 @@ step's index, the step's input, and the exception, the coroutine or `END`."""
 
 _LOOP = """
 def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
-    type_, coroutine = type, CoroutineType
+    type_ = type
 {prelude}
     step, x = 0, None
     try:
@@ -39,30 +41,34 @@ def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
         dropped[:] = {counters},
 """
 
-_PRELUDE = "call{i}, finish{i}, dropped{i} = steps[{i}].call, steps[{i}].finish, 0\n"
+_PRELUDE = """
+call{i}, finish{i}, dropped{i}, plain{i} = steps[{i}].call, steps[{i}].finish, 0, None
+"""
 
 _CALL = """
 step = {i}
 y = call{i}(x)
 """
 
+# Results are mostly of one type, so the last type that was not a coroutine's is remembered.
+_CHECK = """
+if type_(y) is not plain{i}:
+    if is_coroutine(type_(y)):
+        return step, x, y
+    plain{i} = type_(y)
+"""
+
 _FINISH = {
-    "map": """
-if type_(y) is coroutine:
-    return step, x, y
-x = y
-""",
+    "map": _CHECK + "x = y",
     "filter": """
 if y is not True:
     if not y:
         dropped{i} += 1
         continue
-    if type_(y) is coroutine:
-        return step, x, y
-""",
-    "general": """
-if type_(y) is coroutine:
-    return step, x, y
+"""
+    + indent(_CHECK, " " * 4),
+    "general": _CHECK
+    + """
 x = finish{i}(x, y)
 if x is DROP:
     dropped{i} += 1
@@ -83,7 +89,7 @@ def fuse(kinds: tuple[str, ...]) -> Sweep:
         counters=", ".join(f"dropped{i}" for i in numbers),
     )
     names: dict[str, Any] = {
-        "CoroutineType": CoroutineType,
+        "is_coroutine": is_coroutine,
         "DROP": DROP,
         "END": END,
         "islice": islice,

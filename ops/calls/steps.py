@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Final
+from collections.abc import Callable, Hashable
+from typing import Any, Final, Literal, NamedTuple, Self
 
 from ops.calls.functions import Function
 from ops.runtime.meter import Label
+
+Executor = Literal["auto", "inline", "thread"]
 
 DROP: Final = object()
 """The outcome of an element that a step has dropped."""
@@ -15,8 +17,19 @@ END: Final = object()
 """The outcome of an element at which a step has ended the stream."""
 
 
+class Keyed(NamedTuple):
+    """An element with the key that the user's function gave it."""
+
+    key: Hashable
+    element: Any
+
+
 class Step:
-    """Calls a function and passes its result on. A subclass makes something else of it."""
+    """Calls a function and passes its result on. A subclass makes something else of it.
+
+    Within a composite operator, steps pass records, such as `Keyed`. A checkpoint holds those as
+    plain tuples, so that it names no class of ours, and the `remake` methods restore them.
+    """
 
     kind = "map"
     """Which template of `fusion` does what `finish` does: "map", "filter" or "general"."""
@@ -25,14 +38,25 @@ class Step:
     """Whether it can end the stream, so that no element after the next is sure to be needed."""
 
     def __init__(
-        self, function: Function, executor: Any, label: Label, *, paired: bool = False
+        self,
+        function: Function,
+        executor: Executor,
+        label: Label,
+        *,
+        takes: type[Any] | None = None,
     ) -> None:
-        self._paired = paired
         self.function = function
         # Calling an async function or a generator function runs none of its code yet.
         self.executor = "inline" if function.is_async or function.is_generator else executor
         self.label = label
+        self.takes = takes
+        """The type of its inputs, if they are records with the user's element in `element`."""
         self.call: Callable[[Any], Any] = function.call
+
+    @classmethod
+    def ours(cls, function: Callable[[Any], Any], label: Label, **options: Any) -> Self:
+        """The step for a cheap function of our own."""
+        return cls(Function(function, unpack=False), "inline", label, **options)
 
     def start(self) -> Step:
         """The step for one stage: this one, unless it keeps state."""
@@ -49,8 +73,21 @@ class Step:
         return result
 
     def blamed(self, element: Any) -> Any:
-        """What a failure reports as its input: if that is `paired`, only the user's half."""
-        return element[1] if self._paired else element
+        """What a failure reports as its input: the user's element, without our record."""
+        return element.element if self.takes else element
+
+    def remake_input(self, saved: Any) -> Any:
+        """An input, from what a checkpoint held."""
+        return self.takes(*saved) if self.takes else saved
+
+    def remake_keyed_input(self, saved: Any) -> Keyed:
+        """An input with its key, from what a checkpoint held."""
+        key, element = saved
+        return Keyed(key, self.remake_input(element))
+
+    def remake_output(self, saved: Any) -> Any:
+        """An outcome, from what a checkpoint held."""
+        return saved
 
 
 class FilterStep(Step):
@@ -71,18 +108,12 @@ class EffectStep(Step):
         return DROP
 
 
-class PairStep(Step):
-    """Gives `(result, element)`, for a stage that needs both."""
+class KeyStep(Step):
+    """Gives each element with its key, and fails it if that cannot be hashed."""
 
     kind = "general"
+    remake_output = Step.remake_keyed_input
 
-    def finish(self, element: Any, result: Any) -> Any:
-        return result, element
-
-
-class KeyStep(PairStep):
-    """Gives `(key, element)`, and fails the element if its key cannot be hashed."""
-
-    def finish(self, element: Any, result: Any) -> Any:
+    def finish(self, element: Any, result: Any) -> Keyed:
         hash(result)
-        return result, element
+        return Keyed(result, element)

@@ -14,7 +14,7 @@ from ops.files import compression
 from ops.files.locations import Location
 from ops.runtime.run import Signal
 from ops.runtime.stage import Stage
-from ops.runtime.stage_thread import Thread
+from ops.runtime.stage_thread import StageThread
 
 BLOCK_BYTES = 2**19
 """Enough to keep the loop parsing while the thread, which has to wait for the GIL, gets more."""
@@ -81,7 +81,7 @@ class _Content(io.BufferedIOBase):
 class _Executor:
     """What aiofiles needs to use a stage's thread, and not the host's pool."""
 
-    def __init__(self, thread: Thread) -> None:
+    def __init__(self, thread: StageThread) -> None:
         self._thread = thread
 
     def submit(self, job: Callable[..., Any], *args: object) -> asyncio.Future[Any]:
@@ -94,7 +94,7 @@ class Blocks:
     def __init__(
         self,
         stage: Stage[Any],
-        thread: Thread,
+        thread: StageThread,
         changed: Signal,
         location: Location,
         split: Split,

@@ -1,22 +1,129 @@
-"""The source stage behind every file format."""
+"""The source behind every file format."""
 
+import os
+import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage
+from ops.calls.steps import Step
+from ops.elements.spec import Spec
 from ops.errors import CheckpointError
-from ops.files.blocks import Blocks, Split
+from ops.files.blocks import Blocks, Split, byte_blocks
 from ops.files.locations import Location, shown
 from ops.files.parser import Damage, Parser
+from ops.operators.sources.in_memory import ItemsStage
+from ops.plan.op import Op, opaque
+from ops.plan.properties import Properties
 from ops.runtime.failure import blame
-from ops.runtime.run import Scope, Signal
-from ops.runtime.slices import MOMENT, Pace
-from ops.runtime.stage import Stage, State
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.slices import MOMENT, ChunkSizer
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 
-class Reader(Stage[Any]):
-    """Reads files one after another: a thread fetches blocks, and the loop parses them in pieces.
+def _summary(paths: Iterable[str]) -> str:
+    """A short text that differs for another list of files."""
+    if len(names := list(map(shown, paths))) < 2:
+        return "".join(names)
+    checksum = zlib.crc32(os.fsencode("\0".join(names)))
+    return f"{names[0]} and {len(names) - 1} more ({checksum:08x})"
+
+
+class ListFiles(Op):
+    """The paths that were found as the pipeline was built."""
+
+    paths: list[str] = opaque()
+
+    def derive(self, given: Properties) -> Properties:
+        return Properties(len(self.paths), Spec((), str))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"paths": _summary(self.paths)}
+
+    def lower(self, scope: Scope) -> AnyStage:
+        return ItemsStage(scope, self.paths)
+
+
+class FileSource(Op):
+    """Reads files one after another."""
+
+    files: list[Location] = opaque()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"paths": _summary(file.path for file in self.files)} | super().arguments()
+
+
+class ReadFiles(FileSource):
+    """Feeds the bytes of each file to `parser(path, **options)`."""
+
+    compression: str | None
+    parser: Callable[..., Parser] = opaque()
+    options: dict[str, Any] = opaque()
+    spec: Any = opaque()
+
+    def derive(self, given: Properties) -> Properties:
+        return Properties(spec=self.spec)
+
+    def arguments(self) -> dict[str, Any]:
+        # The limit is left out, so that a run which it stopped can resume with a higher one.
+        return super().arguments() | self.options | {"limit": None}
+
+    def lower(self, scope: Scope) -> AnyStage:
+        split = partial(byte_blocks, self.compression)
+        return _ReaderStage(scope, self.files, split, partial(self.parser, **self.options))
+
+
+class ReadCsv(ReadFiles):
+    """Calls the user's converters in a step, which keeps them off the loop if they are slow."""
+
+    converters: dict[str, Any] = opaque()
+
+    def arguments(self) -> dict[str, Any]:
+        types = self.options["columns"]
+        return super().arguments() | {
+            "columns": types and {name: kind and kind.__name__ for name, kind in types.items()},
+            "na_values": sorted(self.options["na_values"]),
+            **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
+        }
+
+    def lower(self, scope: Scope) -> AnyStage:
+        from ops.files.cells import apply_converters
+
+        if not self.converters:
+            return super().lower(scope)
+        function = Function(partial(apply_converters, self.converters), unpack=False)
+        return MapStage(scope, super().lower(scope), [_ConvertStep(function, "auto", self.label)])
+
+
+class _ConvertStep(Step):
+    def blamed(self, element: Any) -> None:
+        """None, as for any other error of a source."""
+
+
+class ReadParquet(FileSource):
+    """Gives rows or, with `batch_size`, batches of arrays."""
+
+    columns: list[str] | None
+    batch_size: int | None
+
+    def lower(self, scope: Scope) -> AnyStage:
+        from ops.files import parquet  # Not at the top, so that importing stays quick.
+
+        if self.batch_size is None:
+            split = partial(parquet.row_blocks, self.columns)
+            return _ReaderStage(scope, self.files, split, parquet.Rows)
+        split = partial(parquet.batch_blocks, self.columns, self.batch_size)
+        return _ReaderStage(scope, self.files, split, parquet.Batches)
+
+
+class _ReaderStage(Stage[Any]):
+    """A thread fetches blocks, and the loop parses them in pieces.
 
     Parsing holds the GIL, so in a thread it would delay the host more than it does in slices.
 
@@ -41,7 +148,7 @@ class Reader(Stage[Any]):
         self._new_parser = new_parser
         self._thread = self.thread()
         self._changed = Signal(self.run)
-        self._pace = Pace(self.run.loop, MOMENT)
+        self._sizer = ChunkSizer(self.run.loop, MOMENT)
         self._blocks: Blocks | None = None
         self._go_to(0)
 
@@ -60,7 +167,7 @@ class Reader(Stage[Any]):
         """What ended the file early. It comes after all that the parser has given."""
         if index < len(self._files):
             self._parser = self._new_parser(shown(self._files[index].path))
-            self._pace.size = self._parser.pieces[0]
+            self._sizer.size = self._parser.pieces[0]
 
     @property
     def buffered(self) -> int:
@@ -114,15 +221,15 @@ class Reader(Stage[Any]):
             parser.out, parser.rejected = [], []
             self._mark = {"offset": self._offset, "parser": parser.snapshot()}
         try:
-            if (piece := blocks.take(min(self._pace.size, parser.pieces[1]))) is None:
+            if (piece := blocks.take(min(self._sizer.size, parser.pieces[1]))) is None:
                 self._ended = True
                 parser.finish()
             else:
-                self._pace.start()
+                self._sizer.start()
                 parser.feed(piece)
-                self._pace.stop(len(piece))
+                self._sizer.stop(len(piece))
                 # A piece has a fixed cost too, which smaller ones would only pay more often.
-                self._pace.size = max(self._pace.size, parser.pieces[0])
+                self._sizer.size = max(self._sizer.size, parser.pieces[0])
                 self._offset += len(piece)
         except Damage as error:
             self._ended, self._damage = True, parser.error(str(error))
@@ -136,7 +243,7 @@ class Reader(Stage[Any]):
         self._go_to(len(self._files))
         self._changed.notify()
 
-    def _snapshot(self) -> State:
+    def save(self, snapshot: Snapshot) -> State:
         return {
             "file": self._index,
             "stamp": self._stamp,

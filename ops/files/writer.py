@@ -1,4 +1,4 @@
-"""The stage that writes a dataset to files."""
+"""Writes a dataset to files."""
 
 import asyncio
 import re
@@ -8,12 +8,14 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
 
-from ops.files.encoders import Encoder
+from ops.files.encoders import FileEncoder
 from ops.files.locations import Location, shown
+from ops.plan.op import Op, opaque
 from ops.runtime.failure import Failure, annotate, blame
-from ops.runtime.run import Scope
-from ops.runtime.slices import MOMENT, Pace
-from ops.runtime.stage import Stage, State
+from ops.runtime.scope import Scope
+from ops.runtime.slices import MOMENT, ChunkSizer
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
 
@@ -23,8 +25,25 @@ def shard_path(path: str, shard: int) -> str:
     return SHARD.sub(lambda field: format(shard, field[1] or "05d"), path)
 
 
-class Writer(Stage[int]):
-    """Each pull writes one whole file, and gives the number of elements written so far.
+class WriteFiles(Op):
+    """Gives the number of elements written so far, after each file."""
+
+    target: Location = opaque()
+    rows_per_file: int | None
+    compression: str | None
+    new_encoder: Callable[[str | None], FileEncoder] = opaque()
+    """Takes the compression. It is not compared, so that a run which failed for want of a schema
+    can resume with one."""
+
+    def arguments(self) -> dict[str, Any]:
+        return {"path": shown(self.target.path)} | super().arguments()
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return WriterStage(scope, upstream, self)
+
+
+class WriterStage(Stage[int]):
+    """Each pull writes one whole file.
 
     A checkpoint is taken only between pulls, and so after the file is in place. If the process
     dies between the two, the next run writes that file again, and replaces it.
@@ -34,23 +53,15 @@ class Writer(Stage[int]):
 
     saved = ("written", "_shard")
 
-    def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[Any],
-        target: Location,
-        rows_per_file: int | None,
-        encoder: Encoder,
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, op: WriteFiles) -> None:
         super().__init__(scope, upstream)
         self.written = 0
-        self._upstream = upstream
-        self._target = target
-        self._rows_per_file = rows_per_file
-        self._encoder = encoder
+        self._target = op.target
+        self._rows_per_file = op.rows_per_file
+        self._encoder = op.new_encoder(op.compression)
         self._shard = 0
         self._thread = self.thread()
-        self._pace = Pace(self.run.loop, 2 * MOMENT)
+        self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
         self._least = 1
         """How many elements to wait for: as many as the encoder likes, if they are small."""
         self._file = ExitStack()
@@ -81,22 +92,22 @@ class Writer(Stage[int]):
     async def _gather(self, most: int) -> list[Any]:
         """The elements for one part: as many as can be encoded quickly."""
         least = min(most, self._least)
-        most = min(most, max(least, self._pace.size))
+        most = min(most, max(least, self._sizer.size))
         elements: list[Any] = []
-        while len(elements) < least and (more := await self._upstream.pull(most - len(elements))):
+        while len(elements) < least and (more := await self.upstream.pull(most - len(elements))):
             elements += more
         return elements
 
     def _encode(self, elements: list[Any]) -> tuple[Any, int]:
         start = perf_counter()
-        self._pace.start()
+        self._sizer.start()
         try:
             encoded = self._encoder.encode(elements)
         except Exception as error:
             last = self.written + len(elements) - 1
             annotate(error, f"While encoding the elements {self.written} to {last}")
             raise blame(self.meter, error) from None
-        self._pace.stop(len(elements))
+        self._sizer.stop(len(elements))
         self._least = max(1, min(self._encoder.least_rows, 2**16 * len(elements) // encoded[1]))
         self.written += len(elements)
         self.meter.busy += perf_counter() - start
@@ -134,8 +145,8 @@ class Writer(Stage[int]):
         if self._writing is not None:
             self._thread.submit(self._discard)
 
-    def _snapshot(self) -> State:
-        return super()._snapshot() | {"carried": self._encoder.carried}
+    def save(self, snapshot: Snapshot) -> State:
+        return super().save(snapshot) | {"carried": self._encoder.carried}
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)

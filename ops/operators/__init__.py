@@ -1,1 +1,1 @@
-"""The operators, one family a file."""
+"""The operators, a family a file. Each `Op` stands beside the stage that runs it."""

@@ -1,13 +1,31 @@
-"""Groups consecutive elements into lists."""
+"""`batch` and `padded_batch`, and the rewrite that batches rows of arrays by number."""
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage, SizedMapStage
+from ops.calls.steps import Step
+from ops.elements import rows, structure
+from ops.elements.collate import stack
+from ops.elements.padding import Lengths, as_shapes, pad_and_stack
 from ops.elements.sizes import estimate_bytes
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
-from ops.runtime.transform import Transform
+from ops.elements.spec import Spec
+from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
+from ops.plan.compiler import GATHER_ROWS
+from ops.plan.op import Op, opaque, tuning
+from ops.plan.properties import UNKNOWN, Properties, reshape
+from ops.runtime.chunk_stage import ChunkStage
+from ops.runtime.determinism import Determinism
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage
+
+STACK = Function(stack, unpack=False)
+PAD_AND_STACK = Function(pad_and_stack, unpack=False)
 
 LIGHT_BYTES = 2**20
 """About as much as numpy copies within a time slice."""
@@ -22,15 +40,125 @@ def is_heavy(group: Sequence[Any]) -> bool:
     return len(group) * (size + _BYTES_PER_ELEMENT) > LIGHT_BYTES
 
 
-class Batch(Transform):
-    """Gives lists of `size` elements."""
+class Batch(Op):
+    """Gathers consecutive elements into lists, and collates each."""
+
+    batch_size: int
+    drop_remainder: bool
+    collate: Function = opaque()
+    timeout: float | None = tuning()
+
+    def derive(self, given: Properties) -> Properties:
+        size, length = self.batch_size, self.batch_size if self.drop_remainder else None
+        if self.timeout is not None and given.cardinality > 1:
+            given = given.with_count(UNKNOWN)
+        given = given.recounted(lambda n: n // size if self.drop_remainder else -(-n // size))
+        rows = length if self.collate.code in (STACK.code, PAD_AND_STACK.code) else None
+        return given._replace(spec=self._batched_spec(given.spec, length), rows=rows)
+
+    def _batched_spec(self, spec: Any, length: int | None) -> Any:
+        stacks = self.collate.original is stack
+        return reshape(spec, lambda shape: (length, *shape)) if stacks else None
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        timed = self.timeout is not None and self.batch_size > 1
+        if timed or (given.timed_levels and not self.drop_remainder):
+            return given._replace(timed_levels=given.timed_levels + 1)
+        return super().pass_on(given)
+
+    def arguments(self) -> dict[str, Any]:
+        name = None if self.collate.original is stack else self.collate.name
+        return super().arguments() | {"collate": name}
+
+    def rewrite(self, enabled: frozenset[str]) -> Op:
+        """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""
+        if self.collate.original is not stack or GATHER_ROWS not in enabled:
+            return self
+        between, source = [], self.inputs[0]
+        while source.positional:
+            between.append(source)
+            source = source.inputs[0]
+        if not (isinstance(source, FromTensorSlices) and source.numeric):
+            return self
+        numbers: Op = RowNumbers(source.label, (), source.value)
+        for op in reversed(between):
+            numbers = op.with_inputs(numbers)
+        arguments = self.batch_size, self.drop_remainder, self.collate, self.timeout
+        return GatherRows(self.label, self.inputs, *arguments, source.value).with_inputs(numbers)
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        grouping = _BatchStage if self.timeout is None else _TimedBatchStage
+        return self._collating(scope, grouping(scope, upstream, self))
+
+    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+        if self.collate.original is list:
+            return groups
+        if self.collate.original in (stack, pad_and_stack):
+            return SizedMapStage(scope, groups, Step(self.collate, "inline", self.label), is_heavy)
+        return MapStage(scope, groups, [Step(self.collate, "auto", self.label)])
+
+
+class PaddedBatch(Batch):
+    """Pads each leaf before it is stacked."""
+
+    padded_shapes: Any
+    padding_values: Any
+
+    def _batched_spec(self, spec: Any, length: int | None) -> Any:
+        return padded_spec(spec, self.padded_shapes, length)
+
+    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+        options = {"padded_shapes": self.padded_shapes, "padding_values": self.padding_values}
+        step = Step.ours(partial(pad_and_stack, **options), self.label)
+        return SizedMapStage(scope, groups, step, is_heavy)
+
+
+def padded_spec(spec: Any, shapes: Any, length: int | None) -> Any:
+    """The spec of a batch of `length` elements of `spec`, padded to `shapes`."""
+    if structure.is_structure(type(spec)):
+        if isinstance(spec, tuple) and isinstance(shapes, Lengths) and len(shapes) == len(spec):
+            shapes = tuple(map(as_shapes, shapes))
+        nested = structure.alike(spec, shapes)
+        getters = [structure.getter(spec, key) for key in structure.keys(spec)]
+        parts = [
+            padded_spec(get(spec), get(shapes) if nested else shapes, length) for get in getters
+        ]
+        return structure.rebuild(spec, parts)
+    if spec is None or not isinstance(shapes, list):
+        return reshape(spec, lambda shape: (length, *shape))
+    return Spec((length, *shapes), spec.dtype)
+
+
+class GatherRows(Batch):
+    """Takes row numbers, and makes each batch by indexing each array once."""
+
+    arrays: Any = opaque()
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"rows": "by index"}
+
+    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+        leaves = [leaf for _, leaf in structure.leaves(self.arrays)]
+        size = self.batch_size * sum(leaf[:1].nbytes + 100 for leaf in leaves)
+        heavy = size > LIGHT_BYTES or any(isinstance(leaf, np.memmap) for leaf in leaves)
+        gather = partial(_gather_restored if scope.restored else rows.gather, self.arrays)
+        return SizedMapStage(scope, groups, Step.ours(gather, self.label), lambda _: heavy)
+
+
+def _gather_restored(arrays: Any, group: list[Any]) -> Any:
+    """Version 1 did not rewrite a batch with a timeout, so its checkpoints may hold real rows."""
+    if set(map(type, group)) == {int}:
+        return rows.gather(arrays, group)
+    return stack([rows.cut(arrays, slice(n, n + 1))[0] if type(n) is int else n for n in group])
+
+
+class _BatchStage(ChunkStage[Batch]):
+    """Gives lists of `batch_size` elements."""
 
     saved = ("out", "_held")
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], size: int, drop_remainder: bool) -> None:
-        super().__init__(scope, upstream)
-        self._size = size
-        self._drop_remainder = drop_remainder
+    def setup(self) -> None:
+        self._size = self.op.batch_size
         self._held: list[Any] = []
 
     @property
@@ -49,20 +177,20 @@ class Batch(Transform):
         return groups
 
     def flush(self, n: int) -> list[Any]:
-        return [] if self._drop_remainder else self._cut_short()
+        return [] if self.op.drop_remainder else self._short_batch()
 
-    def _cut_short(self) -> list[Any]:
+    def _short_batch(self) -> list[Any]:
         held, self._held = self._held, []
         return [held] if held else []
 
 
-class TimedBatch(Batch):
+class _TimedBatchStage(_BatchStage):
     """Also closes a batch `timeout` seconds after its first element."""
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], size: int, timeout: float) -> None:
-        super().__init__(scope, upstream, size, drop_remainder=False)
-        self._timeout = timeout
-        self._deadline = self.run.loop.time() + timeout  # For a batch from a checkpoint.
+    def setup(self) -> None:
+        super().setup()
+        self._timeout = self.op.timeout or 0.0
+        self._deadline = self.run.loop.time() + self._timeout  # For a batch from a checkpoint.
 
     async def _pull(self, n: int) -> list[Any]:
         while not self.out:
@@ -72,12 +200,12 @@ class TimedBatch(Batch):
                 chunk = await self.upstream.pull(self._size)
                 self._deadline = self.run.loop.time() + self._timeout
             if not chunk:
-                return self._cut_short()
+                return self._short_batch()
             self.out = self.absorb(chunk)
         return [self.out.pop()]
 
 
-async def pull_until(stage: Stage[Any], n: int, deadline: float) -> list[Any] | None:
+async def pull_until(stage: AnyStage, n: int, deadline: float) -> list[Any] | None:
     """Pull, or return `None` once the loop's clock has reached `deadline`."""
     if stage.run.loop.time() > deadline:
         return None

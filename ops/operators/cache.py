@@ -1,14 +1,19 @@
-"""`cache`, in memory."""
+"""`cache`, in memory, and what it shares with the cache in a file."""
 
 from __future__ import annotations
 
 import copy
 from typing import Any
 
-from ops.operators.containers import Items
+from ops.operators.sources.in_memory import ItemsStage
+from ops.plan.lowering import build_input
+from ops.plan.op import Op, opaque
+from ops.plan.properties import UNKNOWN
+from ops.runtime.determinism import Determinism, Varies
 from ops.runtime.failure import Failure
-from ops.runtime.run import Scope
-from ops.runtime.stage import Source, Stage, State
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 
 class Memory:
@@ -16,6 +21,13 @@ class Memory:
 
     def __init__(self) -> None:
         self.elements: list[Any] | None = None
+        self.doubtful_passes = 0
+        """Counts the passes that were discarded though they may have been whole."""
+
+    def fill(self, elements: list[Any]) -> None:
+        """Keep a whole pass, unless another has been first."""
+        if self.elements is None:
+            self.elements = elements
 
     def save(self) -> list[list[Any] | None]:
         """What a checkpoint holds."""
@@ -30,23 +42,69 @@ class Memory:
         return memory
 
 
-class MemoryCache(Stage[Any]):
+class Cache(Op):
+    """Keeps the elements of one pass for all later ones."""
+
+    memory: Memory = opaque()
+
+    one_to_one = opens_inputs = True
+
+    @property
+    def kept(self) -> Memory | None:
+        return self.memory
+
+    def input_scope(self, scope: Scope) -> Scope:
+        above = super().input_scope(scope)
+        if not above.downstream or any(scope.path):
+            return above
+        # Later epochs will read what the first has cached, or else be refused in their turn.
+        return above._replace(downstream=(_in_first_epoch, *above.downstream))
+
+    def lower(self, scope: Scope) -> AnyStage:
+        return _MemoryCacheStage(scope, self)
+
+    def begin_pass(self, scope: Scope) -> AnyStage:
+        """The input's stage, for a pass that fills the cache."""
+        if self.memory.doubtful_passes > 1:
+            self.label.warn(
+                "This cache was discarded, and its input runs again, because a pass was stopped "
+                "before the end of the input was seen. Read it to its end once, or put the take "
+                "before it, as in dataset.take(n).cache().repeat()."
+            )
+        return build_input(self, 0, scope)
+
+    def keeps_stopped_pass(self, scope: Scope, count: int) -> bool:
+        """Whether a pass that was stopped after `count` elements is known to have had them all."""
+        if count and self.properties.cardinality == UNKNOWN:
+            # A consumer that leaves once has only had a look. An operator will do so every time.
+            self.memory.doubtful_passes += 1 if scope.run.error else 2
+        return count == self.properties.cardinality
+
+
+def _in_first_epoch(given: Determinism) -> Determinism:
+    return given._replace(order=Varies.NEVER) if given.order == Varies.BY_EPOCH else given
+
+
+class _MemoryCacheStage(Stage[Any]):
     """One pass: reads the memory if that is filled, and otherwise the input, to fill it."""
 
-    def __init__(self, scope: Scope, source: Source, memory: Memory) -> None:
+    def __init__(self, scope: Scope, op: Cache) -> None:
         super().__init__(scope)
-        self._source = source
+        self._op = op
         # A checkpoint holds the memories that are bound. An inner dataset's is not.
-        self._bound = memory in scope.bindings
-        self._memory: Memory = scope.bindings.get(memory, memory)
+        self._bound = op.memory in scope.bindings
+        self._memory: Memory = scope.bindings.get(op.memory, op.memory)
         self._seen: list[Any] | None = None
+        """The elements so far, while this pass may still fill the memory."""
         self._replaying = False
 
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
         self._seen = [] if elements is None else None
         self.inputs = [
-            self._source(self.scope) if elements is None else Items(self.scope, elements)
+            self._op.begin_pass(self.scope)
+            if elements is None
+            else ItemsStage(self.scope, elements)
         ]
 
     async def _pull(self, n: int) -> list[Any]:
@@ -60,14 +118,17 @@ class MemoryCache(Stage[Any]):
         if self._seen is not None:
             self._seen += chunk
             if not chunk and self.inputs[0].is_whole():
-                if self._memory.elements is None:
-                    self._memory.elements = self._seen
+                self._memory.fill(self._seen)
                 self._seen = None
         return chunk
 
-    def _snapshot(self) -> State:
+    def on_stop(self) -> None:
+        if self._seen is not None and self._op.keeps_stopped_pass(self.scope, len(self._seen)):
+            self._memory.fill(self._seen)
+
+    def save(self, snapshot: Snapshot) -> State:
         unbound = self._replaying and not self._bound
-        return super()._snapshot() | {
+        return super().save(snapshot) | {
             "replaying": self._replaying,
             "seen": copy.copy(self._seen),
             "elements": self._memory.elements if unbound else None,

@@ -1,25 +1,82 @@
 """`choose_from_datasets` and `sample_from_datasets`."""
 
 import contextlib
+import operator
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ops.calls.map_stage import MapStage
+from ops.calls.steps import Step
 from ops.elements.draws import SPAN, draws
+from ops.plan.op import Op, opaque
+from ops.plan.properties import INFINITE, UNKNOWN, Properties, union
+from ops.plan.seed import Seed
+from ops.runtime.determinism import Determinism
 from ops.runtime.failure import Failure
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage, State
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 
-class _Directed(Stage[Any]):
+class ChooseFromDatasets(Op):
+    """Takes each element from the input whose index the last input gives."""
+
+    stop_on_empty_dataset: bool
+
+    selects_by_value = True
+
+    def derive(self, given: Properties) -> Properties:
+        options = union([op.properties for op in self.inputs[:-1]])
+        return given.with_spec(options.spec).with_count(UNKNOWN)
+
+    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+        choices = MapStage(scope, inputs[-1], [Step.ours(self._checked, self.label)])
+        return _ChooseStage(scope, inputs[:-1], self.stop_on_empty_dataset, choices)
+
+    def _checked(self, choice: Any) -> int:
+        index, count = operator.index(choice), len(self.inputs) - 1
+        if not 0 <= index < count:
+            raise IndexError(f"choice_dataset gave {index}, but there are {count} datasets")
+        return index
+
+
+class SampleFromDatasets(Op):
+    """Takes each element from an input that is drawn at random, by weight."""
+
+    weights: list[float]
+    seed: Seed = opaque()
+    stop_on_empty_dataset: bool
+
+    @property
+    def kept(self) -> Seed:
+        return self.seed
+
+    def derive(self, given: Properties) -> Properties:
+        endless = all(op.properties.cardinality == INFINITE for op in self.inputs)
+        known = endless or not self.stop_on_empty_dataset
+        return given._replace(cardinality=given.cardinality if known else UNKNOWN, rows=None)
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given).adding(self.seed.varies)
+
+    def arguments(self) -> dict[str, Any]:
+        seeding = {"seed": self.seed.given, "rerandomize_each_iteration": self.seed.renews}
+        return super().arguments() | seeding
+
+    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+        return _SampleStage(scope, inputs, self)
+
+
+class _ChoosingStage(Stage[Any]):
     """Takes each element from the input that a list of choices names."""
 
     saved: ClassVar[tuple[str, ...]] = ("_choices", "_held", "_spent")
 
     def __init__(
-        self, scope: Scope, options: Sequence[Stage[Any]], stop_on_empty: bool, *others: Stage[Any]
+        self, scope: Scope, options: Sequence[AnyStage], stop_on_empty: bool, *others: AnyStage
     ) -> None:
         super().__init__(scope, *options, *others)
         self._stop_on_empty = stop_on_empty
@@ -27,6 +84,7 @@ class _Directed(Stage[Any]):
         self._held: list[list[Any]] = [[] for _ in options]
         """What each input has given ahead of its turn, last first."""
         self._spent: set[int] = set()
+        """The inputs that have ended."""
 
     @property
     def buffered(self) -> int:
@@ -80,13 +138,11 @@ class _Directed(Stage[Any]):
                 return chunk
         return []
 
-    def _snapshot(self) -> State:
-        return super()._snapshot() | {"held": [held[:] for held in self._held]}
+    def save(self, snapshot: Snapshot) -> State:
+        return super().save(snapshot) | {"held": [held[:] for held in self._held]}
 
 
-class Choose(_Directed):
-    """Follows a dataset of choices."""
-
+class _ChooseStage(_ChoosingStage):
     async def _choose(self, n: int) -> list[int]:
         return await self.inputs[-1].pull(n)
 
@@ -94,22 +150,13 @@ class Choose(_Directed):
         self._choices = [choice for choice in self._choices if choice not in self._spent]
 
 
-class Sample(_Directed):
-    """Chooses at random, by weight."""
+class _SampleStage(_ChoosingStage):
+    saved = (*_ChoosingStage.saved, "_key", "_position")
 
-    saved = (*_Directed.saved, "_key", "_position")
-
-    def __init__(
-        self,
-        scope: Scope,
-        options: Sequence[Stage[Any]],
-        stop_on_empty: bool,
-        weights: Sequence[float],
-        key: int,
-    ) -> None:
-        super().__init__(scope, options, stop_on_empty)
-        self._weights = weights
-        self._key = key
+    def __init__(self, scope: Scope, options: Sequence[AnyStage], op: SampleFromDatasets) -> None:
+        super().__init__(scope, options, op.stop_on_empty_dataset)
+        self._weights = op.weights
+        self._key = op.seed.key(scope, "sample", op.properties.shards)
         self._position = 0
 
     async def _choose(self, n: int) -> list[int]:

@@ -4,12 +4,18 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
+from ops.operators.cache import Cache
+from ops.plan.op import opaque
+from ops.runtime.chunk_stage import take_first
 from ops.runtime.failure import Failure, blame
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Source, Stage, State
+from ops.runtime.run import Run, Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import State
+from ops.runtime.stage import AnyStage, Stage
 from ops.storage import codec
 from ops.storage.atomic import atomic_write
 
@@ -17,11 +23,28 @@ _KIND = "cache"
 _VERSION = 1
 
 
+class FileCache(Cache):
+    """Keeps them in a local file. A checkpoint knows that by its identity, not by its path."""
+
+    path: str = opaque()
+    allow_pickle: bool = opaque()
+
+    @property
+    def kept(self) -> None:
+        return None
+
+    def arguments(self) -> dict[str, Any]:
+        return {"in_file": True}
+
+    def lower(self, scope: Scope) -> AnyStage:
+        return _FileCacheStage(scope, self)
+
+
 class _Abandoned(Exception):
     """Ends a draft's `with` block in a way that removes the draft."""
 
 
-class _File:
+class _CacheFile:
     """The blocking side of one pass. Only the stage's thread calls it."""
 
     def __init__(self, path: str, allow_pickle: bool) -> None:
@@ -70,7 +93,12 @@ class _File:
             ) from error
 
 
-class FileCache(Stage[Any]):
+def _report(run: Run, job: asyncio.Future[Any]) -> None:
+    if isinstance(failure := job.exception(), Failure):
+        run.cleanup.errors.append(failure.error)
+
+
+class _FileCacheStage(Stage[Any]):
     """One pass: reads the file if it exists, and otherwise the input, to write the file.
 
     Trouble with writing is one failure. The elements then pass on, and nothing is cached.
@@ -78,11 +106,11 @@ class FileCache(Stage[Any]):
 
     saved = ("_held", "_identity", "_offset", "_over")
 
-    def __init__(self, scope: Scope, source: Source, path: str, allow_pickle: bool) -> None:
+    def __init__(self, scope: Scope, op: FileCache) -> None:
         super().__init__(scope)
         self.meter.executor = "thread"
-        self._source = source
-        self._file = _File(path, allow_pickle)
+        self._op = op
+        self._file = _CacheFile(op.path, op.allow_pickle)
         self._thread = self.thread()
         self._job: tuple[str, asyncio.Future[Any]] | None = None
         self._done = Signal(self.run)
@@ -90,7 +118,8 @@ class FileCache(Stage[Any]):
         self._identity: bytes | None = None
         """That of the file being read."""
         self._offset = 0
-        self._writing = self._over = self._touched = False
+        self._written = 0
+        self._writing = self._over = self._file_in_use = False
 
     async def _pull(self, n: int) -> list[Any]:
         while self._job is not None or not (self._held or self._over):
@@ -106,9 +135,7 @@ class FileCache(Stage[Any]):
                 self._start("open", self._file.open)
             else:
                 self._start("read", self._file.read)
-        chunk = self._held[:n]
-        del self._held[:n]
-        return chunk
+        return take_first(self._held, n)
 
     async def _take_in(self, n: int) -> None:
         try:
@@ -119,6 +146,7 @@ class FileCache(Stage[Any]):
         if self._writing and self._held:
             # Before the elements go on, as whoever gets them may change them.
             self._start("write", self._file.write, self._held)
+            self._written += len(self._held)
         elif self._writing and self.inputs[0].is_whole():
             self._writing = False
             self._start("write", self._file.publish)
@@ -133,7 +161,7 @@ class FileCache(Stage[Any]):
             except (CheckpointError, OSError) as error:
                 raise blame(self.meter, error) from None
 
-        self._touched = True
+        self._file_in_use = True
         future, done = self._thread.submit(guarded), self._done
         future.add_done_callback(lambda _: done.notify())
         return future
@@ -151,7 +179,7 @@ class FileCache(Stage[Any]):
         elif kind == "open" and result is not None:
             self._identity, self._offset = result
         elif kind == "open":
-            self.inputs.append(self._source(self.scope))
+            self.inputs.append(self._op.begin_pass(self.scope))
             self._writing = True
             self._start("write", self._file.begin)
 
@@ -160,12 +188,19 @@ class FileCache(Stage[Any]):
         self.on_stop()
 
     def on_stop(self) -> None:
-        if self._touched:
+        # A write that is under way might yet fail, and leave a gap.
+        if (
+            self._writing
+            and not self._job
+            and self._op.keeps_stopped_pass(self.scope, self._written)
+        ):
+            self._submit(self._file.publish).add_done_callback(partial(_report, self.run))
+        if self._file_in_use:
             self._thread.submit(self._file.abandon)
 
     async def _restore(self, state: State) -> None:
         if "inputs" in state:  # The draft is gone, so this pass goes on without writing.
-            self.inputs.append(self._source(self.scope))
+            self.inputs.append(self._op.begin_pass(self.scope))
         await super()._restore(state)
         if self._identity is not None and not self._over:
             job = self._submit(self._file.open, self._offset)

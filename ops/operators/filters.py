@@ -1,17 +1,38 @@
-"""`take_while`, `unique` and `split` by key: the steps that judge elements as `filter` cannot."""
+"""`take_while`, `unique` and `ensure_spec`: steps that judge elements as `filter` cannot."""
 
 import copy
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
+from ops.calls.functions import Function
 from ops.calls.steps import DROP, END, FilterStep, Step
-from ops.elements.draws import digest
+from ops.elements.spec import conform
+from ops.operators.stepwise import StepOp
+from ops.plan.op import opaque
+from ops.plan.properties import UNKNOWN, Properties
 
 
-class TakeWhileStep(Step):
+class Selection(StepOp):
+    """Keeps some of the elements, by what they hold."""
+
+    selects_by_value = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_count(UNKNOWN)
+
+
+class TakeWhile(Selection):
     """Ends the stream at the first element for which the function is false."""
 
+    function: Function = opaque()
+
+    def step(self) -> Step:
+        return _TakeWhileStep(self.function, "auto", self.label)
+
+
+class _TakeWhileStep(Step):
     kind = "general"
     may_end = True
 
@@ -19,19 +40,26 @@ class TakeWhileStep(Step):
         return element if result else END
 
 
-class UniqueStep(FilterStep):
-    """Drops an element whose key is among the `max_size` that were seen last.
+class Unique(Selection):
+    """Drops an element whose key is among the `max_size` that were seen last."""
 
-    Unless it is `keyed`, no function of the user's runs, and the test itself is the step's call.
-    """
+    key: Function | None
+    max_size: int | None
 
-    state: Any
+    def step(self) -> Step:
+        return _UniqueStep(self)
+
+
+class _UniqueStep(FilterStep):
+    """Without a key no function of the user's runs, and the test itself is the step's call."""
+
+    _seen: Any
     _is_new: Callable[[Any], bool]
 
-    def __init__(self, *args: Any, keyed: bool, max_size: int | None) -> None:
-        super().__init__(*args)
-        self.kind = "general" if keyed else "filter"
-        self._max_size = max_size
+    def __init__(self, op: Unique) -> None:
+        super().__init__(op.key or Function(hash), "auto" if op.key else "inline", op.label)
+        self.kind = "general" if op.key else "filter"
+        self._max_size = op.max_size
 
     def start(self) -> Self:
         step = copy.copy(self)
@@ -53,32 +81,32 @@ class UniqueStep(FilterStep):
                 seen.popitem(last=False)
             return True
 
-        step.state = seen
+        step._seen = seen
         step._is_new = is_new if max_size is None else is_new_lately
         if self.kind == "filter":
             step.call = step._is_new
         return step
 
     def save(self) -> Any:
-        return list(self.state)
+        return list(self._seen)
 
     def load(self, state: Any) -> None:
-        self.state.update(dict.fromkeys(state))
+        self._seen.update(dict.fromkeys(state))
 
     def finish(self, element: Any, result: Any) -> Any:
         is_new = result if self.kind == "filter" else self._is_new(result)
         return element if is_new else DROP
 
 
-class SplitStep(Step):
-    """Keeps the elements whose key hashes into `share`."""
+class EnsureSpec(StepOp):
+    """Fails the elements that do not match a structure of `Spec`s."""
 
-    kind = "general"
+    spec: Any
 
-    def __init__(self, *args: Any, seed: int, share: range) -> None:
-        super().__init__(*args)
-        self._seed = seed
-        self._share = share
+    one_to_one = True
 
-    def finish(self, element: Any, result: Any) -> Any:
-        return element if digest((self._seed, result)) in self._share else DROP
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(self.spec)
+
+    def step(self) -> Step:
+        return Step.ours(partial(conform, self.spec, convert=False), self.label)

@@ -1,22 +1,65 @@
 """`flat_map`: one inner dataset after another."""
 
+from functools import cached_property
 from typing import Any
 
-from ops.operators.inner import Opening, OpenStep
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage, State
+from ops.calls.functions import Function
+from ops.calls.options import Workers
+from ops.calls.steps import Executor
+from ops.errors import CheckpointError
+from ops.operators.inner_datasets import Opened, OpenerStage, OpenStep, inner_scope
+from ops.operators.sources.iterator_position import Resume
+from ops.plan.op import Op, opaque
+from ops.plan.properties import UNKNOWN, Properties
+from ops.runtime.determinism import Determinism
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 
-class FlatMap(Stage[Any]):
+class FlatMap(Op):
+    """Gives the elements of the inner dataset that the function makes of each element."""
+
+    function: Function = opaque()
+    executor: Executor = opaque()
+    workers: Workers | None = opaque()
+    resume: Resume = opaque()
+
+    selects_by_value = has_inner_datasets = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(None).with_count(UNKNOWN)
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        """Timed batches are taken to be flattened into their rows."""
+        return super().pass_on(given.unbatched() if given.timed_levels else given)
+
+    def settings(self) -> dict[str, Any]:
+        return {"executor": self.workers.name if self.workers else self.executor}
+
+    @cached_property
+    def step(self) -> OpenStep:
+        """The same for every pass, so that it is sent to a worker only once."""
+        return OpenStep(self.function, self.executor, self.label, self.resume)
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        scope = inner_scope(scope, self, *self.properties.shards)
+        if self.workers is not None:
+            return self.workers.nesting_stage(scope, upstream, self.step, None)
+        return FlatMapStage(scope, upstream, self.step)
+
+
+class FlatMapStage(Stage[Any]):
     """Opens one input at a time. While the function returns lists, it is called in chunks."""
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], step: OpenStep) -> None:
-        self._opening = Opening(scope, upstream, step)
-        super().__init__(scope, self._opening)
-        self._opened: list[tuple[Any, Any]] = []
+    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep) -> None:
+        self._opener = OpenerStage(scope, upstream, step)
+        super().__init__(scope, self._opener)
+        self._opened: list[Opened] = []
         self._count = 0
-        self._reader: Stage[Any] | None = None
-        self._reading: tuple[Any, Any] = None, None
+        """How many inner datasets have been begun. Each is seeded with its number."""
+        self._reader: AnyStage | None = None
+        self._reading = Opened(None, None)
         self._list_length = 0
         """The mean length of the latest inner lists, plus one; or 0 after anything else."""
 
@@ -28,10 +71,10 @@ class FlatMap(Stage[Any]):
                 if self._reader.is_paused():
                     return []
                 await self.drop(self._reader)
-                self._reader, self._reading = None, (None, None)
+                self._reader, self._reading = None, Opened(None, None)
             elif not self._opened:
-                lists = self._list_length and not self.scope.frugal
-                self._opened = await self._opening.pull(1 + n // self._list_length if lists else 1)
+                lists = self._list_length and not self.scope.on_demand
+                self._opened = await self._opener.pull(1 + n // self._list_length if lists else 1)
                 if not self._opened:
                     return []
             elif chunk := self._join_lists(n):
@@ -39,14 +82,17 @@ class FlatMap(Stage[Any]):
             elif self._opened:
                 self._reader = self._read(self._opened.pop(0))
 
-    def _read(self, opened: tuple[Any, Any]) -> Stage[Any]:
+    def _read(self, opened: Opened) -> Stage[Any]:
         inner, _ = self._reading = opened
-        self.inputs.append(self._opening.read(self.scope.inside(self._count), inner, given=True))
+        self.inputs.append(
+            self._opener.reader_for(self.scope.inside(self._count), inner, in_flight=True)
+        )
         self._count += 1
         self._list_length = len(inner) + 1 if type(inner) in (list, tuple) else 0
         return self.inputs[-1]
 
     def _join_lists(self, n: int) -> list[Any]:
+        """The items of the next inner datasets, as far as those are lists that fit in a chunk."""
         chunk: list[Any] = []
         count = 0
         for inner, _ in self._opened:
@@ -60,20 +106,29 @@ class FlatMap(Stage[Any]):
             self._list_length = len(chunk) // count + 1
         return chunk
 
-    def _snapshot(self) -> State:
-        opening, reader = self._opening, self._reader
+    def on_stop(self) -> None:
+        self._opener.give_back(self._opened)
+        self._opened = []
+
+    def save(self, snapshot: Snapshot) -> State:
+        opener, reader = self._opener, self._reader
         return {
             "count": self._count,
-            "reading": None if reader is None else opening.freeze_reader(reader, *self._reading),
-            "opened": [opening.freeze(*pair) for pair in self._opened],
-            "inputs": [opening.snapshot()],
+            "reading": reader and opener.save_reading(self._reading, reader, snapshot),
+            "opened": [opener.save_unread(each, snapshot) for each in self._opened],
+            "inputs": [snapshot.of(opener)],
         }
 
     async def _restore(self, state: State) -> None:
+        if "slots" in state:
+            raise CheckpointError(
+                f"the checkpoint of {self.meter.label} was taken with a remote executor, and a "
+                "flat_map can resume it only with one"
+            )
         self._count = state["count"]
         if reading := state["reading"]:
             self._count -= 1
-            self._reader = self._read(await self._opening.thaw(reading["opened"]))
+            self._reader = self._read(await self._opener.reopen(reading["opened"]))
             await self._reader.restore(reading["reader"])
-        self._opened = [await self._opening.thaw(entry) for entry in state["opened"]]
-        await self._opening.restore(*state["inputs"])
+        self._opened = [await self._opener.reopen(entry) for entry in state["opened"]]
+        await self._opener.restore(*state["inputs"])

@@ -1,41 +1,59 @@
 """`ignore_errors`."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
-from ops.calls.map import Map
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage
 from ops.calls.steps import EffectStep
-from ops.operators.containers import Items
+from ops.operators.sources.in_memory import ItemsStage
+from ops.plan.op import Op, opaque, tuning
+from ops.plan.properties import UNKNOWN, Properties
 from ops.runtime.failure import Failure, annotate
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage, Stage
 
 
-class IgnoreErrors(Stage[Any]):
-    """Drops failures of some types. `handler` gets `(error, element)` before the next pull."""
+class IgnoreErrors(Op):
+    """Drops the failures of some types."""
+
+    types: tuple[type[BaseException], ...] = opaque()
+    on_error: Function | None
+    log_warning: bool = tuning()
+    max_errors: int | None = tuning()
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_count(UNKNOWN)
+
+    def arguments(self) -> dict[str, Any]:
+        names = sorted({each.__name__ for each in self.types})
+        return {"types": names, "on_error": self.on_error and True}
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _IgnoreErrorsStage(scope, upstream, self)
+
+
+class Dropped(NamedTuple):
+    """The arguments of `on_error`."""
+
+    error: BaseException
+    element: Any
+
+
+class _IgnoreErrorsStage(Stage[Any]):
+    """`on_error` is called by a stage of its own, which has finished before the next pull."""
 
     saved = ("_ignored", "_handling")
 
-    def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[Any],
-        types: tuple[type[BaseException], ...],
-        handler: EffectStep | None,
-        *,
-        log_warning: bool = False,
-        max_errors: int | None = None,
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, op: IgnoreErrors) -> None:
         super().__init__(scope, upstream)
-        self._upstream = upstream
-        self._types = types
-        self._log_warning = log_warning
-        self._max_errors = max_errors
+        self._op = op
         self._ignored = 0
         self._handling = False
         self._handler = None
-        if handler is not None:
-            self._handler = Map(scope, Items(scope, (), given=True), [handler])
+        if op.on_error is not None:
+            step = EffectStep(op.on_error.on_all_fields(), "auto", op.label, takes=Dropped)
+            self._handler = MapStage(scope, ItemsStage(scope, (), in_flight=True), [step])
             self.inputs.append(self._handler)
 
     async def _pull(self, n: int) -> list[Any]:
@@ -44,11 +62,11 @@ class IgnoreErrors(Stage[Any]):
                 await self._handler.pull(1)
                 self._handling = False
             try:
-                return await self._upstream.pull(n)
+                return await self.upstream.pull(n)
             except Failure as failure:
-                if not isinstance(failure.error, self._types):
+                if not isinstance(failure.error, self._op.types):
                     raise
-                if self._ignored == self._max_errors:
+                if self._ignored == self._op.max_errors:
                     annotate(
                         failure.error, f"Past max_errors={self._ignored} of {self.meter.label}"
                     )
@@ -57,10 +75,10 @@ class IgnoreErrors(Stage[Any]):
 
     def _ignore(self, failure: Failure) -> None:
         self._ignored += 1
-        if self._log_warning:
+        if self._op.log_warning:
             logging.getLogger("pipeline").warning(
                 "%s ignored %r", self.meter.label, failure.error, exc_info=failure.error
             )
         if self._handler is not None:
-            self._handler.pending.append((failure.error, failure.element))
+            self._handler.inject(Dropped(failure.error, failure.element))
             self._handling = True

@@ -1,94 +1,34 @@
-"""`prefetch`: a task that pulls ahead of the consumer."""
+"""`prefetch`. Its stage, `ReadAhead`, is part of the runtime, as other operators use it too."""
 
-from typing import Any, TypeVar
+from typing import Any
 
-from ops.runtime.buffer import Buffered
-from ops.runtime.failure import Failure
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage, State
-from ops.runtime.tuner import AUTOTUNE, BufferTuner
-
-T = TypeVar("T")
-
-_MOST_TUNED = 4096
+from ops.plan.op import Op, tuning
+from ops.runtime.read_ahead import ReadAhead
+from ops.runtime.scope import MAX_BYTES, Scope
+from ops.runtime.stage import AnyStage
+from ops.runtime.tuner import AUTOTUNE
 
 
-class Prefetch(Buffered[T]):
-    """Keeps up to `capacity` elements ready. Operators with several inputs put one on each."""
+class Prefetch(Op):
+    """Works ahead of the consumer."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[Any],
-        *,
-        capacity: int,
-        least: int = 2,
-    ) -> None:
-        super().__init__(scope, upstream)
-        self.upstream = upstream
-        self._tuner = BufferTuner(least, _MOST_TUNED) if capacity == AUTOTUNE else None
-        self._capacity = self.wanted = least if self._tuner else capacity
-        self._room = Signal(self.run)
-        self.started = False
+    buffer_size: int = tuning()
+    max_bytes: int = tuning()
 
-    def start(self) -> None:
-        """Begin to read ahead, if that has not begun."""
-        if not self.started:
-            self.started = True
-            self.spawn(self._produce())
+    one_to_one = True
 
-    def ask(self, n: int) -> None:
-        """Have `n` elements made ready, this once, whatever the capacity."""
-        self.start()
-        self.wanted = n
-        self._room.notify()
+    def settings(self) -> dict[str, Any]:
+        return {
+            "buffer_size": "AUTOTUNE" if self.buffer_size == AUTOTUNE else self.buffer_size,
+            "max_bytes": None if self.max_bytes == MAX_BYTES else self.max_bytes,
+        }
 
-    async def _pull(self, n: int) -> list[T]:
-        self.start()
-        if not self.ready():
-            self.ask(self._capacity or n)
-            await self.changed.until(self.ready)
-        return self.take(n)
+    def input_scope(self, scope: Scope) -> Scope:
+        # The limit holds upstream too, where what this stage has asked for piles up first.
+        above = super().input_scope(scope)
+        return (
+            above._replace(on_demand=False, max_bytes=self.max_bytes) if self.buffer_size else above
+        )
 
-    def take(self, n: int) -> list[T]:
-        if self._tuner is not None:
-            self._tuner.taking(len(self.items), n)
-            self._capacity = self._tuner.capacity
-        try:
-            return Buffered.take(self, n)
-        finally:
-            capacity = self.wanted = self._capacity
-            # A large buffer is refilled in large pieces.
-            low = capacity // 2 if self._tuner else capacity * 3 // 4
-            if self._room.waiters and (len(self.items) <= low or capacity <= 32):
-                self._room.notify()
-
-    async def _produce(self) -> None:
-        while not self.ended:
-            if not self.has_room():
-                await self._room.until(self.has_room)
-            await self.fetch(min(self.wanted, self.fits) - len(self.items))
-            self.changed.notify()
-
-    async def fetch(self, n: int) -> int:
-        """Pull once, into the buffer, and return the number of elements."""
-        try:
-            chunk = await self.upstream.pull(n)
-        except Failure as failure:
-            self.failure = failure
-            return 0
-        if chunk:
-            self.items += chunk
-            self.weigh(chunk[:: len(chunk) // 2] if len(chunk) > 64 else chunk[-1:])
-        else:
-            if not self.upstream.is_paused():
-                await self.upstream.close()
-            self.ended = True
-        return len(chunk)
-
-    def _snapshot(self) -> State:
-        return self._buffer_state() | super()._snapshot()
-
-    async def _restore(self, state: State) -> None:
-        self._restore_buffer(state)
-        await super()._restore(state)
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return ReadAhead(self.input_scope(scope), upstream, capacity=self.buffer_size)

@@ -4,9 +4,10 @@ from functools import cache
 from typing import Any
 
 from ops.extras import require
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
-from ops.runtime.transform import Transform
+from ops.plan.op import Op, opaque
+from ops.runtime.chunk_stage import ChunkStage
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage
 
 
 @cache
@@ -16,22 +17,31 @@ def bar_class() -> Any:
     return type("Bar", (tqdm,), {"monitor_interval": 0})
 
 
-class Progress(Transform):
+class Progress(Op):
     """Counts elements on a bar, which appears at the first of them."""
 
+    description: str | None = opaque()
+    """It often names the epoch, and must not make a dataset differ from its twin."""
+
+    one_to_one = True
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _ProgressStage(scope, upstream, self)
+
+
+class _ProgressStage(ChunkStage[Progress]):
     saved = ("out", "_count")
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], description: str | None, total: int | None
-    ) -> None:
-        super().__init__(scope, upstream)
-        self._options = {"desc": description, "total": total, "miniters": 1}
-        self._count = 0
-        self._bar: Any = None
+    _count = 0
+    _bar: Any = None
 
     def absorb(self, chunk: list[Any]) -> list[Any]:
         if self._bar is None:
-            self._bar = bar_class()(initial=self._count, **self._options)
+            count = self.op.properties.cardinality
+            total = count if count >= 0 else None
+            self._bar = bar_class()(
+                initial=self._count, desc=self.op.description, total=total, miniters=1
+            )
         self._bar.update(len(chunk))
         self._count += len(chunk)
         return chunk

@@ -4,50 +4,76 @@ import copy
 from collections.abc import Callable
 from typing import Any, Self
 
+from ops.calls.functions import Function
 from ops.calls.steps import Step
+from ops.operators.stepwise import StepOp
+from ops.plan.describe import immutable_part
+from ops.plan.op import opaque
+from ops.plan.properties import Properties
 
 
-class ReduceStep(Step):
-    """Calls `function(state, element)` for the new state, and gives that."""
+class Reduce(StepOp):
+    """Gives each new state, `function(state, element)`."""
 
+    function: Function = opaque()
+    initial_state: Any = opaque()
+
+    one_to_one = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(None)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"initial_state": immutable_part(self.initial_state)}
+
+    def step(self) -> Step:
+        return _ReduceStep(self)
+
+
+class Scan(Reduce):
+    """Gives each output of `state, output = function(state, element)`."""
+
+    def step(self) -> Step:
+        return _ScanStep(self)
+
+
+class _ReduceStep(Step):
     kind = "general"
 
-    def __init__(self, *args: Any, state: Any) -> None:
-        super().__init__(*args)
-        self.state = state
+    def __init__(self, op: Reduce) -> None:
+        super().__init__(op.function, "auto", op.label)
+        self._cell = [op.initial_state]
+        """Holds the state."""
 
     def start(self) -> Self:
         step = copy.copy(self)
         # Not a bound method of the step, which would tie it in a cycle with its state.
         function: Callable[..., Any] = self.function.call
-        cell = [self._initial()]
-        step.state, step.call = cell, lambda element: function(cell[0], element)
+        cell = step._cell = self._cell[:]
+        step.call = lambda element: function(cell[0], element)
         return step
 
-    def _initial(self) -> Any:
-        return self.state
-
     def save(self) -> Any:
-        return self.state[0]
+        return self._cell[0]
 
     def load(self, state: Any) -> None:
-        self.state[0] = state
+        self._cell[0] = state
 
     def finish(self, element: Any, result: Any) -> Any:
-        self.state[0] = result
+        self._cell[0] = result
         return result
 
 
-class ScanStep(ReduceStep):
-    """Calls `function(state, element)` for the new state and the output."""
-
-    def _initial(self) -> Any:
-        return copy.deepcopy(self.state)  # The function may change it in place.
+class _ScanStep(_ReduceStep):
+    def start(self) -> Self:
+        step = super().start()
+        step.load(copy.deepcopy(self.save()))  # The function may change it in place.
+        return step
 
     def finish(self, element: Any, result: Any) -> Any:
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"scan's function must return (new_state, output), not a {type(result).__name__}"
             )
-        self.state[0], output = result
+        self._cell[0], output = result
         return output

@@ -5,22 +5,50 @@ from typing import Any
 import numpy as np
 
 from ops.elements.draws import draws
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
-from ops.runtime.transform import Transform
+from ops.plan.op import Op, opaque
+from ops.plan.properties import UNKNOWN
+from ops.plan.seed import Seed
+from ops.runtime.chunk_stage import ChunkStage
+from ops.runtime.determinism import Determinism
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage
+
+_ALL = 2**62
 
 
-class Shuffle(Transform):
-    """Each output is drawn uniformly from the next `size` elements not yet given."""
+class Shuffle(Op):
+    """Draws each output uniformly from the next `buffer_size` elements not yet given."""
 
+    buffer_size: int
+    """`UNKNOWN` for the whole input."""
+    seed: Seed = opaque()
+
+    positional = True
+
+    @property
+    def kept(self) -> Seed:
+        return self.seed
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given).adding(self.seed.varies)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"seed": self.seed.given, "reshuffle": self.seed.renews}
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _ShuffleStage(scope, upstream, self)
+
+
+class _ShuffleStage(ChunkStage[Shuffle]):
     saved = ("out", "_held", "_position", "_key")
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], size: int, key: int) -> None:
-        super().__init__(scope, upstream)
-        self._size = size
-        self._key = key
+    def setup(self) -> None:
+        size = self.op.buffer_size
+        self._size = _ALL if size == UNKNOWN else min(size, _ALL)
+        self._key = self.op.seed.key(self.scope, "shuffle", self.op.properties.shards)
         self._held: list[Any] = []
         self._position = 0
+        """How many numbers have been drawn."""
 
     @property
     def buffered(self) -> int:

@@ -1,45 +1,87 @@
-"""The operators that choose or number elements by their position."""
+"""`take`, `skip` and `enumerate`: the operators that go by an element's position."""
 
-from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
-from ops.elements.draws import draws
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
-from ops.runtime.transform import Transform
+import numpy as np
+
+from ops.elements.spec import Spec
+from ops.plan.op import Op
+from ops.plan.properties import INFINITE, UNKNOWN, Properties
+from ops.runtime.chunk_stage import ChunkStage
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage, Stage
+
+OpT = TypeVar("OpT", bound=Op)
+
+INTEGER = Spec((), np.int64)
+_ALL = 2**63
 
 
-class Take(Stage[Any]):
+class Take(Op):
+    """Keeps the first `count` elements, or with -1 all."""
+
+    count: int
+
+    positional = True
+
+    def derive(self, given: Properties) -> Properties:
+        if self.count < 0 or given.cardinality == UNKNOWN:
+            return given
+        endless = given.cardinality == INFINITE
+        return given.with_count(self.count if endless else min(self.count, given.cardinality))
+
+    def input_scope(self, scope: Scope) -> Scope:
+        return super().input_scope(scope)._replace(on_demand=scope.on_demand or self.count >= 0)
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _TakeStage(scope, upstream, _ALL if self.count < 0 else self.count)
+
+
+class _TakeStage(Stage[Any]):
     """Stops its input as soon as the last element is out."""
 
     passive = True
     saved = ("_left",)
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], count: int) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, count: int) -> None:
         super().__init__(scope, upstream)
-        self._upstream = upstream
         self._left = count
 
     async def _pull(self, n: int) -> list[Any]:
         if not self._left:
-            await self._upstream.close()
+            await self.upstream.close()
             return []
-        chunk = await self._upstream.pull(min(n, self._left))
+        chunk = await self.upstream.pull(min(n, self._left))
         self._left -= len(chunk)
         if not self._left:
-            self._upstream.stop()
+            self.upstream.stop()
         return chunk
 
 
-class Skip(Transform):
-    """Drops the first elements."""
+class Skip(Op):
+    """Drops the first `count` elements, or with -1 all."""
 
+    count: int
+
+    positional = True
+
+    def derive(self, given: Properties) -> Properties:
+        if self.count < 0:
+            return given.with_count(0)
+        return given.recounted(lambda n: max(0, n - self.count))
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        if self.count < 0:
+            return _TakeStage(scope, upstream, 0)
+        return _SkipStage(scope, upstream, self)
+
+
+class _SkipStage(ChunkStage[Skip]):
     passive = True
     saved = ("out", "_left")
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], count: int) -> None:
-        super().__init__(scope, upstream)
-        self._left = count
+    def setup(self) -> None:
+        self._left = self.op.count
 
     def needs(self, n: int) -> int:
         return self._left + n
@@ -51,13 +93,13 @@ class Skip(Transform):
         return chunk
 
 
-class Positional(Transform):
+class CountingStage(ChunkStage[OpT]):
     """Keeps count of positions. A failed element uses one, so that it moves no other."""
 
     saved = ("out", "position")
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], start: int = 0) -> None:
-        super().__init__(scope, upstream)
+    def __init__(self, scope: Scope, upstream: AnyStage, op: OpT, start: int = 0) -> None:
+        super().__init__(scope, upstream, op)
         self.position = start
 
     def failed(self) -> None:
@@ -69,37 +111,20 @@ class Positional(Transform):
         return self.position - len(chunk)
 
 
-class Enumerate(Positional):
+class Enumerate(Op):
     """Gives `(position, element)`."""
 
+    start: int
+
+    one_to_one = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec((INTEGER, given.spec))
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return EnumerateStage(scope, upstream, self, self.start)
+
+
+class EnumerateStage(CountingStage[Op]):
     def absorb(self, chunk: list[Any]) -> list[Any]:
         return list(enumerate(chunk, self.advance(chunk)))
-
-
-class Shard(Positional):
-    """Keeps every `count`-th element, from `index`."""
-
-    def __init__(self, scope: Scope, upstream: Stage[Any], count: int, index: int) -> None:
-        super().__init__(scope, upstream)
-        self._count = count
-        self._index = index
-
-    def needs(self, n: int) -> int:
-        return (self._index - self.position) % self._count + (n - 1) * self._count + 1
-
-    def absorb(self, chunk: list[Any]) -> list[Any]:
-        return chunk[(self._index - self.advance(chunk)) % self._count :: self._count]
-
-
-class SplitByPosition(Positional):
-    """Keeps the elements whose position hashes into `share`."""
-
-    def __init__(self, scope: Scope, upstream: Stage[Any], key: int, share: range) -> None:
-        super().__init__(scope, upstream)
-        self._key = key
-        self._share = share
-
-    def absorb(self, chunk: list[Any]) -> list[Any]:
-        hashes = draws(self._key, self.advance(chunk), len(chunk))
-        kept = (hashes >= self._share.start) & (hashes < self._share.stop)
-        return list(compress(chunk, kept.tolist()))

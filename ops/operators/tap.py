@@ -1,31 +1,86 @@
 """`tap`: a second graph that is fed every element, and drained."""
 
 import asyncio
-from collections.abc import Hashable
 from typing import Any
 
-from ops.operators.prefetch import Prefetch
+from ops.plan.lowering import build
+from ops.plan.op import Op, opaque
+from ops.plan.properties import Properties
 from ops.runtime.buffer import Buffered
-from ops.runtime.run import Run, Scope, Signal
-from ops.runtime.stage import Source, Stage, State
+from ops.runtime.determinism import Determinism
+from ops.runtime.read_ahead import ReadAhead
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
+
+
+class Tapped(Op):
+    """The source of a tap's branch."""
+
+    known: Properties = opaque()
+
+    def derive(self, given: Properties) -> Properties:
+        return self.known
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return self.known.determinism
+
+    def lower(self, scope: Scope) -> AnyStage:
+        feed: AnyStage = scope.bindings[self]
+        return feed
+
+
+class Tap(Op):
+    """Passes its first input on, and feeds it to the second, the branch that starts at `tapped`."""
+
+    tapped: Tapped = opaque()
+
+    one_to_one = True
+
+    @property
+    def feeds(self) -> tuple[Op, ...]:
+        return self.inputs[:1]
+
+    def input_scope(self, scope: Scope) -> Scope:
+        above = super().input_scope(scope)
+        if not any(op.checks_order for op in self.inputs[1].walk()):
+            return above
+        return above._replace(downstream=(self._check_branch, *above.downstream))
+
+    def _check_branch(self, given: Determinism) -> Determinism:
+        """Let a `shard` or `split` in the branch refuse what opens upstream of the tap."""
+        reached: dict[Op, Determinism] = {self.tapped: given}
+        for op in self.inputs[1].walk():
+            for each in reached.keys() & op.inputs:
+                reached[op] = op.pass_on(reached[each])
+        return given
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _TapStage(scope, upstream, self)
 
 
 class _Feed(Buffered[Any]):
-    """The source of a branch."""
+    """The first stage of a branch."""
 
     def __init__(self, scope: Scope, taken: Signal) -> None:
         super().__init__(scope)
         self._taken = taken
-        self.appetite = 1
-        """How many elements the branch asked for last."""
+        self.last_asked = 1
+        """The size of the branch's last pull."""
 
     async def _pull(self, n: int) -> list[Any]:
-        self.appetite = n
+        self.last_asked = n
         await self.changed.until(self.ready)
         self._taken.notify()
         return self.take(n)
 
-    def end(self) -> None:
+    def give(self, chunk: list[Any]) -> None:
+        self.items += chunk
+        self.changed.notify()
+
+    def end(self, *, early: bool = False) -> None:
+        self.cut_short |= early and not self.ended
         self.ended = True
         self.changed.notify()
 
@@ -34,17 +89,18 @@ class _Feed(Buffered[Any]):
         self._taken.notify()
 
 
-class _Drain(Prefetch[Any]):
+class Branch(ReadAhead[Any]):
     """Reads a branch to its end. Pulling it ends the feed, and gives only the failures."""
 
     orphaned = False
     """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
-    alarm: asyncio.Timeout | None = None
-    """Interrupts the tap's wait for its input, which a quiet source might never end."""
+    _restored = False
+    _on_failure: asyncio.Timeout | None = None
 
-    def __init__(self, scope: Scope, branch: Stage[Any], feed: _Feed) -> None:
-        super().__init__(scope, branch, capacity=scope.run.max_chunk)
+    def __init__(self, scope: Scope, last: AnyStage, feed: _Feed, changed: Signal) -> None:
+        super().__init__(scope, last, capacity=scope.run.max_chunk, changed=changed)
         self._feed = feed
+        self.run.branches.append(self)
 
     async def _pull(self, n: int) -> list[Any]:
         self._feed.end()
@@ -53,80 +109,77 @@ class _Drain(Prefetch[Any]):
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
         self.items.clear()
-        if self.failure is not None and self.alarm is not None:
-            self.alarm.reschedule(0)
+        if self.failure is not None and self._on_failure is not None:
+            self._on_failure.reschedule(0)
         if self.upstream.stopped and self.ended:
             self.run.branches.remove(self)
         return count
 
+    async def pull_unless_failing(self, stage: AnyStage, n: int) -> list[Any] | None:
+        """A chunk of `stage`, or `None` if the branch fails first: a quiet source gives none."""
+        try:
+            async with asyncio.timeout(None) as self._on_failure:
+                return await stage.pull(n)
+        except TimeoutError:  # Never a user's, which would be inside a Failure.
+            return None
+        finally:
+            self._on_failure = None
 
-class Tap(Stage[Any]):
+    def orphan(self) -> None:
+        """Go on without the tap, until all that it has fed is dealt with."""
+        self._feed.end(early=True)
+        self.orphaned = True
+        if not (self.started or self._restored):
+            self.run.branches.remove(self)
+            self.stop()
+
+    async def restore(self, state: State | None) -> None:
+        self._restored = True
+        await super().restore(state)
+
+
+class _TapStage(Stage[Any]):
     """Pulls a chunk only once the branch has taken the last, so the slower side sets the pace.
 
     The branch is not among the `inputs`: if a `take` downstream stops this stage, the branch
     still has to deal with what it was given.
     """
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], branch: Source, placeholder: Hashable
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, op: Tap) -> None:
         super().__init__(scope, upstream)
-        self._upstream = upstream
         self._changed = Signal(self.run)
         self._feed = _Feed(scope, self._changed)
-        inside = scope._replace(frugal=False, bindings={**scope.bindings, placeholder: self._feed})
-        self._drain = _Drain(scope, branch(inside), self._feed)
-        self._drain.changed = self._changed
-        self._restored = False
-        self.run.branches.append(self._drain)
+        bindings = {**scope.bindings, op.tapped: self._feed}
+        inside = scope._replace(on_demand=False, bindings=bindings, downstream=())
+        self._branch = Branch(scope, build(op.inputs[1], 1, inside), self._feed, self._changed)
 
     async def _pull(self, n: int) -> list[Any]:
-        feed, drain = self._feed, self._drain
-        drain.start()
+        feed, branch = self._feed, self._branch
+        branch.start()
         chunk = None
         while chunk is None:
-            await self._changed.until(lambda: not feed.items or drain.ready())
-            drain.take(1)
-            chunk = await self._pull_input(min(n, feed.appetite) if self._is_feeding() else n)
+            await self._changed.until(lambda: not feed.items or branch.ready())
+            branch.take(1)  # This raises its failure, if it has one.
+            count = min(n, feed.last_asked) if self._is_feeding() else n
+            chunk = await branch.pull_unless_failing(self.upstream, count)
         if not chunk:
-            await drain.pull(1)
+            await branch.pull(1)
         elif self._is_feeding():
-            feed.items += chunk
-            feed.changed.notify()
+            feed.give(chunk)
         return chunk
 
     def _is_feeding(self) -> bool:
         """Whether the branch still reads. It may end first, as after a `take`."""
-        return not (self._feed.stopped or self._drain.ended)
-
-    async def _pull_input(self, n: int) -> list[Any] | None:
-        """A chunk, or `None` if the branch fails first."""
-        try:
-            async with asyncio.timeout(None) as self._drain.alarm:
-                return await self._upstream.pull(n)
-        except TimeoutError:  # Never a user's, which would be inside a Failure.
-            return None
-        finally:
-            self._drain.alarm = None
+        return not (self._feed.stopped or self._branch.ended)
 
     def on_stop(self) -> None:
-        self._feed.cut_short |= not self._feed.ended
-        self._feed.end()
-        self._drain.orphaned = True
-        if not (self._drain.started or self._restored):
-            self.run.branches.remove(self._drain)
-            self._drain.stop()
+        self._branch.orphan()
 
-    def _snapshot(self) -> State:
-        return super()._snapshot() | {"fed": self._feed.items[:], "branch": self._drain.snapshot()}
+    def save(self, snapshot: Snapshot) -> State:
+        branch = {"fed": self._feed.items[:], "branch": snapshot.of(self._branch)}
+        return super().save(snapshot) | branch
 
     async def _restore(self, state: State) -> None:
-        self._restored = True
-        self._feed.items += state["fed"]
-        await self._drain.restore(state["branch"])
+        self._feed.give(state["fed"])
+        await self._branch.restore(state["branch"])
         await super()._restore(state)
-
-
-def orphans(run: Run) -> list[Prefetch[Any]]:
-    """The branches that are still at work, or have failed, after their tap has stopped."""
-    return [b for b in run.branches if isinstance(b, _Drain) and b.orphaned and not b.ended]

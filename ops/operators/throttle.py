@@ -3,36 +3,42 @@
 import asyncio
 import math
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.plan.op import Op, opaque, tuning
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage, Stage
 
 
-@dataclass(frozen=True, eq=False)
-class Rate:
-    """The limit of one `throttle`, which holds over all its passes in a run."""
-
-    count: int
-    per: float
+class Allowance:
+    """Stands for one `throttle`, wherever in a plan it is used, and whichever copy of it runs."""
 
 
-class Throttle(Stage[Any]):
-    """Lets at most `count` elements through in any `per` seconds.
+class Throttle(Op):
+    """Lets at most `count` elements through in any `per` seconds, over all its passes in a run."""
 
-    They go one to a pull. A whole chunk could wait downstream and leave together with the next.
-    """
+    count: int = tuning()
+    per: float = tuning()
+    allowance: Allowance = opaque()
 
+    one_to_one = True
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _ThrottleStage(scope, upstream, self)
+
+
+class _ThrottleStage(Stage[Any]):
+    """Gives one element to a pull. A whole chunk could wait downstream, and leave with the next."""
+
+    rate_limited = True
     saved = ("_held",)
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], rate: Rate) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, op: Throttle) -> None:
         super().__init__(scope, upstream)
-        self.paced = True
-        self._upstream = upstream
-        self._count, self._per = rate.count, rate.per
+        self._count, self._per = op.count, op.per
         self._held: list[Any] = []
-        self._expiries: deque[float] = self.run.memory.setdefault(rate, deque())
+        self._expiries: deque[float] = self.run.kept_for(op.allowance, deque)
+        """When each element that has passed lately stops counting against the limit."""
         self._busy_until = -math.inf
 
     @property
@@ -42,7 +48,7 @@ class Throttle(Stage[Any]):
     async def _pull(self, n: int) -> list[Any]:
         expiries, clock = self._expiries, self.run.loop.time
         if not self._held:
-            self._held = await self._upstream.pull(max(1, min(n, self._count - len(expiries))))
+            self._held = await self.upstream.pull(max(1, min(n, self._count - len(expiries))))
             if not self._held:
                 return []
         while True:

@@ -6,15 +6,62 @@ import math
 from collections.abc import Hashable
 from datetime import datetime
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ops.calls.steps import Step
+from ops.calls.functions import Function
+from ops.calls.steps import Keyed, KeyStep, Step
 from ops.errors import _LateError
 from ops.operators.batch import pull_until
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage, State
+from ops.operators.ignore_errors import IgnoreErrors
+from ops.operators.stepwise import Apply
+from ops.plan.op import Op
+from ops.plan.properties import UNKNOWN, Properties
+from ops.runtime.chunk_stage import take_first
+from ops.runtime.determinism import Determinism, Varies
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
+
+
+class WindowByTime(Op):
+    """Gives `(key, start, elements)` for windows of `seconds`, in the order of their starts."""
+
+    seconds: float
+    key: Function | None
+    timestamp: Function | None
+    """Without it, an element's time is that of the loop's clock as it arrives."""
+    lateness: float | None
+    on_late: Function | None
+
+    selects_by_value = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(None).with_count(UNKNOWN)
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given if self.timestamp else given.adding(Varies.BY_TIMING))
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"on_late": self.on_late and True}
+
+    def expand(self) -> Op:
+        part = self.label.for_part
+        if self.key is None:
+            keys = KeyStep.ours(lambda _: None, part("key"))
+        else:
+            keys = KeyStep(self.key, "auto", part("key"))
+        source: Op = Apply.after(self.inputs[0], keys)
+        if self.timestamp is not None:
+            source = Apply.after(source, _TimestampStep(self.timestamp, self))
+        if self.on_late is not None:
+            on_late = self.on_late.adapted(lambda call: lambda _, element: call(element))
+            source = IgnoreErrors(part("late"), (source,), (_LateError,), on_late, False, None)
+        return self.with_inputs(source)
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _TimeWindowsStage(scope, upstream, self.seconds, self.lateness)
 
 
 class Grid:
@@ -58,54 +105,62 @@ def _as_seconds(timestamp: Any) -> float:
     return seconds
 
 
-class TimestampStep(Step):
-    """Takes `(key, element)`, gives `(time, key, element)`, and fails an element that is late."""
+class Timed(NamedTuple):
+    """An element with its time and its key."""
+
+    time: float
+    key: Hashable
+    element: Any
+
+
+class _TimestampStep(Step):
+    """Takes `Keyed` elements, gives `Timed` ones, and fails those that are late."""
 
     kind = "general"
 
-    def __init__(self, *args: Any, seconds: float, lateness: float, handled: bool) -> None:
-        super().__init__(*args, paired=True)
-        self._grid = Grid(seconds)
-        self._error = _LateError if handled else ValueError
-        self._lateness = lateness
-        self.state = [-math.inf]
+    def __init__(self, timestamp: Function, op: WindowByTime) -> None:
+        label = op.label.for_part("timestamp")
+        super().__init__(timestamp.on_field("element"), "auto", label, takes=Keyed)
+        self._grid = Grid(op.seconds)
+        self._error = _LateError if op.on_late else ValueError
+        self._lateness = op.lateness or 0.0
+        self._latest = -math.inf
+
+    def remake_output(self, saved: Any) -> Timed:
+        return Timed(*saved)
 
     def start(self) -> Self:
-        step = copy.copy(self)
-        step.state = [-math.inf]
-        return step
+        return copy.copy(self)
 
     def save(self) -> float:
-        return self.state[0]
+        return self._latest
 
     def load(self, state: float) -> None:
-        self.state[0] = state
+        self._latest = state
 
-    def finish(self, element: Any, result: Any) -> Any:
-        time, latest, number = _as_seconds(result), self.state[0], self._grid.number
+    def finish(self, element: Keyed, result: Any) -> Timed:
+        time, latest, number = _as_seconds(result), self._latest, self._grid.number
         if time < latest and number(time) < number(latest - self._lateness):
             raise self._error(
                 f"an element with timestamp {time} came after one with {latest} had closed its "
                 "window. Raise lateness=, or pass on_late= to take such elements."
             )
-        self.state[0] = max(latest, time)
-        return time, *element
+        self._latest = max(latest, time)
+        return Timed(time, element.key, element.element)
 
 
-class TimeWindows(Stage[Any]):
-    """Gives `(key, start, elements)` for windows of `seconds`, in the order of their starts.
+class _TimeWindowsStage(Stage[Any]):
+    """Takes `Timed` elements, and time advances with them.
 
-    The input is `(time, key, element)`, and time advances with it. If `lateness` is `None`,
-    the input is `(key, element)`, and the time is the loop's.
+    If `lateness` is `None`, it takes `Keyed` ones, and the time is the loop's.
     """
 
     saved = ("_open", "_out")
 
     def __init__(
-        self, scope: Scope, upstream: Stage[Any], seconds: float, lateness: float | None
+        self, scope: Scope, upstream: AnyStage, seconds: float, lateness: float | None
     ) -> None:
         super().__init__(scope, upstream)
-        self._upstream = upstream
         self._grid = Grid(seconds)
         self._lateness = lateness
         self._open: dict[int, dict[Hashable, list[Any]]] = {}
@@ -120,17 +175,17 @@ class TimeWindows(Stage[Any]):
         return held + sum(len(group) for _, _, group in self._out[:])
 
     async def _pull(self, n: int) -> list[Any]:
-        most, number = 1 if self.scope.frugal else self.run.max_chunk, self._grid.number
+        most, number = 1 if self.scope.on_demand else self.run.max_chunk, self._grid.number
         while not self._out:
             if self._lateness is None and self._open:
                 following = min(self._open) + 1
-                chunk = await pull_until(self._upstream, most, self._grid.start(following))
+                chunk = await pull_until(self.upstream, most, self._grid.start(following))
                 if chunk is None:
                     self._current = following
                     self._close(following)
                     continue
             else:
-                chunk = await self._upstream.pull(most)
+                chunk = await self.upstream.pull(most)
             if not chunk:
                 self._close(math.inf)
                 break
@@ -144,10 +199,8 @@ class TimeWindows(Stage[Any]):
             else:
                 for time, key, element in chunk:
                     self._open.setdefault(number(time), {}).setdefault(key, []).append(element)
-                self._close(number(max([time for time, _, _ in chunk]) - self._lateness))
-        chunk = self._out[:n]
-        del self._out[:n]
-        return chunk
+                self._close(number(max([each.time for each in chunk]) - self._lateness))
+        return take_first(self._out, n)
 
     def _close(self, before: float) -> None:
         """Give out the windows whose numbers are less than `before`."""
@@ -155,12 +208,12 @@ class TimeWindows(Stage[Any]):
             start = self._grid.start(number)
             self._out += [(key, start, group) for key, group in self._open.pop(number).items()]
 
-    def _snapshot(self) -> State:
+    def save(self, snapshot: Snapshot) -> State:
         windows = {
             number: {key: group[:] for key, group in groups.items()}
             for number, groups in self._open.items()
         }
-        return super()._snapshot() | {"open": windows}
+        return super().save(snapshot) | {"open": windows}
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)

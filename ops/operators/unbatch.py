@@ -1,35 +1,99 @@
 """`unbatch` and `rebatch`: takes batches apart."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ops.elements import rows
-from ops.elements.collate import Piece
+from ops.calls.map_stage import MapStage, SizedMapStage
+from ops.calls.steps import Step
+from ops.elements import rows, structure
+from ops.elements.collate import Piece, concatenate
 from ops.elements.sizes import estimate_bytes
 from ops.operators.batch import LIGHT_BYTES
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.plan.op import Op
+from ops.plan.properties import UNKNOWN, Properties
+from ops.runtime.determinism import Determinism
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import State
+from ops.runtime.stage import AnyStage, Stage
 
 
-class _Unpacking(Stage[Any]):
-    """Goes through the rows of batches, given as `(length, batch)`."""
+class Measured(NamedTuple):
+    """An element with its length."""
+
+    length: int
+    element: Any
+
+
+class MeasureStep(Step):
+    """Gives each element with the length that the function finds."""
+
+    kind = "general"
+
+    def finish(self, element: Any, result: Any) -> Measured:
+        return Measured(result, element)
+
+    def remake_output(self, saved: Any) -> Measured:
+        return Measured(*saved)
+
+
+class Unbatch(Op):
+    """Gives the rows of each element."""
+
+    def derive(self, given: Properties) -> Properties:
+        shapes = [leaf.shape for _, leaf in structure.leaves(given.spec) if leaf and leaf.shape]
+        length = next((shape[0] for shape in shapes if shape[0] is not None), given.rows)
+        given = given.recounted(length.__mul__) if length else given.with_count(UNKNOWN)
+        return given.reshaped(lambda shape: shape[1:])
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return given.unbatched()
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _UnbatchStage(scope, upstream, self)
+
+
+class Rebatch(Op):
+    """Gives batches whose numbers of rows cycle through `batch_size`."""
+
+    batch_size: list[int]
+    drop_remainder: bool
+
+    def derive(self, given: Properties) -> Properties:
+        fixed = self.drop_remainder and len(set(self.batch_size)) == 1
+        length = self.batch_size[0] if fixed else None
+        return given.with_count(UNKNOWN).reshaped(lambda shape: (length, *shape[1:]))
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given.unbatched())
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        pieces = _RebatchStage(scope, upstream, self)
+        return SizedMapStage(scope, pieces, Step.ours(concatenate, self.label), _are_heavy)
+
+
+class _RowsStage(Stage[Any]):
+    """Goes through the rows of batches."""
 
     saved: ClassVar[tuple[str, ...]] = ("_batches", "_offset")
 
-    def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
-        super().__init__(scope, upstream)
-        self._upstream = upstream
-        self._batches: list[tuple[int, Any]] = []
+    def __init__(self, scope: Scope, upstream: AnyStage, op: Op) -> None:
+        super().__init__(scope, MapStage(scope, upstream, [MeasureStep.ours(rows.count, op.label)]))
+        self._batches: list[Measured] = []
         self._offset = 0
+        """How many rows of the first batch have been taken."""
         self._typical = 0
+        """The length of the last batch, by which to guess how many to pull."""
+
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state | {"batches": list(map(Measured._make, state["batches"]))})
 
     async def _refill(self, rows_wanted: int) -> bool:
-        guess = self._typical and not self.scope.frugal
-        self._batches = await self._upstream.pull(1 + rows_wanted // self._typical if guess else 1)
+        guess = self._typical and not self.scope.on_demand
+        self._batches = await self.upstream.pull(1 + rows_wanted // self._typical if guess else 1)
         if self._batches:
-            self._typical = max(1, self._batches[-1][0])
+            self._typical = max(1, self._batches[-1].length)
         return bool(self._batches)
 
     def _pieces(self, count: int) -> tuple[list[Piece], int]:
@@ -51,9 +115,7 @@ class _Unpacking(Stage[Any]):
         return pieces, count
 
 
-class Unbatch(_Unpacking):
-    """Gives the rows."""
-
+class _UnbatchStage(_RowsStage):
     async def _pull(self, n: int) -> list[Any]:
         chunk: list[Any] = []
         while not chunk and (self._batches or await self._refill(n)):
@@ -63,20 +125,18 @@ class Unbatch(_Unpacking):
         return chunk
 
 
-class Rebatch(_Unpacking):
-    """Gives lists of pieces, whose numbers of rows cycle through `sizes`."""
+class _RebatchStage(_RowsStage):
+    """Gives the list of pieces for each new batch."""
 
-    saved = (*_Unpacking.saved, "_index", "_held", "_missing")
+    saved = (*_RowsStage.saved, "_index", "_held", "_missing")
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], sizes: Sequence[int], drop_remainder: bool
-    ) -> None:
-        super().__init__(scope, upstream)
-        self._sizes = sizes
-        self._drop_remainder = drop_remainder
+    def __init__(self, scope: Scope, upstream: AnyStage, op: Rebatch) -> None:
+        super().__init__(scope, upstream, op)
+        self._sizes = op.batch_size
+        self._drop_remainder = op.drop_remainder
         self._index = 0
         self._held: list[Piece] = []
-        self._missing = sizes[0]
+        self._missing = self._sizes[0]
 
     async def _pull(self, n: int) -> list[Any]:
         groups: list[Any] = []
@@ -97,6 +157,6 @@ class Rebatch(_Unpacking):
         return held
 
 
-def are_heavy(pieces: Sequence[Piece]) -> bool:
+def _are_heavy(pieces: Sequence[Piece]) -> bool:
     """Whether joining `pieces` could hold the loop for too long."""
     return len(pieces) * estimate_bytes(pieces[0][0]) > LIGHT_BYTES

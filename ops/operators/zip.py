@@ -3,22 +3,51 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ops.operators.prefetch import Prefetch
-from ops.runtime.failure import Failure
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage, State
+from ops.calls.map_stage import MapStage
+from ops.calls.steps import Step
+from ops.elements import structure
+from ops.plan.op import Op
+from ops.plan.properties import INFINITE, Properties
+from ops.runtime.failure import Failure, from_entry, to_entry
+from ops.runtime.read_ahead import ReadAhead
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
 
 
-class Zip(Stage[Any]):
+class Zip(Op):
+    """Gives one element of each input at a time."""
+
+    shape: Any
+    """The structure of an element, with a number for each input; or `None` for a plain tuple."""
+
+    def derive(self, given: Properties) -> Properties:
+        inputs = [op.properties for op in self.inputs]
+        counts = [each.cardinality for each in inputs if each.cardinality != INFINITE]
+        spec = self._arrange(tuple([each.spec for each in inputs]))
+        return given.with_spec(spec).with_count(min(counts, default=INFINITE))
+
+    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+        rows = _ZipStage(scope, inputs)
+        return (
+            rows
+            if self.shape is None
+            else MapStage(scope, rows, [Step.ours(self._arrange, self.label)])
+        )
+
+    def _arrange(self, row: tuple[Any, ...]) -> Any:
+        return row if self.shape is None else structure.map_leaves(row.__getitem__, self.shape)
+
+
+class _ZipStage(Stage[Any]):
     """Asks all its inputs at once. A failure drops its partners, so the rest stay aligned."""
 
-    def __init__(self, scope: Scope, inputs: Sequence[Stage[Any]]) -> None:
-        self._columns = [Prefetch[Any](scope, each, capacity=0) for each in inputs]
+    def __init__(self, scope: Scope, inputs: Sequence[AnyStage]) -> None:
+        self._changed = Signal(scope.run)
+        self._columns = [ReadAhead(scope, each, changed=self._changed) for each in inputs]
         super().__init__(scope, *self._columns)
-        self._changed = Signal(self.run)
         self._failures: list[Failure] = []
-        for column in self._columns:
-            column.changed = self._changed
 
     async def _pull(self, n: int) -> list[Any]:
         if not self._failures:
@@ -33,6 +62,7 @@ class Zip(Stage[Any]):
         return []
 
     def _decided(self) -> bool:
+        """Whether the next row is known: every input has answered, up to one that has ended."""
         for column in self._columns:
             if not column.ready():
                 return False
@@ -41,6 +71,7 @@ class Zip(Stage[Any]):
         return True
 
     async def _drop_row(self) -> None:
+        """Deal with a row in which an input has failed, or has ended."""
         row = []
         for column in self._columns:
             if not column.items and column.failure is None:
@@ -59,9 +90,9 @@ class Zip(Stage[Any]):
             for column in self._columns:
                 await column.close()
 
-    def _snapshot(self) -> State:
-        return super()._snapshot() | {"failures": [each.entry() for each in self._failures]}
+    def save(self, snapshot: Snapshot) -> State:
+        return super().save(snapshot) | {"failures": list(map(to_entry, self._failures))}
 
     async def _restore(self, state: State) -> None:
-        self._failures = [Failure(error, element) for _, error, element in state["failures"]]
+        self._failures = list(map(from_entry, state["failures"]))
         await super()._restore(state)

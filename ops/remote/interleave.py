@@ -3,56 +3,57 @@
 from typing import Any
 
 from ops.errors import CheckpointError
-from ops.operators.inner import Inner, OpenStep
-from ops.operators.interleave import Interleave, Schedule
-from ops.remote.inner import RemoteInner
+from ops.operators.fan_in import FanInStage, Schedule
+from ops.operators.inner_datasets import InnerStage, OpenStep
+from ops.remote.inner_service import InnerService
+from ops.remote.inner_stage import RemoteInnerStage
 from ops.remote.lanes import cores
 from ops.remote.lease import Lease
 from ops.remote.pool import Remote
-from ops.remote.reader import Reader
-from ops.runtime.run import MAX_CHUNK, Scope
-from ops.runtime.stage import Stage, State
+from ops.runtime.run import MAX_CHUNK
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage
 
-_LEAST_CAPACITY = 1024
+_MIN_CAPACITY = 1024
 """A buffer must hold enough to be worth a round trip."""
 
 
-class RemoteInterleave(Interleave):
+class RemoteInterleaveStage(FanInStage):
     """The ordinary scheduler, over remote inputs."""
 
     def __init__(
         self,
         scope: Scope,
-        upstream: Stage[Any],
+        upstream: AnyStage,
         step: OpenStep,
         schedule: Schedule,
         executor: Remote,
     ) -> None:
-        super().__init__(scope, upstream, step, schedule._replace(least_capacity=_LEAST_CAPACITY))
+        super().__init__(scope, upstream, step, schedule._replace(min_capacity=_MIN_CAPACITY))
         lease = Lease.of(scope, executor, min(max(1, schedule.readers), cores()))
-        self._job = lease.job(self, step, Reader, step)
+        self._job = lease.job(self, step, InnerService, step)
 
-    def _inner(self, scope: Scope, element: Any) -> Inner:
-        return RemoteInner(scope, self._step, element, self._job)
+    def _inner(self, scope: Scope, element: Any) -> InnerStage:
+        return RemoteInnerStage(scope, self._step, element, self._job)
 
-    def _snapshot(self) -> State:
-        state = super()._snapshot()
+    def save(self, snapshot: Snapshot) -> State:
+        state = super().save(snapshot)
+        snapshot.complete()
         for _, saved in filter(None, state["slots"] + state["line"]):
             if saved is not None:
                 _as_if_local(saved)
         return state
 
 
-class RemoteFlatMap(RemoteInterleave):
+class RemoteFlatMapStage(RemoteInterleaveStage):
     """A cycle of one."""
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], step: OpenStep, executor: Remote
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep, executor: Remote) -> None:
         super().__init__(scope, upstream, step, Schedule(1, MAX_CHUNK, readers=0), executor)
 
     def _vacate(self, slot: Any) -> None:
-        # The count seeds each inner dataset, and `FlatMap` leaves out those that fail to open.
+        # The count seeds each inner dataset, and `FlatMapStage` leaves out those that fail to open.
         self._count -= slot.failure is not None
         super()._vacate(slot)
 

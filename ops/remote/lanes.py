@@ -1,18 +1,18 @@
-"""The lanes of a remote `map`: each has one chunk at a time on a worker."""
+"""The lanes of a remote `map`. A lane is a session with a worker, for one chunk at a time."""
 
 import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
 
-from ops.calls.caller import Policy
+from ops.calls.options import Policy
 from ops.calls.steps import Step
 from ops.remote import wire
 from ops.remote.lease import Lease
-from ops.remote.mapper import Mapped, Mapper
+from ops.remote.map_service import Mapped, MapService
 from ops.remote.pool import Remote
 from ops.remote.session import ATTEMPTS, Lost, Session
-from ops.runtime.run import Scope
+from ops.runtime.scope import Scope
 from ops.runtime.stage import Owner
 from ops.runtime.tuner import AUTOTUNE
 
@@ -38,7 +38,7 @@ class Lanes(Owner):
         if step.function.is_async:  # Calls that await can share a process.
             processes = min(processes, cores())
         self._lease = Lease.of(scope, executor, processes)
-        self._job = self._lease.job(self, step, Mapper, (step, policy))
+        self._job = self._lease.job(self, step, MapService, (step, policy))
         self.width = max(1, self._lease.pool.size) if parallelism == AUTOTUNE else parallelism
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
@@ -55,7 +55,7 @@ class Lanes(Owner):
         session = self._idle.pop()
         try:
             if len(elements) == 1:
-                await self._persist(session, elements, deliver)
+                await self._attempt_until_answered(session, elements, deliver)
             else:
                 await self._attempt(session, elements, deliver)
         except Lost:
@@ -64,7 +64,9 @@ class Lanes(Owner):
             self._idle.append(session)
         return True
 
-    async def _persist(self, session: Session, elements: list[Any], deliver: Deliver) -> None:
+    async def _attempt_until_answered(
+        self, session: Session, elements: list[Any], deliver: Deliver
+    ) -> None:
         for left in range(ATTEMPTS, 0, -1):
             try:
                 async with self._lease.last_attempt if left == 1 else contextlib.nullcontext():

@@ -11,7 +11,7 @@ from ops.remote import wire
 from ops.remote.pool import Answer, Cluster, Pool, Remote, RemoteWorker
 from ops.remote.server import Service
 from ops.runtime.failure import Failure, annotate
-from ops.runtime.run import Scope
+from ops.runtime.scope import Scope
 from ops.runtime.stage import Owner, Stage
 
 

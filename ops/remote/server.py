@@ -8,50 +8,41 @@ from ops.remote import wire
 from ops.remote.pool import Answer
 from ops.runtime.graph import Graph
 from ops.runtime.meter import Label, Meter
-from ops.runtime.run import Run, Scope
+from ops.runtime.run import Run
+from ops.runtime.scope import Scope
 from ops.runtime.stage import Owner
 
-PATIENCE = 0.06
+CHUNK_DEADLINE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""
 
 
-class Setting(NamedTuple):
+class PortableScope(NamedTuple):
     """What a worker needs to know of the scope of the stage that it works for."""
 
     label: Label
-    path: tuple[int, ...]
-    frugal: bool
-    nested: bool
-    max_bytes: int
     read_ahead: bool
     close_timeout: float
+    fields: dict[str, Any]
+    """Those of the scope's fields that are plain values."""
 
     @classmethod
-    def of(cls, scope: Scope) -> "Setting":
-        run = scope.run
-        return cls(
-            scope.meter.label,
-            scope.path,
-            scope.frugal,
-            scope.nested,
-            scope.max_bytes,
-            run.max_chunk > 1,
-            run.close_timeout,
-        )
+    def of(cls, scope: Scope) -> "PortableScope":
+        names = "rewrites", "path", "path_varies", "on_demand", "nested", "max_bytes", "restored"
+        fields = {name: getattr(scope, name) for name in names}
+        return cls(scope.meter.label, scope.run.max_chunk > 1, scope.run.cleanup.timeout, fields)
 
 
 class Service(Owner):
     """The worker's side of a session. Its public coroutines are the requests."""
 
-    def __init__(self, setting: Setting, meter: Meter) -> None:
+    def __init__(self, scope: PortableScope, meter: Meter) -> None:
         run = Run(
             contextvars.Context(),
-            read_ahead=setting.read_ahead,
-            close_timeout=setting.close_timeout,
+            read_ahead=scope.read_ahead,
+            close_timeout=scope.close_timeout,
+            checkpoints=True,
         )
-        super().__init__(
-            Scope(run, meter, setting.path, setting.frugal, {}, setting.nested, setting.max_bytes)
-        )
+        super().__init__(Scope(run, meter, **scope.fields))
         self._sent: tuple[list[Any], wire.Errors] = [], {}
 
     async def begin(self, job: Any, *args: Any) -> None:
@@ -65,7 +56,7 @@ class Service(Owner):
         """Close as a stream does, and return what users' code raised meanwhile."""
         self.graph().stop()
         await self.graph().join()
-        return [wire.pack_error(error) for error in self.run.cleanup_errors]
+        return [wire.pack_error(error) for error in self.run.cleanup.errors]
 
     def graph(self) -> Graph:
         """The graph of its run."""
@@ -100,9 +91,9 @@ class Server:
     async def _forget(self, job: bytes) -> None:
         self._jobs.pop(job, None)
 
-    async def _open(self, session: bytes, job: bytes, setting: Setting, *args: Any) -> None:
+    async def _open(self, session: bytes, job: bytes, scope: PortableScope, *args: Any) -> None:
         (kind, content), meter = self._jobs[job]
-        service = self._sessions[session] = kind(setting, meter)
+        service = self._sessions[session] = kind(scope, meter)
         await service.begin(content, *args)
 
     async def _call(self, session: bytes, method: str, *args: Any) -> Any:

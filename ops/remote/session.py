@@ -2,21 +2,16 @@
 
 import asyncio
 import os
-from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from ops.remote import wire
 from ops.remote.lease import Job
 from ops.remote.pool import Answer, RemoteWorker
-from ops.remote.server import Setting
-from ops.runtime.failure import Failure
+from ops.remote.server import PortableScope
 from ops.runtime.stage import Stage
 
 ATTEMPTS = 3
 """How many workers may die over one piece of work before it fails."""
-
-Piece = list[Any] | Failure
 
 
 class Lost(Exception):
@@ -40,19 +35,19 @@ class Session:
 
     async def open(self, *args: Any) -> None:
         """Find a live worker, and begin the job's service there."""
-        pool, setting = self._job.lease.pool, Setting.of(self._stage.scope)
+        pool, scope = self._job.lease.pool, PortableScope.of(self._stage.scope)
         # Every worker may have died unnoticed, with its machine. That is not the job's doing.
         for _ in range(pool.size + ATTEMPTS):
             self._id, self._opening = os.urandom(16), None
             worker = self._worker = pool.assign(self._id)
             try:
                 _value(await self._job.install(worker))
-                self._opening = worker.send("open", self._id, self._job.id, setting, *args)
+                self._opening = worker.send("open", self._id, self._job.id, scope, *args)
                 _value(await asyncio.shield(self._opening))
                 return
             except Lost as error:
                 cause = str(error)
-        raise RuntimeError(f"the workers of {setting.label} keep dying as they start: {cause}")
+        raise RuntimeError(f"the workers of {scope.label} keep dying as they start: {cause}")
 
     def send(self, method: str, *args: Any) -> asyncio.Future[Answer]:
         """Send a request to the service."""
@@ -80,7 +75,7 @@ class Session:
             return
         worker.sessions.discard(self._id)
         if self._opening is not None and not worker.lost:
-            self._stage.spare(self._stage.spawn(self._close(worker, self._id, self._opening)))
+            self._stage.let_finish(self._stage.spawn(self._close(worker, self._id, self._opening)))
 
     async def _close(
         self, worker: RemoteWorker, session: bytes, opening: asyncio.Future[Answer]
@@ -89,7 +84,7 @@ class Session:
         kind, errors = await asyncio.shield(worker.send("close", session))
         if kind != "lost":
             packed = errors if kind == "value" else [errors]
-            self._stage.run.cleanup_errors += map(wire.unpack_error, packed)
+            self._stage.run.cleanup.errors.extend(map(wire.unpack_error, packed))
 
 
 def _value(answer: Answer) -> Any:
@@ -97,24 +92,3 @@ def _value(answer: Answer) -> Any:
     if kind == "value":
         return content
     raise Lost(content) if kind == "lost" else wire.unpack_error(content)
-
-
-def pieces(
-    values: list[Any], errors: wire.Errors, fail: Callable[[int, BaseException], Failure]
-) -> deque[Piece]:
-    """The runs of values between the errors, and a failure for each error."""
-    result: deque[Piece] = deque()
-    start = 0
-    for index in sorted(errors):
-        if index > start:
-            result.append(values[start:index])
-        result.append(fail(index, errors[index]))
-        start = index + 1
-    if start < len(values):
-        result.append(values[start:] if start else values)
-    return result
-
-
-def entries(piece: Piece) -> list[tuple[Any, ...]]:
-    """A piece, as a checkpoint holds it."""
-    return [piece.entry()] if isinstance(piece, Failure) else [("value", each) for each in piece]

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from ops.elements.sizes import estimate_bytes
-from ops.runtime.failure import Failure
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage, State
+from ops.runtime.failure import Failure, from_entry, to_entry
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import State
+from ops.runtime.stage import Stage
 
 T = TypeVar("T")
 
@@ -20,13 +22,13 @@ class Buffered(Stage[T]):
     has been taken, which keeps it in its place in the order.
     """
 
-    def __init__(self, scope: Scope, *inputs: Stage[Any]) -> None:
+    def __init__(self, scope: Scope, *inputs: Stage[Any], changed: Signal | None = None) -> None:
         super().__init__(scope, *inputs)
         self.items: list[T] = []
         self.failure: Failure | None = None
         self.ended = False
-        self.changed = Signal(self.run)
-        """Notified when there is something to take."""
+        self.changed = changed or Signal(self.run)
+        """Notified when there is something to take. A consumer may share one among its inputs."""
         self.wanted = 0
         """How many items the consumer has asked for and not yet taken."""
         self.fits = 1
@@ -46,6 +48,14 @@ class Buffered(Stage[T]):
         """Whether the producer may make another element."""
         held = len(self.items)
         return held < self.wanted and held < self.fits and self.failure is None
+
+    def want(self, count: int) -> None:
+        """Let the producer hold up to `count` items."""
+        self.wanted = count
+
+    def assume_large_items(self) -> None:
+        """Admit one item at a time, until the next has been weighed."""
+        self.fits = 1
 
     def weigh(self, samples: Iterable[object], *, forget: bool = True) -> None:
         """Update `fits` from some recent elements. A large one is forgotten only slowly."""
@@ -77,12 +87,12 @@ class Buffered(Stage[T]):
     def _buffer_state(self) -> State:
         """The items under "ready", and under "rest" an entry for the failure, if there is one."""
         failure = self.failure
-        return {"ready": self.items[:], "rest": [failure.entry()] if failure else []}
+        return {"ready": self.items[:], "rest": [to_entry(failure)] if failure else []}
 
     def _restore_buffer(self, state: State) -> None:
         self.items += state["ready"]
-        for _, error, element in state["rest"]:
-            self.failure = Failure(error, element)
+        for entry in state["rest"]:
+            self.failure = from_entry(entry)
 
     def on_stop(self) -> None:
         self.wanted = 0

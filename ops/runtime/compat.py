@@ -1,7 +1,25 @@
-"""Every private CPython name that we use, so that a new release of Python breaks only this file."""
+"""Every private name of CPython that we use, so that a new version is checked in one place."""
 
 import asyncio
+import sys
 from collections.abc import Callable
+from types import FrameType
+from typing import Any
 
 running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
-"""The event loop that is running in this thread, or `None`. The public function would raise."""
+"""The loop that is running in this thread, or `None`, without the cost of an exception."""
+
+calling_frame: Callable[[int], FrameType] = sys._getframe
+"""The frame so many calls up the stack."""
+
+
+def disown(task: asyncio.Task[Any]) -> None:
+    """Keep `asyncio.run` from waiting for `task` at exit, and from complaining of it."""
+    asyncio._unregister_task(task)
+    task._log_destroy_pending = False  # type: ignore[attr-defined]
+
+
+def is_waiting(task: asyncio.Task[Any]) -> bool:
+    """Whether `task` waits for something that has not happened yet."""
+    future = getattr(task, "_fut_waiter", None)
+    return future is not None and not future.done()

@@ -17,9 +17,22 @@ class Failure(Exception):
         self.error = error
         self.element = element
 
-    def entry(self) -> tuple[Any, ...]:
-        """This failure, as a checkpoint holds it."""
-        return "error", self.error, self.element
+
+Entry = tuple[Any, ...]
+"""An element or a failure, as a checkpoint holds it."""
+
+
+def to_entry(outcome: Any) -> Entry:
+    """The entry for an element or a `Failure`."""
+    if isinstance(outcome, Failure):
+        return "error", outcome.error, outcome.element
+    return "value", outcome
+
+
+def from_entry(entry: Entry) -> Any:
+    """The element or `Failure` that `to_entry` was given."""
+    kind, *content = entry
+    return Failure(*content) if kind == "error" else content[0]
 
 
 def blame(meter: Meter, error: BaseException, element: Any = None) -> Failure:

@@ -23,10 +23,9 @@ class Graph:
     def finish(self) -> None:
         """Make the sources pause."""
         if not self._run.finishing:
-            self._run.finishing = True
+            self._run.finish()
             for stage in self.walk():
                 stage.on_finish()
-            self._run.wake_all()
 
     def stop(self) -> None:
         """Tell every stage and thread to stop, without waiting for any."""

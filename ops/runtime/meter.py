@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ops.runtime.placement import Profile
+
+_warned: dict[Any, Any] = {}
+"""Where `warnings` notes what it has shown, so that a loop does not repeat a warning."""
 
 
 class Label(NamedTuple):
@@ -15,6 +19,19 @@ class Label(NamedTuple):
     name: str
     file: str
     line: int
+    named: bool = False
+    """Whether the user has chosen the name."""
+    part: str = ""
+    """The job of a primitive within a composite operator. The last primitive has none, as it
+    stands for the whole."""
+
+    def for_part(self, part: str) -> Label:
+        """The label of one of this operator's primitives."""
+        return self._replace(part=part)
+
+    def warn(self, message: str, category: type[Warning] = UserWarning) -> None:
+        """Issue a warning that points at the user's line."""
+        warnings.warn_explicit(message, category, self.file, self.line, registry=_warned)
 
     def __str__(self) -> str:
         named = "" if self.name.partition("(")[0] == self.operator else f" ({self.operator})"
@@ -50,7 +67,12 @@ class Meter:
         self.children: dict[tuple[Hashable, ...], Meter] = {}
 
     def child(self, place: Hashable, label: Label) -> Meter:
-        """The meter of the operator at `place` among those that feed this one."""
+        """The meter of the operator at `place` among those that feed this one.
+
+        The primitives of a composite operator all count on one.
+        """
+        if label.part:
+            return self
         key = place, label.operator, label.file, label.line
         if (meter := self.children.get(key)) is None:
             if not label.file:

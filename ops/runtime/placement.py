@@ -15,31 +15,38 @@ if sys.platform == "linux":
 STALL = SLICE + 4 * MOMENT
 """A stretch of calls that holds the loop for this many seconds is a stall."""
 
-_UNMISTAKABLE = 0.02
+_LONG_STALL = 0.02
 _FIRST_TRIAL = 8
 _RETRIAL = 256
-_STRIKES = 4
-_FORGIVEN_AFTER = 100_000
+_MAX_STALLS = 4
+_RESET_AFTER = 100_000
 
 
 class Profile:
     """What has been learnt of the cost of one function, or of several that run fused.
 
     A stall on the loop may not be the function's doing, as when another thread held the
-    GIL. So a short one only earns a strike and a second, longer trial in a thread. Even one
-    that has struck out is pardoned if the thread sees no slow call for very long: otherwise
+    GIL. So a short one only sends it back to a thread for a longer trial. After `_MAX_STALLS`
+    it stays there, until the thread has seen no slow call for very long: without that reset,
     one hiccup of the machine would make it ten times slower for the life of the process.
     """
 
-    __slots__ = ("_needed", "_sentence", "_served", "_streak", "_strikes", "cheap")
+    __slots__ = (
+        "_calls_until_reset",
+        "_calls_without_stall",
+        "_needed",
+        "_stalls",
+        "_streak",
+        "cheap",
+    )
 
     def __init__(self) -> None:
         self.cheap = False
         self._needed = _FIRST_TRIAL
         self._streak = 0
-        self._strikes = 0
-        self._sentence: float = _FORGIVEN_AFTER
-        self._served = 0
+        self._stalls = 0
+        self._calls_until_reset: float = _RESET_AFTER
+        self._calls_without_stall = 0
         """Calls in a thread since the last one that was long enough to be a stall."""
 
     def tried(self, seconds: float, *, complete: bool) -> None:
@@ -47,33 +54,33 @@ class Profile:
         if seconds > MOMENT:
             self._streak = 0
             self.cheap = False
-            if self._strikes and seconds > STALL:
-                self._strikes += 1
-                self._served = 0
+            if self._stalls and seconds > STALL:
+                self._stalls += 1
+                self._calls_without_stall = 0
         elif complete:
             self._streak += 1
-            self._served += 1
-            if self._strikes >= _STRIKES and self._served > self._sentence:
-                self._strikes = 0
-                self._sentence *= 10  # It may be slow more seldom than that.
-            self.cheap = self._streak >= self._needed and self._strikes < _STRIKES
+            self._calls_without_stall += 1
+            if self._stalls >= _MAX_STALLS and self._calls_without_stall > self._calls_until_reset:
+                self._stalls = 0
+                self._calls_until_reset *= 10  # It may be slow more seldom than that.
+            self.cheap = self._streak >= self._needed and self._stalls < _MAX_STALLS
 
     def ran(self, calls: int) -> None:
         """Record calls on the loop that did not stall it."""
         self._streak += calls
-        if self.cheap and self._streak > _FORGIVEN_AFTER:
-            self._strikes = 0
+        if self.cheap and self._streak > _RESET_AFTER:
+            self._stalls = 0
 
     def stalled(self, seconds: float) -> None:
         """Record a stall of the loop, and leave it."""
-        self._strikes += _STRIKES if seconds > _UNMISTAKABLE else 1
+        self._stalls += _MAX_STALLS if seconds > _LONG_STALL else 1
         self._needed = _RETRIAL
-        self._streak = self._served = 0
+        self._streak = self._calls_without_stall = 0
         self.cheap = False
 
-    def banish(self) -> None:
+    def keep_off_loop(self) -> None:
         """Keep off the loop for good."""
-        self._strikes, self._sentence = _STRIKES, inf
+        self._stalls, self._calls_until_reset = _MAX_STALLS, inf
         self.cheap = False
 
 
@@ -91,7 +98,7 @@ class Usage(NamedTuple):
             return cls(gc.get_count()[2], time.thread_time(), waits)
         return cls(gc.get_count()[2])
 
-    def excuses(self) -> bool:
+    def explains_stall(self) -> bool:
         """Whether, since then, all garbage was collected, or the core was taken away.
 
         A hypervisor does that with no trace but time in which the thread neither ran nor waited.
@@ -109,4 +116,4 @@ current_profile: ContextVar[Profile | None] = ContextVar("current_profile", defa
 def about_to_block() -> None:
     """Say that the caller may block. If it is an "auto" function, it stays off the loop."""
     if (profile := current_profile.get()) is not None:
-        profile.banish()
+        profile.keep_off_loop()

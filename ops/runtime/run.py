@@ -1,119 +1,161 @@
-"""What all the stages of one run share."""
+"""What all the stages of one run share, and how they wait for one another."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import contextvars
-import warnings
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import time
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 from weakref import WeakKeyDictionary
 
-from ops.runtime.meter import Label, Meter
+from ops.runtime import compat
+from ops.runtime.meter import Label
 from ops.runtime.slices import current_slicer
 from ops.runtime.threads import Threads, post, resolve
 
 if TYPE_CHECKING:
     from ops.runtime.stage import Stage
 
+T = TypeVar("T")
+
 MAX_CHUNK = 2048
 """The most elements that one pull returns."""
 
-MAX_BYTES = 256 * 2**20
+
+class Waiters(set[asyncio.Future[None]]):
+    """A future for each task of a run that is waiting on a `Signal`."""
+
+    def wake_all(self) -> None:
+        """Make each look at its condition again, after a change to the whole run."""
+        for waiter in list(self):
+            resolve(waiter)
+
+
+class Calls:
+    """The calls of users' functions. A checkpoint puts them on hold, and waits for the last."""
+
+    def __init__(self, waiters: Waiters) -> None:
+        self._waiters = waiters
+        self.on_hold = False
+        """While this is true, no stage may begin a call."""
+        self.running: Final[set[object]] = set()
+        """The tasks and thread jobs that may be inside a call."""
+
+    def hold(self, on_hold: bool) -> None:
+        """Forbid calls, or allow them again."""
+        if on_hold != self.on_hold:
+            self.on_hold = on_hold
+            self._waiters.wake_all()  # A stage that works in another process has to tell that.
+
+    # A task that named itself would be in a cycle with its own frame, once it is cancelled. So
+    # `work` is by default the current task.
+
+    def enter(self, work: asyncio.Future[Any] | None = None) -> None:
+        """From now on, a checkpoint waits for `work`."""
+        self.running.add(work or asyncio.current_task())
+
+    def leave(self, work: asyncio.Future[Any] | None = None) -> None:
+        """A checkpoint need not wait for `work` any more."""
+        self.running.discard(work or asyncio.current_task())
+        if self.on_hold and not self.running:
+            self._waiters.wake_all()
+
+
+class Cleanup:
+    """What went wrong while stages were closing, for the stream to report as it ends."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout: Final = timeout
+        self.errors: Final[list[BaseException]] = []
+        """What users' code raised while it was being closed."""
+        self._left_behind: list[Label] = []
+
+    def leave_behind(self, work: asyncio.Future[Any], label: Label) -> None:
+        """Give up on a task or thread job that would not stop."""
+        self._left_behind.append(label)
+        if isinstance(work, asyncio.Task):
+            compat.disown(work)
+
+    def report(self) -> list[BaseException]:
+        """Warn once for each stage that had work left behind, and hand over the errors."""
+        labels, errors = dict.fromkeys(self._left_behind), self.errors[:]
+        self._left_behind.clear()
+        self.errors.clear()
+        for label in labels:
+            label.warn(
+                f"A call in the pipeline stage {label} did not stop within "
+                f"close_timeout={self.timeout:g} seconds, and was left behind.",
+                RuntimeWarning,
+            )
+        return errors
 
 
 class Run:
-    """One run of a graph of stages, on the running loop."""
+    """One run of a graph of stages, on the running loop.
+
+    Stages only read its attributes. What they may change, they change through a method, here or
+    on one of its parts.
+    """
 
     def __init__(
-        self, context: contextvars.Context, *, read_ahead: bool, close_timeout: float
+        self,
+        context: contextvars.Context,
+        *,
+        read_ahead: bool,
+        close_timeout: float,
+        checkpoints: bool,
     ) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.context = context
-        self.slicer = current_slicer()
-        self.threads = Threads(self.loop)
-        self.max_chunk = MAX_CHUNK if read_ahead else 1
-        self.close_timeout = close_timeout
+        self.loop: Final = asyncio.get_running_loop()
+        self.context: Final = context
+        self.started_at: Final = time.monotonic_ns()
+        self.max_chunk: Final = MAX_CHUNK if read_ahead else 1
+        self.checkpoints: Final = checkpoints
+        """Whether anyone can ask for a checkpoint of this run."""
 
-        self.has_had_work = False
-        """Whether any task or thread has been started, and so closing may have to wait."""
+        self.slicer: Final = current_slicer()
+        self.threads: Final = Threads(self.loop)
+        self.waiters: Final = Waiters()
+        self.calls: Final = Calls(self.waiters)
+        self.cleanup: Final = Cleanup(close_timeout)
+        self.branches: Final[list[Any]] = []
+        """The `Branch` of each `tap` that still has to be drained."""
+        self.services: Final[dict[Hashable, Stage[Any]]] = {}
+        """Stages with no elements that outlive a pass, such as a pool's. They close last."""
+        self._kept: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+
         self.finishing = False
         """Sources give nothing more. An input that ends may therefore only have paused."""
-        self.paused = False
-        """No user's function may be called, as a checkpoint is being taken."""
-        self.calling: set[asyncio.Future[Any]] = set()
-        """The tasks and thread jobs that are calling a user's function."""
-        self.checkpoints = True
-        """Whether anyone can ask for a checkpoint of this run."""
-        self.restored = False
-        self.recalls = False
-        """Whether restoring the last snapshot will call a function, to open an inner dataset."""
-        self.unresumable: Label | None = None
-        """A stage that has read an iterator whose position no checkpoint can hold."""
-        self.repeats = False
-        """A worker sets it. It is cleared by whatever another process might read differently."""
         self.error: BaseException | None = None
         """Why the run cannot go on. Every wait and every pull raises it."""
-        self.cleanup_errors: list[BaseException] = []
-        """What users' code raised while it was being closed."""
-        self.memory: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
-        """What an operator keeps from one pass to the next."""
-        self.left_behind: list[Label] = []
-        self.branches: list[Stage[Any]] = []
-        """The graphs that a `tap` feeds, or fed, and that still have to be drained."""
-        self.services: dict[Hashable, Stage[Any]] = {}
-        """Stages with no elements that outlive a pass, such as a pool's. They close last."""
-        self.waiters: set[asyncio.Future[None]] = set()
+        self.unresumable: Label | None = None
+        """A stage that has read an iterator whose position no checkpoint can hold."""
 
-    async def drain_branches(self) -> None:
-        """Wait for the end of every branch. One that has failed raises its `Failure`."""
-        for branch in self.branches[:]:
-            await branch.pull(1)
+    def kept_for(self, owner: object, make: Callable[[], T]) -> T:
+        """What `owner` keeps from one pass to the next. `make` gives it the first time."""
+        kept: T = self._kept.setdefault(owner, make())
+        return kept
 
-    def set_paused(self, paused: bool) -> None:
-        """Forbid or allow calls of users' functions."""
-        if paused != self.paused:
-            self.paused = paused
-            self.wake_all()  # A stage that works in another process has to pause that too.
+    def forbid_checkpoints(self, culprit: Label) -> None:
+        """Make every later checkpoint fail, with a message that names `culprit`."""
+        self.unresumable = culprit
 
-    def wake_all(self) -> None:
-        """Make every waiting stage look at the run's flags again."""
-        for waiter in list(self.waiters):
-            resolve(waiter)
+    def finish(self) -> None:
+        """Make the sources pause."""
+        self.finishing = True
+        self.waiters.wake_all()
 
     def abort(self, error: BaseException) -> None:
         """End the run with `error`, unless it has ended already."""
         if self.error is None:
             self.error = error
-            self.wake_all()
+            self.waiters.wake_all()
 
-    def stopped_calling(self, work: asyncio.Future[Any]) -> None:
-        """Take `work` off `calling`, for which a checkpoint may be waiting."""
-        self.calling.discard(work)
-        if self.paused and not self.calling:
-            self.wake_all()
-
-    def leave_behind(self, work: asyncio.Future[Any], label: Label) -> None:
-        """Give up on a task or thread job that would not stop."""
-        self.stopped_calling(work)
-        self.left_behind.append(label)
-        if isinstance(work, asyncio.Task):
-            # Otherwise asyncio.run would wait for it at exit, and then complain of it.
-            asyncio._unregister_task(work)
-            work._log_destroy_pending = False  # type: ignore[attr-defined]
-
-    def warn_of_left_behind(self) -> None:
-        """Warn once for each stage that had work left behind."""
-        labels, self.left_behind = self.left_behind, []
-        for label in dict.fromkeys(labels):
-            warnings.warn_explicit(
-                f"A call in the pipeline stage {label} did not stop within "
-                f"close_timeout={self.close_timeout:g} seconds, and was left behind.",
-                RuntimeWarning,
-                label.file,
-                label.line,
-            )
+    async def drain_branches(self) -> None:
+        """Wait for the end of every branch. One that has failed raises its `Failure`."""
+        for branch in self.branches[:]:
+            await branch.pull(1)
 
 
 class Signal:
@@ -159,24 +201,3 @@ class Signal:
         with contextlib.suppress(IndexError):
             while True:
                 post(self._run.loop, resolve, self.waiters.pop())
-
-
-class Scope(NamedTuple):
-    """Where in a run a stage stands."""
-
-    run: Run
-    meter: Meter
-    path: tuple[int, ...]
-    """The epoch, then the number of each enclosing pass and outer element. It seeds randomness."""
-    frugal: bool
-    """Whether to ask only for elements that are certain to be needed, as above a `take`."""
-    bindings: Mapping[Hashable, Any]
-    """What stands in for a part of the plan: a `tap`'s feed, or a seed from a checkpoint."""
-    nested: bool = False
-    """Whether this is an inner dataset, whose data in memory has come from an outer element."""
-    max_bytes: int = MAX_BYTES
-    """The limit on the estimated bytes in one buffer."""
-
-    def inside(self, *numbers: int) -> Scope:
-        """The scope of one pass or one inner dataset."""
-        return self._replace(path=self.path + numbers)

@@ -13,11 +13,11 @@ SLICE = 0.0008
 MOMENT = 0.0003
 """Seconds for a piece of work that cannot be interrupted, and may begin as a slice ends."""
 
-_HOSTS_OWN = 0.002
+_HOST_TURN = 0.002
 """A turn that outlasts its slice by more than this has gone mostly to the host."""
 
-_SLICES_PER_NAP = 4
-_NAP = 0.00005
+_SLICES_PER_SLEEP = 4
+_GIL_SLEEP = 0.00005
 
 
 class _ThreadSlice(threading.local):
@@ -34,18 +34,18 @@ class Slicer:
     `perf_counter()` with `deadline` first, and ask only once that has passed.
     """
 
-    __slots__ = ("_line", "_loop", "_open", "_used_up", "crowded", "deadline", "turn")
+    __slots__ = ("_crowded", "_full_slices", "_loop", "_open", "_waiting", "deadline", "turn")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
         self.turn = 0
         """A task that sees this change has let the loop poll meanwhile."""
-        self.crowded = False
-        """Set when users' async calls fill the turns, so that none could be left to the host."""
+        self._crowded = False
         self._open = False
-        self._used_up = 0
-        self._line: deque[asyncio.Future[None]] = deque()
+        """Whether a slice has begun, and the callbacks that end it have yet to run."""
+        self._full_slices = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
 
     def spent(self) -> bool:
         """Whether this turn's slice is over. The first to ask in a turn starts it."""
@@ -54,19 +54,23 @@ class Slicer:
         self._begin()
         return False
 
+    def skip_host_turns(self) -> None:
+        """Leave no free turns after this slice: users' async calls would fill them anyway."""
+        self._crowded = True
+
     async def next_slice(self) -> None:
         """Let the loop poll, and return with a fresh slice.
 
         Tasks get their slices in order of arrival, one at a time. If each took a slice in
         every turn, the host's latency would grow with their number.
         """
-        self.spent()  # Only the end of a slice moves the line on.
-        self._line.append(turn := self._loop.create_future())
-        self._loop.call_soon(self._check_alive, self.turn)
+        self.spent()  # Only the end of a slice wakes the next waiting task.
+        self._waiting.append(turn := self._loop.create_future())
+        self._loop.call_soon(self._end_if_interrupted, self.turn)
         await turn
         self._begin()
 
-    def _check_alive(self, turn: int) -> None:
+    def _end_if_interrupted(self, turn: int) -> None:
         # While `_open`, one of the callbacks below is due, and comes before this one. But a signal
         # handler that raises can break it off, and then no slice would ever begin again.
         if turn == self.turn:
@@ -84,41 +88,41 @@ class Slicer:
         self.deadline = _this_thread.deadline = 0.0
         if overrun > 0:
             self._let_threads_run()
-        crowded, self.crowded = self.crowded, False
-        if self._line and 0 < overrun < _HOSTS_OWN and not crowded:
+        crowded, self._crowded = self._crowded, False
+        if self._waiting and 0 < overrun < _HOST_TURN and not crowded:
             # A request takes the host two turns at least: one to read it, and one for the task
             # that this wakes. So this turn and the next have no slice, and it waits for only one.
-            self._loop.call_soon(self._end_rest)
+            self._loop.call_soon(self._end_host_turn)
         else:
             self._wake_first()
             self._reopen()
 
-    def _end_rest(self) -> None:
+    def _end_host_turn(self) -> None:
         self.turn += 1
         self._loop.call_soon(self._reopen)
         self._wake_first()
 
     def _wake_first(self) -> None:
-        while self._line:
-            if not (turn := self._line.popleft()).done():
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
                 turn.set_result(None)
                 break
 
     def _reopen(self) -> None:
         self.turn += 1
         self._open = False
-        if self._line:  # The task just woken may be cancelled before it begins a slice.
+        if self._waiting:  # The task just woken may be cancelled before it begins a slice.
             self._begin()
 
     def _let_threads_run(self) -> None:
         # A loop that never idles takes the GIL back at every poll, before a waiting thread
         # wakes, and so starves every thread in the process. Only a real sleep hands it over.
-        self._used_up += 1
-        if self._used_up % _SLICES_PER_NAP == 0 and threading.active_count() > 1:
-            time.sleep(_NAP)
+        self._full_slices += 1
+        if self._full_slices % _SLICES_PER_SLEEP == 0 and threading.active_count() > 1:
+            time.sleep(_GIL_SLEEP)
 
 
-class Pace:
+class ChunkSizer:
     """Sizes chunks so that dealing with one takes about `target` seconds.
 
     The size starts at one, and grows only while the work is quick.
@@ -145,7 +149,9 @@ class Pace:
         fitting = count * self._target / (seconds + 1e-9)
         if fitting > 4 * self.size:
             self.size *= 4
-        elif fitting > self.size or 10 * seconds > self._target:  # Or it timed only fixed costs.
+        # Do not shrink after a very short sample: it measures a chunk's overhead, not an
+        # element's cost.
+        elif fitting > self.size or 10 * seconds > self._target:
             self.size = int(fitting) or 1
 
 

@@ -7,17 +7,21 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
+from operator import attrgetter
 from typing import Any, ClassVar, Generic, TypeVar
 from weakref import WeakSet
 
-from ops.runtime.run import Scope
-from ops.runtime.stage_thread import Thread
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage_thread import StageThread
 
 T = TypeVar("T")
 
-State = dict[str, Any]
-
 _stopping: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+
+_IS_STOPPED = attrgetter("stopped")
+_IS_CLOSED = attrgetter("_closed")
 
 
 def is_stopping() -> bool:
@@ -48,6 +52,8 @@ class Stage(ABC, Generic[T]):
     """Whether pulling more than is needed would run none of the user's code."""
     cut_short = False
     """Whether this source was ended from outside, before its time."""
+    rate_limited = False
+    """Whether elements leave at set times, so that queueing them would undo a rate limit."""
     saved: ClassVar[tuple[str, ...]] = ()
     """The attributes that a checkpoint holds, under these names less their underscore."""
 
@@ -56,15 +62,20 @@ class Stage(ABC, Generic[T]):
         self.run = scope.run
         self.meter = scope.meter
         self.inputs = list(inputs)
-        self.counted = False
-        """Whether this stage's output is its operator's, which may be made of several."""
-        self.paced = False
-        """Whether elements leave at set times, so that queueing them would undo a rate limit."""
+        if inputs:
+            self.upstream = inputs[0]
         self.stopped = False
+        self._closed = False
+        self._counted = False
         self._owned: set[asyncio.Future[Any]] = set()
-        self._spared: set[asyncio.Task[Any]] = set()
-        self._threads: list[Thread] = []
+        """The tasks and thread jobs that closing waits for."""
+        self._uncancellable: set[asyncio.Task[Any]] = set()
+        self._threads: list[StageThread] = []
         self._close_by = 0.0
+
+    def count_output(self) -> None:
+        """Count this stage's elements as its operator's, which may be made of several stages."""
+        self._counted = True
 
     async def pull(self, n: int) -> list[T]:
         """Return 1 to `n` elements as soon as one is ready, or `[]` at the end and ever after.
@@ -80,7 +91,7 @@ class Stage(ABC, Generic[T]):
         if self.stopped:
             return []
         chunk = await self._pull(n if n < run.max_chunk else run.max_chunk)
-        if self.counted:
+        if self._counted:
             self.meter.elements += len(chunk)
         return chunk
 
@@ -92,13 +103,14 @@ class Stage(ABC, Generic[T]):
         """How many elements this stage holds."""
         return 0
 
-    def walk(self) -> Iterator[Stage[Any]]:
-        """This stage, and every stage that feeds it now."""
+    def walk(self, *, skip: Callable[[Stage[Any]], bool] | None = None) -> Iterator[Stage[Any]]:
+        """This stage, and every stage that feeds it now, but for those at or above a `skip`."""
         stack: list[Stage[Any]] = [self]
         while stack:
             stage = stack.pop()
-            yield stage
-            stack += stage.inputs
+            if skip is None or not skip(stage):
+                yield stage
+                stack += stage.inputs
 
     @property
     def pauses(self) -> bool:
@@ -113,22 +125,19 @@ class Stage(ABC, Generic[T]):
         """Whether this stage, having returned `[]`, has given all that it ever could."""
         return not (self.is_paused() or any(stage.cut_short for stage in self.walk()))
 
-    def snapshot(self) -> State | None:
-        """The state of this stage and its inputs, as plain data that later pulls do not change.
+    def save(self, snapshot: Snapshot) -> State:
+        """The state of this stage, as plain data that later pulls do not change.
 
-        It is taken in one go, while no user's function is running, though pulls may be waiting.
-        That an input has ended is never saved: pulling it again tells, and it may only have paused.
+        No user's function is running meanwhile, though pulls may be waiting. That an input has
+        ended is never saved: pulling it again tells, and it may only have paused.
         """
-        return None if self.stopped else self._snapshot()
-
-    def _snapshot(self) -> State:
         state = {name.lstrip("_"): copy.copy(getattr(self, name)) for name in self.saved}
         if self.inputs:
-            state["inputs"] = [stage.snapshot() for stage in self.inputs]
+            state["inputs"] = list(map(snapshot.of, self.inputs))
         return state
 
     async def restore(self, state: State | None) -> None:
-        """Take on a snapshot, before the first pull. Raise `CheckpointError` if it cannot hold."""
+        """Take on a saved state, before the first pull; or else raise `CheckpointError`."""
         if state is None:
             self.stop()
         else:
@@ -148,14 +157,14 @@ class Stage(ABC, Generic[T]):
 
     def stop(self) -> None:
         """Tell this stage and all that feed it to stop, without waiting for any."""
-        stages = [stage for stage in self.walk() if not stage.stopped]
+        stages = list(self.walk(skip=_IS_STOPPED))
         for stage in stages:
             stage.stopped = True
             stage.on_stop()
         # Only now: a stage may have had a last job for the thread of another.
         for stage in stages:
             if stage._owned:
-                stage._close_by = self.run.loop.time() + self.run.close_timeout
+                stage._close_by = self.run.loop.time() + self.run.cleanup.timeout
             for work in stage._owned:
                 if isinstance(work, asyncio.Task):
                     stage.cancel(work)
@@ -164,28 +173,34 @@ class Stage(ABC, Generic[T]):
 
     def cancel(self, task: asyncio.Task[Any]) -> None:
         """Cancel one of this stage's tasks: once only, so that a user's `finally` can await."""
-        if task not in self._spared:
-            self.spare(task)
+        if task not in self._uncancellable:
+            self.let_finish(task)
             _stopping.add(task)
             task.cancel()
 
-    def spare(self, task: asyncio.Task[Any]) -> None:
+    def let_finish(self, task: asyncio.Task[Any]) -> None:
         """Never cancel `task`, which is cleaning up."""
-        self._spared.add(task)
+        self._uncancellable.add(task)
 
     async def close(self) -> None:
         """Stop, then wait for the tasks and threads, each stage's for `close_timeout` at most."""
         self.stop()
-        for stage in [stage for stage in self.walk() if stage._owned]:
-            await stage.settle(stage._close_by)
+        # At the end of a chain each stage closes its input, and must not go over all again.
+        stages = list(self.walk(skip=_IS_CLOSED))
+        for stage in stages:
+            if stage._owned:
+                await stage.wait_for_work(stage._close_by)
+        for stage in stages:
+            stage._closed = True
 
-    async def settle(self, deadline: float) -> None:
-        """Wait for this stage's own work until `deadline`, then leave the rest behind."""
+    async def wait_for_work(self, deadline: float) -> None:
+        """Wait for this stage's own tasks and jobs until `deadline`, then leave the rest behind."""
         if not all(map(_has_returned, self._owned)):
             await asyncio.wait(self._owned, timeout=max(0, deadline - self.run.loop.time()))
         while self._owned:
             if not (work := self._owned.pop()).done():
-                self.run.leave_behind(work, self.meter.label)
+                self.run.calls.leave(work)
+                self.run.cleanup.leave_behind(work, self.meter.label)
 
     async def drop(self, stage: Stage[Any]) -> None:
         """Close one of the inputs and forget it."""
@@ -198,29 +213,35 @@ class Stage(ABC, Generic[T]):
             work, name=f"aiodataset: {self.meter.label.name}", context=self.run.context.copy()
         )
         self._owned.add(task)
-        self.run.has_had_work = True
         if calls:
-            self.run.calling.add(task)
+            self.run.calls.enter(task)
         task.add_done_callback(self._task_done)
         return task
 
     def _task_done(self, task: asyncio.Task[None]) -> None:
         self._owned.discard(task)
-        self.run.stopped_calling(task)
+        self.run.calls.leave(task)
         if not task.cancelled():
             if (error := task.exception()) is not None:
                 self.run.abort(error)
-        elif task not in self._spared:
+        elif task not in self._uncancellable:
             # Nothing else would wake those who wait for this task's elements.
             self.run.abort(RuntimeError(f"A task of {self.meter.label} was cancelled from outside"))
-        self._spared.discard(task)
+        self._uncancellable.discard(task)
 
-    def thread(self, context: Context | None = None, *, calls: bool = False) -> Thread:
+    def thread(self, context: Context | None = None, *, calls: bool = False) -> StageThread:
         """A thread that this stage owns. A checkpoint waits for one that `calls` users."""
-        groups = (self._owned, self.run.calling) if calls else (self._owned,)
-        thread = Thread(self.run, self.meter, (context or self.run.context).copy(), groups)
+        context = (context or self.run.context).copy()
+        thread = StageThread(self.run, self.meter, context, self._owned, calls=calls)
         self._threads.append(thread)
         return thread
+
+    def submit_to(self, thread: StageThread, job: Callable[[], T]) -> asyncio.Future[T]:
+        """Queue a job that this stage owns on a thread that may be another's."""
+        return thread.submit(job, owned=self._owned)
+
+
+AnyStage = Stage[Any]
 
 
 class Owner(Stage[Any]):
@@ -232,21 +253,3 @@ class Owner(Stage[Any]):
 
     async def _pull(self, n: int) -> list[Any]:
         return []
-
-
-class Recipe(ABC):
-    """What a stage can be built from, any number of times: a `Dataset`, seen from below."""
-
-    __slots__ = ()
-
-    @abstractmethod
-    def _build(self, scope: Scope) -> Stage[Any]:
-        """The graph of this dataset, as an inner dataset of the stage at `scope`."""
-
-    def _outline(self) -> list[str]:
-        """What a checkpoint must agree with."""
-        return []
-
-
-Source = Callable[[Scope], Stage[Any]]
-"""Builds an operator's input."""

@@ -1,56 +1,55 @@
 """The thread that a stage owns, and the jobs that closing and checkpoints wait for."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ops.runtime.failure import Failure
 from ops.runtime.run import Run
 from ops.runtime.threads import Worker
 
-if TYPE_CHECKING:
-    from ops.runtime.stage import Stage
-
 R = TypeVar("R")
 
+Jobs = set[asyncio.Future[Any]]
 
-class Thread:
-    """A stage's hold on one worker and one context. The worker is borrowed at the first job."""
+
+class StageThread:
+    """A stage's hold on one worker and one context. The worker is borrowed at the first job.
+
+    Each job stands in the stage's set `owned` while it runs, so that closing waits for it. If the
+    thread `calls` users' functions, a checkpoint waits for it too.
+    """
 
     def __init__(
-        self,
-        run: Run,
-        home: object,
-        context: Context,
-        groups: tuple[set[asyncio.Future[Any]], ...],
+        self, run: Run, place: object, context: Context, owned: Jobs, *, calls: bool
     ) -> None:
         self._run = run
-        self._home = home
+        self._place = place
         self._context = context
-        self._groups = groups
+        self._owned = owned
+        self._calls = calls
         self._worker: Worker | None = None
         self._last: asyncio.Future[Any] | None = None
         self._released = False
 
     def submit(
-        self, job: Callable[..., R], *args: object, owner: Stage[Any] | None = None
+        self, job: Callable[..., R], *args: object, owned: Jobs | None = None
     ) -> asyncio.Future[R]:
         """Queue a job, which may raise only `Failure`. Never cancel the future.
 
-        Closing waits for the job: the closing of this thread's stage, or of another `owner`.
+        With `owned`, the job is another stage's, and no checkpoint waits for it.
         """
         if self._worker is None:
-            self._worker = self._run.threads.borrow(self._home)
-            self._run.has_had_work = True
+            self._worker = self._run.threads.borrow(self._place)
         future = self._last = self._worker.submit(partial(self._context.run, job, *args))
-        groups = self._groups if owner is None else (owner._owned,)
-        for group in groups:
-            group.add(future)
-        future.add_done_callback(partial(self._job_done, groups))
+        if owned is None:
+            owned = self._owned
+            if self._calls:
+                self._run.calls.enter(future)
+        owned.add(future)
+        future.add_done_callback(partial(self._job_done, owned))
         return future
 
     async def call(self, job: Callable[..., R], *args: object) -> R:
@@ -66,15 +65,12 @@ class Thread:
         """Give the worker back, once it has really finished."""
         self._released = True
         if self._last is None and self._worker is not None:
-            self._run.threads.give_back(self._home, self._worker)
+            self._run.threads.give_back(self._place, self._worker)
             self._worker = None
 
-    def _job_done(
-        self, groups: tuple[set[asyncio.Future[Any]], ...], future: asyncio.Future[Any]
-    ) -> None:
-        for group in groups:
-            group.discard(future)
-        self._run.stopped_calling(future)
+    def _job_done(self, owned: Jobs, future: asyncio.Future[Any]) -> None:
+        owned.discard(future)
+        self._run.calls.leave(future)
         if future is self._last:
             self._last = None
             if self._released:

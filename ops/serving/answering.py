@@ -11,9 +11,8 @@ from ops.calls.steps import Step
 from ops.elements import rows, structure
 from ops.operators.batch import is_heavy
 from ops.runtime.failure import Failure, annotate, blame
-from ops.runtime.meter import Meter
 from ops.runtime.run import Run
-from ops.runtime.stage_thread import Thread
+from ops.runtime.stage_thread import StageThread
 from ops.runtime.threads import resolve
 
 
@@ -24,22 +23,29 @@ class Request(NamedTuple):
     """When it has waited long enough for others to join it."""
 
 
+class Collated(NamedTuple):
+    """A batch, with the number of requests in it."""
+
+    size: int
+    element: Any
+
+
 class AnswerStep(Step):
-    """Takes `(number of requests, batch)`, and gives a list with a result for each."""
+    """Takes a `Collated` batch, and gives a list with a result for each request."""
 
     kind = "general"
 
-    def finish(self, element: Any, result: Any) -> Any:
-        count = rows.count(result := structure.map_leaves(_private, result), "the result")
-        if count != element[0]:
+    def finish(self, element: Collated, result: Any) -> Any:
+        count = rows.count(result := structure.map_leaves(_own_copy, result), "the result")
+        if count != element.size:
             raise ValueError(
-                f"batch_func returned {count} results for {element[0]} requests. It must return "
+                f"batch_func returned {count} results for {element.size} requests. It must return "
                 "one for each, in order: a list, or a structure of arrays."
             )
         return rows.cut(result, slice(None))
 
 
-def _private(leaf: Any) -> Any:
+def _own_copy(leaf: Any) -> Any:
     # Rows are views, and the function may write its next result into the same array.
     leaf = rows.sliceable(leaf)
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
@@ -56,9 +62,11 @@ class Chains(NamedTuple):
 class Slot:
     """Serves one batch at a time, with one thread."""
 
-    def __init__(self, run: Run, chains: Chains, thread: Thread, sizes: dict[int, int]) -> None:
+    def __init__(
+        self, run: Run, chains: Chains, thread: StageThread, sizes: dict[int, int]
+    ) -> None:
         self._answer, self._light, self._heavy = (Caller(run, c, thread, None) for c in chains)
-        self._meter: Meter = chains.answer.meters[0]
+        self._meter = chains.answer.meters[0]
         self._sizes = sizes
 
     async def serve(self, requests: list[Request]) -> int:
@@ -77,7 +85,7 @@ class Slot:
         count = len(requests)
         self._sizes[count] = self._sizes.get(count, 0) + 1
         self._answer.start()
-        results = await self._answer.call((count, batch))
+        results = await self._answer.call(Collated(count, batch))
         self._answer.stop()
         if type(results) is Failure:
             for request in requests:
@@ -106,7 +114,7 @@ class Slot:
         for group in sorted(filter(None, groups), key=len, reverse=True):
             if taken:
                 for request in group:
-                    await self._turn_away(request, taken)
+                    await self._reject_misfit(request, taken)
             elif await self._serve_group(group):
                 taken = group
         return len(taken)
@@ -136,7 +144,7 @@ class Slot:
             reject(request, batch.error)
         return 0
 
-    async def _turn_away(self, request: Request, taken: list[Request]) -> None:
+    async def _reject_misfit(self, request: Request, taken: list[Request]) -> None:
         await asyncio.sleep(0)
         outcome = await self._collate([*taken, request])
         if type(outcome) is Failure:

@@ -9,12 +9,14 @@ from typing import Any
 from ops.calls.chain import Chain
 from ops.calls.steps import Step
 from ops.errors import Overloaded
-from ops.runtime.run import Scope, Signal
-from ops.runtime.stage import Stage
+from ops.plan.op import Op, opaque, tuning
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage, Stage
 from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
 from ops.serving.answering import Chains, Request, Slot, reject
 
-_MOST_TUNED = 64
+_MAX_TUNED_CALLS = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,21 @@ class BatcherStats:
     """For each size, how many batches have had it."""
 
 
+class Dispatch(Op):
+    """The one operator of a `Batcher`'s plan."""
+
+    answer: Step = opaque()
+    collate: Step = opaque()
+    collate_heavy: Step = opaque()
+    batch_size: int = tuning()
+    timeout: float = tuning()
+    max_pending: int = tuning()
+    parallelism: int = tuning()
+
+    def lower(self, scope: Scope) -> AnyStage:
+        return Dispatcher(scope, self)
+
+
 class Dispatcher(Stage[Any]):
     """Answers requests in batches. It gives no elements, and ends once it has drained.
 
@@ -46,36 +63,22 @@ class Dispatcher(Stage[Any]):
     cancelled, and others can join them, so batches grow with the load.
     """
 
-    def __init__(
-        self,
-        scope: Scope,
-        *,
-        answer: Step,
-        collate: Step,
-        collate_heavy: Step,
-        size: int,
-        timeout: float,
-        max_pending: int,
-        parallelism: int,
-    ) -> None:
+    def __init__(self, scope: Scope, op: Dispatch) -> None:
         super().__init__(scope)
-        collating = scope._replace(meter=scope.meter.child("collate", collate.label))
-        self._chains = Chains(
-            Chain(scope, [answer]), Chain(collating, [collate]), Chain(collating, [collate_heavy])
-        )
-        self._size = size
-        self._timeout = timeout
-        self._max_pending = max_pending
-        self._tuner = ParallelismTuner(_MOST_TUNED) if parallelism == AUTOTUNE else None
-        self._limit = self._tuner.limit if self._tuner else parallelism
+        collating = scope._replace(meter=scope.meter.child("collate", op.label))
+        light, heavy = (Chain(collating, [step]) for step in (op.collate, op.collate_heavy))
+        self._chains = Chains(Chain(scope, [op.answer]), light, heavy)
+        self._op = op
+        self._tuner = ParallelismTuner(_MAX_TUNED_CALLS) if op.parallelism == AUTOTUNE else None
+        self._limit = self._tuner.limit if self._tuner else op.parallelism
 
         self._waiting: OrderedDict[asyncio.Future[Any], Request] = OrderedDict()
         self._workers: dict[asyncio.Task[Any] | None, list[Request]] = {}
         """Each worker's task, with the batch that it is serving."""
-        self._spare_slots: list[Slot] = []
-        self._hiring = False
+        self._free_slots: list[Slot] = []
+        self._worker_starting = False
         self._timer: asyncio.TimerHandle | None = None
-        self._rang_for = 0.0
+        self._timer_fired_for = 0.0
         self._idle = Signal(self.run)
         self._answered = self._failed = self._refused = self._cancelled = 0
         self._sizes: dict[int, int] = {}
@@ -90,12 +93,12 @@ class Dispatcher(Stage[Any]):
                 "the Batcher was opened on another event loop. Call it there, with "
                 "asyncio.run_coroutine_threadsafe(batcher(request), loop)."
             )
-        if len(self._waiting) >= self._max_pending:
+        if len(self._waiting) >= self._op.max_pending:
             self._refused += 1
-            raise Overloaded(f"max_pending={self._max_pending} requests are waiting already")
+            raise Overloaded(f"max_pending={self._op.max_pending} requests are waiting already")
         reply = run.loop.create_future()
-        self._waiting[reply] = Request(value, reply, run.loop.time() + self._timeout)
-        self._hire()
+        self._waiting[reply] = Request(value, reply, run.loop.time() + self._op.timeout)
+        self._schedule()
         try:
             result = await reply
         except asyncio.CancelledError:
@@ -127,16 +130,16 @@ class Dispatcher(Stage[Any]):
         return []
 
     def on_finish(self) -> None:
-        self._hire()
+        self._schedule()
 
     def on_stop(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         for requests in (self._waiting.values(), *self._workers.values()):
-            self._abandon(list(requests))
+            self._reject_unanswered(list(requests))
         self._waiting.clear()
 
-    def _abandon(self, requests: list[Request]) -> None:
+    def _reject_unanswered(self, requests: list[Request]) -> None:
         for request in requests:
             reject(request, RuntimeError("the Batcher was closed before it answered this request"))
 
@@ -146,50 +149,50 @@ class Dispatcher(Stage[Any]):
     def _is_due(self) -> bool:
         if not self._waiting:
             return False
-        if len(self._waiting) >= self._size or self.run.finishing:
+        if len(self._waiting) >= self._op.batch_size or self.run.finishing:
             return True
-        # A timer may ring a little before the loop's clock shows its time.
-        return self._oldest().deadline <= max(self.run.loop.time(), self._rang_for)
+        # A timer may fire a little before the loop's clock shows its time.
+        return self._oldest().deadline <= max(self.run.loop.time(), self._timer_fired_for)
 
-    def _hire(self) -> None:
+    def _schedule(self) -> None:
         """Start a worker if there is a batch and a slot for it, or else see to the timer."""
-        if self._hiring or len(self._workers) >= self._limit or not self._waiting:
+        if self._worker_starting or len(self._workers) >= self._limit or not self._waiting:
             return
         if self._is_due():
-            self._hiring = True
+            self._worker_starting = True
             task = self.spawn(self._work())
             self._workers[task] = []
-            task.add_done_callback(self._retire)
+            task.add_done_callback(self._on_worker_done)
         elif self._timer is None:
             deadline = self._oldest().deadline
-            self._timer = self.run.loop.call_at(deadline, self._ring, deadline)
+            self._timer = self.run.loop.call_at(deadline, self._on_timer, deadline)
 
-    def _ring(self, deadline: float) -> None:
-        self._timer, self._rang_for = None, deadline
-        self._hire()
+    def _on_timer(self, deadline: float) -> None:
+        self._timer, self._timer_fired_for = None, deadline
+        self._schedule()
 
     def _take(self) -> list[Request]:
         batch: list[Request] = []
-        while self._waiting and len(batch) < self._size:
+        while self._waiting and len(batch) < self._op.batch_size:
             reply, request = self._waiting.popitem(last=False)
             if not reply.cancelled():
                 batch.append(request)
         return batch
 
     async def _work(self) -> None:
-        self._hiring = False
+        self._worker_starting = False
         task, slicer = asyncio.current_task(), self.run.slicer
-        if not self._spare_slots:
+        if not self._free_slots:
             thread = self.thread(self._chains.answer.context)
-            self._spare_slots.append(Slot(self.run, self._chains, thread, self._sizes))
-        slot = self._spare_slots.pop()
+            self._free_slots.append(Slot(self.run, self._chains, thread, self._sizes))
+        slot = self._free_slots.pop()
         while self._is_due() and len(self._workers) <= self._limit and (batch := self._take()):
             self._workers[task] = batch
-            self._hire()
+            self._schedule()
             await self._serve(slot, batch)
             if slicer.spent():
                 await slicer.next_slice()
-        self._spare_slots.append(slot)
+        self._free_slots.append(slot)
         del self._workers[task]
 
     async def _serve(self, slot: Slot, batch: list[Request]) -> None:
@@ -201,9 +204,9 @@ class Dispatcher(Stage[Any]):
         tuner.record(round_, self.run.loop.time() - start, len(self._workers), succeeded=answered)
         self._limit = tuner.limit
 
-    def _retire(self, task: asyncio.Task[None]) -> None:
-        self._abandon(self._workers.pop(task, []))
+    def _on_worker_done(self, task: asyncio.Task[None]) -> None:
+        self._reject_unanswered(self._workers.pop(task, []))
         if self.run.error is not None:  # Cancelled from outside: nobody may be left waiting.
             self.stop()
-        self._hire()
+        self._schedule()
         self._idle.notify()

@@ -1,4 +1,4 @@
-"""Turns the bytes of a record back into a value. See docs/formats.md."""
+"""Turns the bytes of a record back into a value. docs/formats.md has the layout."""
 
 import io
 import pickle
@@ -12,30 +12,42 @@ import numpy as np
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
-from ops.storage.frames import FrameReader, damaged
+from ops.storage.frames import SHARING_VERSION, FrameReader, damaged
 from ops.storage.old_names import current_name
 
 _FLOAT = struct.Struct("<d")
 
 
 class Decoder:
-    """Reads what `Encoder` wrote. Apart from pickles, it only ever builds values of set types."""
+    """Reads type_name `Encoder` wrote. Only a pickle can make it run code that the data names."""
 
     def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
         self._frames = frames
         self._byte, self._size, self._blob = frames.byte, frames.size, frames.blob
         self._allow_pickle = allow_pickle
         self._pacer = Pacer()
+        self._objects: list[Any] = []
+        """The objects that a reference can refer to, by number. See `encoder.py`."""
 
     def value(self) -> Any:
         """The next value."""
         return _READERS[self._byte()](self)
 
+    def _numbered(self) -> Any:
+        """A value that may be referred to later. Its own number follows, or that of its copy."""
+        self._objects.append(self.value())
+        return self._reference()
+
+    def _reference(self) -> Any:
+        if (number := self._size()) >= len(self._objects):
+            raise damaged("it refers to an object that it does not hold")
+        return self._objects[number]
+
     def _text(self) -> str:
         return self._blob().decode("utf-8", "surrogatepass")
 
     def _str(self) -> str:
-        if (count := self._size()) == 1:
+        if (count := self._size()) == 1:  # Only a long text is stored in several parts.
             return self._text()
         return "".join([self._text() for _ in range(count)])
 
@@ -55,11 +67,11 @@ class Decoder:
         return result
 
     def _block(self, size: int) -> list[Any]:
+        """The `size` items of the next block."""
         self._pacer.pause()
-        items: list[Any]
+        items: list[Any] = []
         match self._byte():
             case tags.MIXED:
-                items = []
                 for position in range(1, size + 1):
                     items.append(_READERS[self._byte()](self))
                     if not position & 255:
@@ -73,6 +85,9 @@ class Decoder:
             case tags.BYTE_STRINGS:
                 edges, data = accumulate(self._ints(size), initial=0), self._blob()
                 items = [data[start:end] for start, end in pairwise(edges)]
+            case tags.NUMBERED:
+                items = self._block(size)
+                self._objects += items
             case _:
                 raise damaged("a block has an unknown tag")
         if len(items) != size:
@@ -91,7 +106,11 @@ class Decoder:
         return array
 
     def _fill(self, array: np.ndarray[Any, Any]) -> None:
-        # Bytes from a file must never land where numpy keeps pointers.
+        """Read the elements into `array`.
+
+        Raw bytes are copied only into a dtype without objects: bytes from a file must never
+        land where numpy keeps pointers.
+        """
         start = 0
         if array.dtype.kind in "OT":
             flat = array.reshape(-1)
@@ -111,36 +130,52 @@ class Decoder:
 
     def _exception(self) -> BaseException:
         module, name = current_name(self.value(), self.value())
-        needed = self.value()
-        args = [self.value() for _ in range(self._size())]
-        return exceptions.rebuild(module, name, needed, args, self._named(), self._named())
+        if (cls := exceptions.find_class(module, name)) is None:
+            raise CheckpointError(
+                f"the saved data holds a {module}.{name}, but no exception class of that name is "
+                f"loaded. Import {module} first."
+            )
+        essentials, args = self.value(), [self.value() for _ in range(self._size())]
+        return exceptions.assemble(cls, essentials, args, self._pairs(), self._pairs())
 
-    def _named(self) -> dict[str, Any]:
+    def _pairs(self) -> dict[str, Any]:
         return {self.value(): self.value() for _ in range(self._size())}
 
     def _pickle(self) -> Any:
-        what = self.value()
+        type_name = self.value()
         if not self._allow_pickle:
             raise CheckpointError(
-                f"the saved data holds a pickled {what}, and loading that can run any code. "
+                f"the saved data holds a pickled {type_name}, and loading that can run any code. "
                 "Pass allow_pickle=True if you trust where it came from."
             )
-        data = self._blob()
+        unpickler = _Unpickler(io.BytesIO(self._blob()))
+        unpickler.objects = self._objects
         try:
-            return _Unpickler(io.BytesIO(data)).load()
+            value = unpickler.load()
         except Exception as error:
-            raise CheckpointError(f"cannot unpickle a saved {what}: {error}") from error
+            raise CheckpointError(f"cannot unpickle a saved {type_name}: {error}") from error
+        # The encoder numbered the objects in the pickler's memo, which has the same order.
+        if self._frames.version >= SHARING_VERSION:
+            self._objects += unpickler.memo.copy().values()
+        return value
 
 
 class _Unpickler(pickle.Unpickler):
+    """Resolves references to numbered objects, and names that have moved."""
+
+    objects: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.objects[number]
+
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class(*current_name(module, name))
 
 
 def _block_sizes(count: int) -> Iterable[int]:
-    if 0 < count <= tags.BLOCK:
+    if 0 < count <= tags.BLOCK_ITEMS:  # The usual case, without the cost of a generator.
         return (count,)
-    return (min(tags.BLOCK, count - start) for start in range(0, count, tags.BLOCK))
+    return (min(tags.BLOCK_ITEMS, count - start) for start in range(0, count, tags.BLOCK_ITEMS))
 
 
 _READERS: dict[int, Callable[[Decoder], Any]] = {
@@ -162,4 +197,6 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
     tags.EXCEPTION: Decoder._exception,
     tags.PICKLE: Decoder._pickle,
+    tags.NUMBERED: Decoder._numbered,
+    tags.REFERENCE: Decoder._reference,
 }

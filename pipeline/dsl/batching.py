@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable, Coroutine, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ops.calls.map import Map, SizedMap
-from ops.calls.steps import PairStep, Step
-from ops.elements import rows, structure
-from ops.elements.collate import concatenate, stack
-from ops.elements.padding import Lengths, as_shapes, pad, pad_and_stack
-from ops.elements.spec import Spec
-from ops.operators.batch import Batch, TimedBatch, is_heavy
-from ops.operators.unbatch import Rebatch, Unbatch, are_heavy
-from ops.operators.window import GroupByKey
-from ops.runtime.meter import Label
-from ops.runtime.run import Scope
-from ops.runtime.stage import Source, Stage
+from ops.operators.batch import PAD_AND_STACK, STACK, Batch, PaddedBatch
+from ops.operators.grouping import BucketBySequenceLength
+from ops.operators.unbatch import Rebatch, Unbatch
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, finite, own, reshaped
-from pipeline.plan import INFINITE, UNKNOWN, declare
+from pipeline.dsl.base import Base, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
-
-_KEEP_ROWS = {stack.__code__, pad_and_stack.__code__}
 
 
 class Batching(Base[T]):
@@ -83,18 +69,14 @@ class Batching(Base[T]):
         [[0, 1], [2, 3], [4]]
         """
         size = checks.integer("batch_size", batch_size, least=1)
-        label = declare("batch", name)
         if timeout is not None:
             timeout = checks.seconds("timeout", timeout)
             if drop_remainder:
                 raise ValueError("timeout gives short batches, which drop_remainder forbids")
-        if collate is None or collate is pad_and_stack:
-            step = own(collate or stack, label)
-        else:
-            step = Step(checks.function("collate", collate, unpack=False), "auto", label)
-        first = size if drop_remainder else None
-        spec = None if collate else reshaped(self._node.spec, lambda shape: (first, *shape))
-        return self._batched(step, size, bool(drop_remainder), timeout, spec)
+        function = checks.optional_function("collate", collate, unpack=False) or STACK
+        return self._then(
+            declare("batch", name), Batch, size, bool(drop_remainder), function, timeout
+        )
 
     def padded_batch(
         self,
@@ -110,11 +92,9 @@ class Batching(Base[T]):
         [[[1, 0], [2, 3]]]
         """
         size = checks.integer("batch_size", batch_size, least=1)
-        shapes = _shapes(padded_shapes)
-        collate = partial(pad_and_stack, padded_shapes=shapes, padding_values=padding_values)
-        spec = _padded_spec(self._node.spec, shapes, size if drop_remainder else None)
-        step = own(collate, declare("padded_batch", name))
-        return self._batched(step, size, bool(drop_remainder), None, spec)
+        batching = size, bool(drop_remainder), PAD_AND_STACK, None
+        shapes, label = checks.padded_shapes(padded_shapes), declare("padded_batch", name)
+        return self._then(label, PaddedBatch, *batching, shapes, padding_values)
 
     def bucket_by_sequence_length(
         self,
@@ -149,36 +129,15 @@ class Batching(Base[T]):
                 f"{len(bounds)} bucket_boundaries make {len(bounds) + 1} buckets, but there are "
                 f"{len(sizes)} bucket_batch_sizes"
             )
-        label, shapes = declare("bucket_by_sequence_length", name), _shapes(padded_shapes)
-
-        def assign(pair: tuple[int, Any]) -> tuple[int, tuple[int, Any]]:
-            bucket = bisect.bisect_right(bounds, pair[0])
-            if pad_to_bucket_boundary and bucket == len(bounds):
-                raise ValueError(
-                    f"with pad_to_bucket_boundary, the length {pair[0]} must be below the last "
-                    f"of bucket_boundaries={bounds}"
-                )
-            return sizes[bucket], (bucket, pair[1])
-
-        def collate(group: tuple[int, list[Any]]) -> Any:
-            bucket, elements = group
-            if no_padding:
-                return stack(elements)
-            least = bounds[bucket] - 1 if pad_to_bucket_boundary else None
-            return pad(elements, shapes, padding_values, least)
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            lengths = Map(scope, source(scope), [PairStep(function, "auto", label)])
-            assigned = Map(scope, lengths, [own(assign, label, paired=True)])
-            groups = GroupByKey(scope, assigned, drop_remainder)
-            return SizedMap(scope, groups, own(collate, label), lambda group: is_heavy(group[1]))
-
+        padding = (
+            checks.padded_shapes(padded_shapes),
+            padding_values,
+            pad_to_bucket_boundary,
+            no_padding,
+        )
+        label = declare("bucket_by_sequence_length", name)
         return self._then(
-            label,
-            build,
-            arguments={"boundaries": bounds, "sizes": sizes, "drop_remainder": drop_remainder},
-            cardinality=INFINITE if self._node.cardinality == INFINITE else UNKNOWN,
-            spec=_padded_spec(self._node.spec, shapes, None),
+            label, BucketBySequenceLength, function, bounds, sizes, *padding, drop_remainder
         )
 
     def unbatch(self, name: str | None = None) -> Dataset[Any]:
@@ -187,15 +146,7 @@ class Batching(Base[T]):
         >>> list(Dataset.from_iterable([[1, 2], [3]]).unbatch())
         [1, 2, 3]
         """
-        label, spec = declare("unbatch", name), self._node.spec
-        lengths = {leaf.shape[0] for _, leaf in structure.leaves(spec) if leaf and leaf.shape}
-        length = next(iter(lengths - {None}), self._node.rows)
-        return self._then(
-            label,
-            lambda scope, source: Unbatch(scope, _with_lengths(scope, source, label)),
-            cardinality=finite(self._node.cardinality, length.__mul__) if length else UNKNOWN,
-            spec=reshaped(spec, lambda shape: shape[1:]),
-        )
+        return self._then(declare("unbatch", name), Unbatch)
 
     def rebatch(
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
@@ -209,82 +160,4 @@ class Batching(Base[T]):
         sizes = [checks.integer("batch_size", size, least=1) for size in wanted]
         if not sizes:
             raise ValueError("batch_size must hold at least one size")
-        label = declare("rebatch", name)
-        first = sizes[0] if drop_remainder and len(set(sizes)) == 1 else None
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            pieces = Rebatch(scope, _with_lengths(scope, source, label), sizes, drop_remainder)
-            return SizedMap(scope, pieces, own(concatenate, label), are_heavy)
-
-        return self._then(
-            label,
-            build,
-            arguments={"batch_size": sizes, "drop_remainder": drop_remainder},
-            cardinality=UNKNOWN,
-            spec=reshaped(self._node.spec, lambda shape: (first, *shape[1:])),
-        )
-
-    def _batched(
-        self, collate: Step, size: int, drop_remainder: bool, timeout: float | None, spec: Any
-    ) -> Dataset[Any]:
-        function = collate.function
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            if timeout is None:
-                groups = Batch(scope, source(scope), size, drop_remainder)
-            else:
-                groups = TimedBatch(scope, source(scope), size, timeout)
-            if function.original is list:
-                return groups
-            if collate.executor == "inline" and not function.is_async:
-                return SizedMap(scope, groups, collate, is_heavy)
-            return Map(scope, groups, [collate])
-
-        cardinality = self._node.cardinality
-        if timeout is not None and cardinality > 1:
-            cardinality = UNKNOWN
-        return self._then(
-            collate.label,
-            build,
-            arguments={
-                "batch_size": size,
-                "drop_remainder": drop_remainder,
-                "collate": None if function.original is stack else function.name,
-            },
-            tuning={"timeout": timeout},
-            rows=size if drop_remainder and collate.function.code in _KEEP_ROWS else None,
-            cardinality=finite(
-                cardinality, lambda n: n // size if drop_remainder else -(-n // size)
-            ),
-            spec=spec,
-        )
-
-
-def _with_lengths(scope: Scope, source: Source, label: Label) -> Stage[Any]:
-    return Map(scope, source(scope), [own(rows.count, label, PairStep)])
-
-
-def _shapes(padded_shapes: Any) -> Any:
-    """Check the shapes, in which a tuple of lengths is a shape rather than structure."""
-    shapes = as_shapes(padded_shapes)
-    for path, shape in structure.leaves(shapes, "padded_shapes"):
-        for length in shape or ():
-            checks.optional_integer(path, length, least=-1)
-    return shapes
-
-
-def _padded_spec(spec: Any, shapes: Any, first: int | None) -> Any:
-    if structure.is_structure(type(spec)):
-        if isinstance(spec, tuple) and isinstance(shapes, Lengths) and len(shapes) == len(spec):
-            shapes = tuple([as_shapes(length) for length in shapes])
-        nested = structure.alike(spec, shapes)
-        return structure.rebuild(
-            spec,
-            [
-                _padded_spec(get(spec), get(shapes) if nested else shapes, first)
-                for get in (structure.getter(spec, key) for key in structure.keys(spec))
-            ],
-        )
-    if spec is None or not isinstance(shapes, list):
-        return reshaped(spec, lambda shape: (first, *shape))
-    return Spec((first, *shapes), spec.dtype)
+        return self._then(declare("rebatch", name), Rebatch, sizes, drop_remainder)

@@ -8,13 +8,30 @@ from collections.abc import Collection
 from typing import Any
 
 from ops.calls.functions import Function
+from ops.calls.options import Workers
+from ops.calls.steps import Executor
+from ops.checkpoint.named_state import NamedState
 from ops.elements import structure
+from ops.elements.padding import as_shapes
 from ops.elements.spec import Spec
 from ops.extras import require
+from ops.operators.sources.iterator_position import Resume
 from ops.remote.pool import Cluster, Remote
+from ops.remote.workers import RemoteWorkers
 from ops.runtime.tuner import AUTOTUNE
+from pipeline.stream import Options
+
+AnyExecutor = Executor | Remote
 
 _LOCAL_EXECUTORS = ("auto", "inline", "thread")
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+MISSING: Any = _Missing()
 
 
 def integer(name: str, value: Any, *, least: int | None = None) -> int:
@@ -65,6 +82,26 @@ def function(name: str, value: Any, *, unpack: bool = True) -> Function:
     return Function(value, unpack=unpack)
 
 
+def optional_function(name: str, value: Any, *, unpack: bool = True) -> Function | None:
+    return None if value is None else function(name, value, unpack=unpack)
+
+
+def padded_shapes(value: Any) -> Any:
+    """Shapes in which a tuple of lengths is a shape, rather than structure."""
+    shapes = as_shapes(value)
+    for path, shape in structure.leaves(shapes, "padded_shapes"):
+        for length in shape or ():
+            optional_integer(path, length, least=-1)
+    return shapes
+
+
+def either(name: str, value: Any, other_name: str, other: Any) -> Any:
+    """An argument that may also be passed under tf.data's name for it."""
+    if (value is MISSING) == (other is MISSING):
+        raise TypeError(f"pass either {name} or {other_name}, which is tf.data's name for it")
+    return other if value is MISSING else value
+
+
 def local_path(name: str, value: Any) -> str:
     """Absolute, so that a later change of the working directory does not move it."""
     if not isinstance(value, str | os.PathLike):
@@ -78,19 +115,19 @@ def local_path(name: str, value: Any) -> str:
     return str(Path(value).absolute())
 
 
-def executor(value: Any) -> Any:
+def executor(value: Executor) -> Executor:
     one_of("executor", value, _LOCAL_EXECUTORS)
     return value
 
 
-def any_executor(value: Any) -> tuple[Any, Remote | None]:
+def any_executor(value: Any) -> tuple[Executor, Workers | None]:
     """The executor within a process, and the one that provides other processes, if any."""
     if isinstance(value, Cluster):
-        return "thread", value
+        return "thread", RemoteWorkers(value)
     if value == "process":
         for module in ("cloudpickle", "loky"):
             require(module, extra="process", feature='executor="process"')
-        return "thread", "process"
+        return "thread", RemoteWorkers("process")
     if value not in _LOCAL_EXECUTORS:
         raise ValueError(
             "executor must be one of 'auto', 'inline', 'thread', 'process' or a RayExecutor, "
@@ -99,9 +136,9 @@ def any_executor(value: Any) -> tuple[Any, Remote | None]:
     return value, None
 
 
-def resume(value: Any) -> str | None:
+def resume(value: Resume) -> Resume:
     one_of("resume", value, (None, "replay", "live"))
-    return None if value is None else str(value)
+    return value
 
 
 def error_types(name: str, value: Any) -> tuple[type[BaseException], ...]:
@@ -119,3 +156,18 @@ def spec(name: str, value: Any) -> Any:
                 f"{path} must be a Spec, such as Spec((None, 3), 'float32'), not {leaf!r}"
             )
     return value
+
+
+def run_options(given: Options, state: Any) -> Options:
+    """The options of a run, from a user's arguments."""
+    if given.checkpoint is not None and given.restore is not None:
+        raise ValueError("pass either checkpoint or restore: a run resumes from only one")
+    if not isinstance(given.restore, bytes | bytearray | memoryview | None):
+        raise TypeError("restore takes the bytes of a snapshot; for a file, pass checkpoint=")
+    return given._replace(
+        epoch=optional_integer("epoch", given.epoch, least=0),
+        close_timeout=seconds("close_timeout", given.close_timeout),
+        checkpoint=None if given.checkpoint is None else local_path("checkpoint", given.checkpoint),
+        restore=None if given.restore is None else bytes(given.restore),
+        state=NamedState(state),
+    )

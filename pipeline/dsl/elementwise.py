@@ -7,22 +7,18 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 
 import numpy as np
 
-from ops.calls.caller import Policy
 from ops.calls.functions import Function
-from ops.calls.map import Map
-from ops.calls.parallel_map import ParallelMap
-from ops.calls.steps import FilterStep, KeyStep, Step
-from ops.elements.spec import conform
-from ops.operators.filters import TakeWhileStep, UniqueStep
-from ops.operators.scan import ScanStep
-from ops.operators.slicing import Enumerate
-from ops.remote.pool import Remote
-from ops.runtime.run import Scope
-from ops.runtime.seed import Seed
-from ops.runtime.stage import Source, Stage
+from ops.calls.options import CallOptions, Policy
+from ops.calls.steps import Executor
+from ops.operators.filters import EnsureSpec, TakeWhile, Unique
+from ops.operators.map import Filter, Map, RandomMap
+from ops.operators.scan import Scan
+from ops.operators.transform import UserTransform
+from ops.plan.seed import Seed
 from pipeline.dsl import checks
-from pipeline.dsl.base import AnyExecutor, Base, own
-from pipeline.plan import UNKNOWN, Order, declare
+from pipeline.dsl.base import Base, declare
+from pipeline.dsl.checks import AnyExecutor
+from pipeline.extend import Transform
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -32,21 +28,21 @@ U = TypeVar("U")
 S = TypeVar("S")
 Ts = TypeVarTuple("Ts")
 
-RetryOn = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
+ErrorMatch = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
 
 
-class CallOptions(TypedDict, total=False):
+class KeywordOptions(TypedDict, total=False):
     """The keyword-only options of `map`."""
 
     executor: AnyExecutor
     key: Callable[..., Hashable] | None
     timeout: float | None
     retries: int
-    retry_on: RetryOn
+    retry_on: ErrorMatch
     name: str | None
 
 
-class MapOptions(CallOptions, total=False):
+class MapOptions(KeywordOptions, total=False):
     """All the options of `map`."""
 
     num_parallel_calls: int | None
@@ -60,7 +56,7 @@ class Elementwise(Base[T]):
         map_func: Callable[[T], Coroutine[Any, Any, U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[CallOptions],
+        **options: Unpack[KeywordOptions],
     ) -> Dataset[U]: ...
     @overload
     def map(
@@ -68,7 +64,7 @@ class Elementwise(Base[T]):
         map_func: Callable[[T], U],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[CallOptions],
+        **options: Unpack[KeywordOptions],
     ) -> Dataset[U]: ...
     @overload
     def map(
@@ -76,7 +72,7 @@ class Elementwise(Base[T]):
         map_func: Callable[[*Ts], Coroutine[Any, Any, U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[CallOptions],
+        **options: Unpack[KeywordOptions],
     ) -> Dataset[U]: ...
     @overload
     def map(
@@ -84,7 +80,7 @@ class Elementwise(Base[T]):
         map_func: Callable[[*Ts], U],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[CallOptions],
+        **options: Unpack[KeywordOptions],
     ) -> Dataset[U]: ...
     def map(
         self,
@@ -96,7 +92,7 @@ class Elementwise(Base[T]):
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
-        retry_on: RetryOn = Exception,
+        retry_on: ErrorMatch = Exception,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Replace each element with `map_func(element)`, which may be sync or async.
@@ -118,11 +114,9 @@ class Elementwise(Base[T]):
         [0, 2, 4, 6]
         """
         function = checks.function("map_func", map_func)
-        local, remote = checks.any_executor(executor)
-        step = Step(function, local, declare("map", name, function))
-        policy = _policy(timeout, retries, retry_on)
-        return self._calling(
-            step, remote, num_parallel_calls, deterministic, key, policy, spec=None
+        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
+        return self._then(
+            declare("map", name, function), Map, function, _key(key, options), options
         )
 
     @overload
@@ -145,7 +139,7 @@ class Elementwise(Base[T]):
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
-        retry_on: RetryOn = Exception,
+        retry_on: ErrorMatch = Exception,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Keep the elements for which `predicate` is true. The options are those of `map`.
@@ -154,12 +148,9 @@ class Elementwise(Base[T]):
         [1, 3, 5]
         """
         function = checks.function("predicate", predicate)
-        local, remote = checks.any_executor(executor)
-        step = FilterStep(function, local, declare("filter", name, function))
-        policy = _policy(timeout, retries, retry_on)
-        return self._calling(
-            step, remote, num_parallel_calls, deterministic, key, policy, cardinality=UNKNOWN
-        )
+        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
+        label = declare("filter", name, function)
+        return self._then(label, Filter, function, _key(key, options), options)
 
     @overload
     def random_map(
@@ -186,7 +177,7 @@ class Elementwise(Base[T]):
         key: Callable[..., Hashable] | None = None,
         timeout: float | None = None,
         retries: int = 0,
-        retry_on: RetryOn = Exception,
+        retry_on: ErrorMatch = Exception,
         name: str | None = None,
     ) -> Dataset[Any]:
         """As `map`, but call `map_func(element, generator)` with a numpy `Generator`.
@@ -198,29 +189,11 @@ class Elementwise(Base[T]):
         >>> [int(x) for x in noisy]
         [0, 1, 2]
         """
-        function = checks.function("map_func", map_func, unpack=False).adapted(_with_generator)
+        function = checks.function("map_func", map_func, unpack=False)
+        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
+        drawn = Seed(checks.optional_integer("seed", seed), renews=True)
         label = declare("random_map", name, function)
-        local, remote = checks.any_executor(executor)
-        step = Step(function, local, label, paired=True)
-        policy = _policy(timeout, retries, retry_on)
-        drawn, shards = Seed(checks.optional_integer("seed", seed)), self._node.shards
-
-        def number(scope: Scope, upstream: Stage[Any]) -> Stage[Any]:
-            # An element's number, with this pass's key in its upper half, seeds its generator.
-            return Enumerate(scope, upstream, drawn.key(scope, "map", shards, renew=True) << 64)
-
-        return self._calling(
-            step,
-            remote,
-            num_parallel_calls,
-            deterministic,
-            key,
-            policy,
-            number,
-            spec=None,
-            kept=drawn,
-            arguments={"seed": drawn.given},
-        )
+        return self._then(label, RandomMap, function, _key(key, options), options, drawn)
 
     @overload
     def scan(
@@ -244,8 +217,37 @@ class Elementwise(Base[T]):
         [1, 3, 6, 10]
         """
         function = checks.function("scan_func", scan_func, unpack=False)
-        label = declare("scan", name, function)
-        return self._step(ScanStep(function, "auto", label, state=initial_state), spec=None)
+        return self._then(declare("scan", name, function), Scan, function, initial_state)
+
+    def transform(
+        self,
+        factory: Callable[[], Transform[T, U] | Coroutine[Any, Any, Transform[T, U]]],
+        *,
+        executor: Executor = "auto",
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """Run an operator of your own: an object that `factory()` makes for each pass.
+
+        It gives the elements of each `process(element)`, and then those of `flush()`. Calls are
+        made one after another, and all that one call gives is held at once. An error fails that
+        call, after what it had yielded. See `pipeline.extend.Transform`.
+
+        >>> class Differences:
+        ...     last = 0
+        ...     def process(self, x):
+        ...         yield x - self.last
+        ...         self.last = x
+        >>> list(Dataset.from_iterable([1, 4, 9]).transform(Differences))
+        [1, 3, 5]
+        """
+        if not isinstance(factory, type) and hasattr(factory, "process"):
+            raise TypeError(
+                "transform takes a factory, so that each run has an object of its own: write "
+                f"transform({type(factory).__name__}), or transform(lambda: ...) to pass arguments"
+            )
+        function = checks.function("factory", factory, unpack=False)
+        label = declare("transform", name, function)
+        return self._then(label, UserTransform, function, checks.executor(executor))
 
     def take_while(self, predicate: Callable[..., object], name: str | None = None) -> Dataset[T]:
         """End at the first element for which `predicate` is false, and stop the work upstream.
@@ -254,8 +256,7 @@ class Elementwise(Base[T]):
         [0, 1, 2]
         """
         function = checks.function("predicate", predicate)
-        step = TakeWhileStep(function, "auto", declare("take_while", name, function))
-        return self._step(step, cardinality=UNKNOWN)
+        return self._then(declare("take_while", name, function), TakeWhile, function)
 
     def unique(
         self,
@@ -272,15 +273,9 @@ class Elementwise(Base[T]):
         [1, 2, 3]
         """
         max_size = checks.optional_integer("max_size", max_size, least=1)
-        function = Function(hash) if key is None else checks.function("key", key)
-        step = UniqueStep(
-            function,
-            "inline" if key is None else "auto",
-            declare("unique", name),
-            keyed=key is not None,
-            max_size=max_size,
+        return self._then(
+            declare("unique", name), Unique, checks.optional_function("key", key), max_size
         )
-        return self._step(step, cardinality=UNKNOWN, arguments={"max_size": max_size})
 
     def ensure_spec(self, spec: Any, *, name: str | None = None) -> Dataset[T]:
         """Fail each element that does not match `spec`, a structure of `Spec`s.
@@ -291,107 +286,30 @@ class Elementwise(Base[T]):
         >>> list(Dataset.from_tensors([1, 2]).ensure_spec(Spec([None], "int32")))
         [[1, 2]]
         """
-        checks.spec("spec", spec)
-        label = declare("ensure_spec", name)
-        return self._step(own(lambda item: conform(spec, item, convert=False), label), spec=spec)
-
-    def _calling(
-        self,
-        step: Step,
-        remote: Remote | None,
-        parallelism: int | None,
-        deterministic: bool | None,
-        key: Callable[..., Hashable] | None,
-        policy: Policy | None,
-        prepare: Callable[[Scope, Stage[Any]], Stage[Any]] | None = None,
-        **fields: Any,
-    ) -> Dataset[Any]:
-        """Add `step` with the options of `map`. `prepare` pairs each element with a number."""
-        keys = None
-        if key is not None:
-            function = checks.function("key", key)
-            if prepare is not None:
-                function = function.on_part(1)
-            if parallelism is not None:  # Otherwise all calls run one after another anyway.
-                keys = KeyStep(function, "auto", step.label, paired=prepare is not None)
-        if parallelism is not None:
-            parallelism = checks.tunable("num_parallel_calls", parallelism)
-        elif policy is None and prepare is None and keys is None and remote is None:
-            return self._step(step, **fields)
-        ordered = parallelism is None or deterministic is None or bool(deterministic)
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            upstream = source(scope)
-            if prepare is not None:
-                upstream = prepare(scope, upstream)
-            if keys is not None:
-                upstream = Map(scope, upstream, [keys])
-            if remote is not None:
-                return _on_workers(
-                    scope, upstream, step, policy, remote, parallelism, ordered, keys is not None
-                )
-            if parallelism is None:
-                return Map(scope, upstream, [step], policy)
-            return ParallelMap(
-                scope,
-                upstream,
-                step,
-                policy,
-                parallelism=parallelism,
-                ordered=ordered,
-                keyed=keys is not None,
-            )
-
-        if keys is not None:
-            fields["arguments"] = {**fields.get("arguments", {}), "key": keys.function.name}
-        return self._then(
-            step.label,
-            build,
-            order=self._node.order if ordered else Order.SLOPPY,
-            tuning={
-                "num_parallel_calls": parallelism,
-                "executor": remote or ("task" if step.function.is_async else step.executor),
-                "sloppy": not ordered,
-                "timeout": policy and policy.timeout,
-                "retries": (policy and policy.retries) or None,
-            },
-            **fields,
-        )
+        return self._then(declare("ensure_spec", name), EnsureSpec, checks.spec("spec", spec))
 
 
-def _on_workers(
-    scope: Scope,
-    upstream: Stage[Any],
-    step: Step,
-    policy: Policy | None,
-    executor: Remote,
+def _options(
+    executor: AnyExecutor,
     parallelism: int | None,
-    ordered: bool,
-    keyed: bool,
-) -> Stage[Any]:
-    # Not at the top, since these need an extra.
-    from ops.remote.keyed_map import KeyedRemoteMap
-    from ops.remote.lanes import Lanes
-    from ops.remote.map import RemoteMap
-
-    lanes = Lanes(scope, step, policy, executor, parallelism or 1)
-    if keyed:
-        return KeyedRemoteMap(scope, upstream, step, lanes, ordered=ordered)
-    lazy = parallelism is None and scope.frugal
-    return RemoteMap(scope, upstream, step, lanes, ordered=ordered, lazy=lazy)
-
-
-def _with_generator(call: Callable[..., Any]) -> Callable[[Any], Any]:
-    return lambda pair: call(pair[1], np.random.Generator(np.random.PCG64(pair[0])))
-
-
-def _policy(timeout: float | None, retries: int, retry_on: RetryOn) -> Policy | None:
+    deterministic: bool | None,
+    timeout: float | None,
+    retries: int,
+    retry_on: ErrorMatch,
+) -> CallOptions:
+    """The options of `map`, checked."""
+    if parallelism is not None:
+        parallelism = checks.tunable("num_parallel_calls", parallelism)
+    ordered = parallelism is None or deterministic is None or bool(deterministic)
     retries = checks.integer("retries", retries, least=0)
     if timeout is not None:
         timeout = checks.seconds("timeout", timeout, positive=True)
-    if callable(retry_on) and not isinstance(retry_on, type):
-        policy = Policy(timeout, retries, retry_on)
-    else:
-        types = checks.error_types("retry_on", retry_on)
-        policy = Policy(timeout, retries, lambda error: isinstance(error, types))
-    return policy if retries or timeout else None
+    if isinstance(retry_on, type) or not callable(retry_on):
+        retry_on = checks.error_types("retry_on", retry_on)
+    policy = Policy(timeout, retries, retry_on) if retries or timeout else None
+    return CallOptions(*checks.any_executor(executor), parallelism, ordered, policy)
+
+
+def _key(key: Callable[..., Hashable] | None, options: CallOptions) -> Function | None:
+    function = checks.optional_function("key", key)
+    return function if options.parallelism else None

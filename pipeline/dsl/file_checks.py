@@ -2,13 +2,12 @@
 
 import codecs
 import os
-import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ops.files.locations import Location, shown
+from ops.files.locations import Location
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
 
@@ -34,15 +33,6 @@ def locations(name: str, paths: Any, storage_options: StorageOptions) -> list[Lo
     elif not isinstance(paths, Iterable) or hasattr(paths, "read"):
         raise TypeError(f"{name} must be a path, a URL or a list, not a {type(paths).__name__}")
     return [Location(str(os.fsdecode(path)), storage_options) for path in paths]
-
-
-def summary(files: Iterable[Location]) -> str:
-    """A short text that differs for another list of files."""
-    paths = [file.path for file in files]
-    if len(paths) < 2:
-        return shown("".join(paths))
-    checksum = zlib.crc32(os.fsencode("\0".join(map(shown, paths))))
-    return f"{shown(paths[0])} and {len(paths) - 1} more ({checksum:08x})"
 
 
 def texts(name: str, values: Any) -> list[str]:

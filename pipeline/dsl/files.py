@@ -8,28 +8,19 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from ops.calls.functions import Function
-from ops.calls.map import Map
-from ops.calls.steps import Step
 from ops.elements.spec import Spec
 from ops.extras import require
-from ops.files.blocks import byte_blocks
 from ops.files.compression import CHOICES
 from ops.files.locations import Location, shown
-from ops.files.parser import MAX_RECORD_BYTES, Parser
-from ops.files.reader import Reader
+from ops.files.parser import MAX_RECORD_BYTES
+from ops.files.reader import ListFiles, ReadCsv, ReadFiles, ReadParquet
 from ops.files.text import Lines
-from ops.operators.containers import Items
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.runtime.meter import Label
 from pipeline.dsl import checks, file_checks
-from pipeline.dsl.base import Base
+from pipeline.dsl.base import Base, declare
 from pipeline.dsl.file_checks import Compression, Paths, StorageOptions
-from pipeline.plan import Node, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -44,10 +35,11 @@ class Files(Base[T]):
     @classmethod
     def list_files(
         cls,
-        pattern: Paths,
+        pattern: Paths = checks.MISSING,
         shuffle: bool = False,
         seed: int | None = None,
         *,
+        file_pattern: Paths = checks.MISSING,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[str]:
@@ -62,6 +54,7 @@ class Files(Base[T]):
         >>> [path[-5:] for path in Dataset.list_files(folder / "*.txt")]
         ['a.txt', 'b.txt']
         """
+        pattern = checks.either("pattern", pattern, "file_pattern", file_pattern)
         patterns = file_checks.locations("pattern", pattern, storage_options)
         if not patterns:
             raise ValueError("list_files needs at least one pattern")
@@ -72,17 +65,8 @@ class Files(Base[T]):
                 advice = " (for those in a folder, add /*)" if os.path.isdir(each.path) else ""
                 raise FileNotFoundError(errno.ENOENT, f"No file matches{advice}", shown(each.path))
             found.update(matches)
-        paths = sorted(found)
-        files = cls._of(
-            Node(
-                declare("list_files", name),
-                lambda scope: Items(scope, paths),
-                arguments={"paths": file_checks.summary(map(Location, paths))},
-                cardinality=len(paths),
-                spec=_TEXT,
-            )
-        )
-        return files.shuffle(len(paths), seed) if shuffle else files
+        files = cls._of(ListFiles(declare("list_files", name), (), sorted(found)))
+        return files.shuffle(len(found), seed) if shuffle else files
 
     @classmethod
     def from_text(
@@ -106,8 +90,8 @@ class Files(Base[T]):
         ['so much', 'depends']
         """
         options = file_checks.text_options(encoding, max_record_bytes)
-        files = file_checks.locations("paths", paths, storage_options)
-        return cls._of(_reader("from_text", name, files, compression, Lines, options, _TEXT))
+        source = _source("from_text", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, Lines, options, _TEXT))
 
     @classmethod
     def from_jsonl(
@@ -130,8 +114,8 @@ class Files(Base[T]):
         from ops.files.jsonl import JsonLines
 
         options = file_checks.text_options(encoding, max_record_bytes)
-        files = file_checks.locations("paths", paths, storage_options)
-        return cls._of(_reader("from_jsonl", name, files, compression, JsonLines, options))
+        source = _source("from_jsonl", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, JsonLines, options, None))
 
     @classmethod
     def from_csv(
@@ -177,12 +161,8 @@ class Files(Base[T]):
             "skip_rows": checks.integer("skip_rows", skip_rows, least=0),
             **file_checks.text_options(encoding, max_record_bytes),
         }
-        files = file_checks.locations("paths", paths, storage_options)
-        node = _reader("from_csv", name, files, compression, CsvRows, options)
-        named = types and {key: kind.__name__ if kind else None for key, kind in types.items()}
-        plain = {"columns": named, "na_values": sorted(options["na_values"])}
-        node = replace(node, arguments={**node.arguments, **plain})
-        return cls._of(_converted(node, converters) if converters else node)
+        source = _source("from_csv", name, paths, storage_options, compression)
+        return cls._of(ReadCsv(*source, CsvRows, options, None, converters))
 
     @classmethod
     def from_tfrecord(
@@ -205,9 +185,8 @@ class Files(Base[T]):
 
         crc32c()
         options = {"limit": file_checks.record_limit(max_record_bytes)}
-        files = file_checks.locations("paths", paths, storage_options)
-        node = _reader("from_tfrecord", name, files, compression, TFRecords, options, _BYTES)
-        return cls._of(node)
+        source = _source("from_tfrecord", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, TFRecords, options, _BYTES))
 
     @classmethod
     def from_fixed_length(
@@ -235,9 +214,8 @@ class Files(Base[T]):
             "header_bytes": checks.integer("header_bytes", header_bytes, least=0),
             "footer_bytes": checks.integer("footer_bytes", footer_bytes, least=0),
         }
-        files = file_checks.locations("paths", paths, storage_options)
-        node = _reader("from_fixed_length", name, files, compression, FixedLength, sizes, _BYTES)
-        return cls._of(node)
+        source = _source("from_fixed_length", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, FixedLength, sizes, _BYTES))
 
     @classmethod
     def from_parquet(
@@ -258,20 +236,12 @@ class Files(Base[T]):
         >>> list(Dataset.from_parquet(path, columns=["y"], batch_size=2))
         [{'y': array([ 0, -1])}, {'y': array([-2])}]
         """
-        from ops.files import parquet
 
         require("pyarrow", extra="parquet", feature="Parquet")
         names = None if columns is None else file_checks.column_names(columns)
         size = checks.optional_integer("batch_size", batch_size, least=1)
         files = file_checks.locations("paths", paths, storage_options)
-
-        def build(scope: Scope) -> Stage[Any]:
-            if size is None:
-                return Reader(scope, files, partial(parquet.row_blocks, names), parquet.Rows)
-            return Reader(scope, files, partial(parquet.batch_blocks, names, size), parquet.Batches)
-
-        arguments = {"paths": file_checks.summary(files), "columns": names, "batch_size": size}
-        return cls._of(Node(declare("from_parquet", name), build, arguments=arguments))
+        return cls._of(ReadParquet(declare("from_parquet", name), (), files, names, size))
 
     @classmethod
     def from_webdataset(
@@ -298,43 +268,13 @@ class Files(Base[T]):
         from ops.files.webdataset import Samples
 
         options = {"limit": file_checks.record_limit(max_record_bytes)}
-        files = file_checks.locations("paths", paths, storage_options)
-        return cls._of(_reader("from_webdataset", name, files, compression, Samples, options))
+        source = _source("from_webdataset", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, Samples, options, None))
 
 
-def _reader(
-    operator: str,
-    name: str | None,
-    files: list[Location],
-    compression: Compression,
-    parser: Callable[..., Parser],
-    options: dict[str, Any],
-    spec: Any = None,
-) -> Node:
-    """The source that feeds the bytes of each file to `parser(path, **options)`."""
+def _source(
+    operator: str, name: str | None, paths: Paths, storage: StorageOptions, compression: Compression
+) -> tuple[Label, tuple[()], list[Location], Compression]:
+    """The first fields of `ReadFiles`, checked."""
     checks.one_of("compression", compression, CHOICES)
-    split, new_parser = partial(byte_blocks, compression), partial(parser, **options)
-    arguments = {"paths": file_checks.summary(files), "compression": compression}
-    # The limit is left out, so that a run which it stopped can resume with a higher one.
-    arguments |= {key: value for key, value in options.items() if key != "limit"}
-    return Node(
-        declare(operator, name),
-        lambda scope: Reader(scope, files, split, new_parser),
-        arguments=arguments,
-        spec=spec,
-    )
-
-
-class _ConvertStep(Step):
-    def blamed(self, element: Any) -> None:
-        """None, as for any other error of a source."""
-
-
-def _converted(rows: Node, converters: dict[str, Any]) -> Node:
-    """Call the user's converters in a step, which keeps them off the loop if they are slow."""
-    from ops.files.cells import apply_converters
-
-    function = Function(partial(apply_converters, converters), unpack=False)
-    step, read = _ConvertStep(function, "auto", rows.label), rows.build
-    assert read is not None
-    return replace(rows, build=lambda scope: Map(scope, read(scope), [step]))
+    return declare(operator, name), (), file_checks.locations("paths", paths, storage), compression

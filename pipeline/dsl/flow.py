@@ -6,19 +6,16 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ops.calls.steps import EffectStep
-from ops.operators.cache import Memory, MemoryCache
+from ops.operators.cache import Cache, Memory
 from ops.operators.ignore_errors import IgnoreErrors
 from ops.operators.prefetch import Prefetch
 from ops.operators.progress import Progress, bar_class
-from ops.operators.tap import Tap
-from ops.operators.throttle import Rate, Throttle
-from ops.runtime.run import MAX_BYTES, Scope
-from ops.runtime.stage import Source, Stage
+from ops.operators.tap import Tap, Tapped
+from ops.operators.throttle import Allowance, Throttle
+from ops.runtime.scope import MAX_BYTES
 from ops.runtime.tuner import AUTOTUNE
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base
-from pipeline.plan import UNKNOWN, Node, declare, over
+from pipeline.dsl.base import Base, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -39,16 +36,7 @@ class Flow(Base[T]):
         """
         size = checks.tunable("buffer_size", buffer_size, least=0)
         max_bytes = checks.integer("max_bytes", max_bytes, least=1)
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            if size == 0:
-                return Prefetch(scope, source(scope), capacity=0)
-            # The limit holds upstream too, where what this stage has asked for piles up first.
-            scope = scope._replace(frugal=False, max_bytes=max_bytes)
-            return Prefetch(scope, source(scope), capacity=size)
-
-        tuning = {"buffer_size": "AUTOTUNE" if size == AUTOTUNE else size}
-        return self._then(declare("prefetch", name), build, tuning=tuning)
+        return self._then(declare("prefetch", name), Prefetch, size, max_bytes)
 
     def cache(
         self,
@@ -70,21 +58,12 @@ class Flow(Base[T]):
         (6, [0, 1])
         """
         label = declare("cache", name)
-        if filename is not None and filename != "":
-            from ops.operators.file_cache import FileCache  # Importing stays quick without it.
+        if filename is None or filename == "":
+            return self._then(label, Cache, Memory())
+        from ops.operators.file_cache import FileCache  # Importing stays quick without it.
 
-            path = checks.local_path("filename", filename)
-            return self._then(
-                label,
-                lambda scope, source: FileCache(scope, source, path, allow_pickle),
-                arguments={"in_file": True},
-            )
-        memory = Memory()
-        return self._then(
-            label,
-            lambda scope, source: MemoryCache(scope, source, memory),
-            kept=memory,
-        )
+        path = checks.local_path("filename", filename)
+        return self._then(label, FileCache, Memory(), path, allow_pickle)
 
     def ignore_errors(
         self,
@@ -103,23 +82,11 @@ class Flow(Base[T]):
         >>> list(Dataset.from_iterable(["1", "x", "3"]).map(int).ignore_errors(ValueError))
         [1, 3]
         """
-        label, handler = declare("ignore_errors", name), None
-        if on_error is not None:
-            function = checks.function("on_error", on_error, unpack=False).on_both()
-            handler = EffectStep(function, "auto", label, paired=True)
-        build = over(
-            IgnoreErrors,
-            checks.error_types("types", types) or (Exception,),
-            handler,
-            log_warning=log_warning,
-            max_errors=checks.optional_integer("max_errors", max_errors, least=0),
-        )
+        types = checks.error_types("types", types) or (Exception,)
+        handler = checks.optional_function("on_error", on_error, unpack=False)
+        most = checks.optional_integer("max_errors", max_errors, least=0)
         return self._then(
-            label,
-            build,
-            arguments={"on_error": handler is not None},
-            tuning={"max_errors": max_errors},
-            cardinality=UNKNOWN,
+            declare("ignore_errors", name), IgnoreErrors, types, handler, log_warning, most
         )
 
     def throttle(self, count: int, per: float = 1.0, *, name: str | None = None) -> Dataset[T]:
@@ -130,10 +97,7 @@ class Flow(Base[T]):
         """
         count = checks.integer("count", count, least=1)
         per = checks.seconds("per", per, positive=True)
-        tuning = {"count": count, "per": per}
-        return self._then(
-            declare("throttle", name), over(Throttle, Rate(count, per)), tuning=tuning
-        )
+        return self._then(declare("throttle", name), Throttle, count, per, Allowance())
 
     def tap(
         self, branch: Callable[[Dataset[T]], Dataset[Any]], *, name: str | None = None
@@ -148,29 +112,15 @@ class Flow(Base[T]):
         ([0, 1, 2], [0, 1, 2])
         """
         checks.function("branch", branch)
-        label, placeholder, node = declare("tap", name), object(), self._node
-        feed = Node(
-            declare("tapped", None),
-            lambda scope: scope.bindings[placeholder],
-            spec=node.spec,
-            cardinality=node.cardinality,
-            order=node.order,
-            shards=node.shards,
-        )
-        built = branch(self._of(feed))
+        tapped = Tapped(declare("tapped", None), (), self._op.properties)
+        built = branch(self._of(tapped))
         if not isinstance(built, Base):
             raise TypeError(f"branch must return a Dataset, not a {type(built).__name__}")
-        if sum(each is feed for each in built._node.walk()) != 1:
+        if sum(op is tapped for op in built._op.walk()) != 1:
             raise ValueError("branch must build on the dataset that it is given, exactly once")
-
-        def build(scope: Scope, source: Source, branch: Source) -> Stage[Any]:
-            return Tap(scope, source(scope), branch, placeholder)
-
-        return self._then(label, build, inputs=(node, built._node))
+        return self._of(Tap(declare("tap", name), (self._op, built._op), tapped))
 
     def progress(self, description: str | None = None, *, name: str | None = None) -> Dataset[T]:
         """Show a progress bar on standard error. It needs the extra `progress`."""
         bar_class()
-        total = self._node.cardinality
-        build = over(Progress, description, total if total >= 0 else None)
-        return self._then(declare("progress", name), build)
+        return self._then(declare("progress", name), Progress, description)

@@ -7,28 +7,21 @@ import builtins
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-import numpy as np
-
-from ops.calls.map import Map
+from ops.calls.steps import Executor
 from ops.elements import rows, structure
-from ops.elements.collate import is_numeric
-from ops.elements.spec import Spec, conform, spec_of
-from ops.operators.containers import Counter, Items, Slices
-from ops.operators.inner import CONTAINERS, Inner, OpenStep, is_iterable
-from ops.operators.iterables import NO_SENTINEL, iterable_source, queue_source
-from ops.runtime.run import Scope
-from ops.runtime.stage import Stage
+from ops.operators.from_generator import FromGenerator
+from ops.operators.sources.from_iterable import FromIterable, is_iterable
+from ops.operators.sources.from_queue import NO_SENTINEL, FromQueue
+from ops.operators.sources.in_memory import Counter, FromTensors, FromTensorSlices, Range
+from ops.operators.sources.iterator_position import Resume
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, Executor, Resume, own, reshaped
-from pipeline.plan import INFINITE, UNKNOWN, Node, Order, declare
+from pipeline.dsl.base import Base, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
-
-_INTEGER = Spec((), np.int64)
 
 
 class Sources(Base[T]):
@@ -40,16 +33,7 @@ class Sources(Base[T]):
         [2, 5, 8]
         """
         numbers = builtins.range(*args)
-        start, stop, step = numbers.start, numbers.stop, numbers.step
-        return cls._of(
-            Node(
-                declare("range", name),
-                lambda scope: Items(scope, numbers),
-                arguments={"start": start, "stop": stop, "step": step},
-                cardinality=max(0, -((start - stop) // step)),
-                spec=_INTEGER,
-            )
-        )
+        return cls._of(Range(declare("range", name), (), numbers.start, numbers.stop, numbers.step))
 
     @classmethod
     def counter(cls, start: int = 0, step: int = 1, *, name: str | None = None) -> Dataset[int]:
@@ -59,36 +43,32 @@ class Sources(Base[T]):
         [10, 8, 6]
         """
         start, step = checks.integer("start", start), checks.integer("step", step)
-        return cls._of(
-            Node(
-                declare("counter", name),
-                lambda scope: Counter(scope, start, step),
-                arguments={"start": start, "step": step},
-                cardinality=INFINITE,
-                spec=_INTEGER,
-            )
-        )
+        return cls._of(Counter(declare("counter", name), (), start, step))
 
     @classmethod
-    def from_tensors(cls, value: U, name: str | None = None) -> Dataset[U]:
+    def from_tensors(
+        cls, value: U = checks.MISSING, name: str | None = None, *, tensors: U = checks.MISSING
+    ) -> Dataset[U]:
         """One element: `value` itself.
 
         >>> list(Dataset.from_tensors([1, 2]))
         [[1, 2]]
         """
-        label = declare("from_tensors", name)
-        return cls._of(
-            Node(label, lambda scope: Items(scope, [value]), cardinality=1, spec=spec_of(value))
-        )
+        value = checks.either("value", value, "tensors", tensors)
+        return cls._of(FromTensors(declare("from_tensors", name), (), value))
 
     @overload
     @classmethod
     def from_tensor_slices(cls, value: list[U], name: str | None = None) -> Dataset[U]: ...
     @overload
     @classmethod
-    def from_tensor_slices(cls, value: object, name: str | None = None) -> Dataset[Any]: ...
+    def from_tensor_slices(
+        cls, value: object = ..., name: str | None = None, *, tensors: object = ...
+    ) -> Dataset[Any]: ...
     @classmethod
-    def from_tensor_slices(cls, value: Any, name: str | None = None) -> Dataset[Any]:
+    def from_tensor_slices(
+        cls, value: Any = checks.MISSING, name: str | None = None, *, tensors: Any = checks.MISSING
+    ) -> Dataset[Any]:
         """The rows of `value`: its structure, with each leaf sliced along its first axis.
 
         Nothing is copied, so a row of an array is a view of it. A batch of rows is a copy.
@@ -96,20 +76,10 @@ class Sources(Base[T]):
         >>> list(Dataset.from_tensor_slices({"x": [1, 2], "y": ["a", "b"]}))
         [{'x': 1, 'y': 'a'}, {'x': 2, 'y': 'b'}]
         """
-        value = structure.map_leaves(rows.sliceable, value)
-        count = rows.count(value)
-        leaves = [leaf for _, leaf in structure.leaves(value)]
-        numeric = all(type(leaf) in (np.ndarray, np.memmap) and is_numeric(leaf) for leaf in leaves)
-        return cls._of(
-            Node(
-                declare("from_tensor_slices", name),
-                lambda scope: Slices(scope, value),
-                arguments={"rows": count, "numeric": numeric},
-                cardinality=count,
-                spec=reshaped(spec_of(value), lambda shape: shape[1:]),
-                arrays=value if numeric else None,
-            )
+        value = structure.map_leaves(
+            rows.sliceable, checks.either("value", value, "tensors", tensors)
         )
+        return cls._of(FromTensorSlices(declare("from_tensor_slices", name), (), value))
 
     @classmethod
     def from_iterable(
@@ -132,18 +102,8 @@ class Sources(Base[T]):
         if not is_iterable(iterable):
             advice = "; for a function, use from_generator" if callable(iterable) else ""
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
-        checks.executor(executor)
-        sized: Any = iterable
-        count = len(sized) if type(iterable) in CONTAINERS else None
-        return cls._of(
-            Node(
-                declare("from_iterable", name),
-                iterable_source(iterable, executor, checks.resume(resume)),
-                arguments={"length": count},
-                cardinality=UNKNOWN if count is None else count,
-                order=Order.BY_PROCESS if isinstance(iterable, set | frozenset) else Order.FIXED,
-            )
-        )
+        reading = checks.executor(executor), checks.resume(resume)
+        return cls._of(FromIterable(declare("from_iterable", name), (), iterable, *reading))
 
     @classmethod
     def from_generator(
@@ -171,28 +131,14 @@ class Sources(Base[T]):
                 "from_generator takes the function, not its result: "
                 "write from_generator(f, args=(x,)), or use from_iterable(f(x))"
             )
-        checks.executor(executor)
         if isinstance(args, str | bytes):
             raise TypeError(f"args must be a tuple of arguments: write args=({args!r},)")
-        args = tuple(args)
-        function = checks.function("generator", generator, unpack=False)
-        label = declare("from_generator", name, function)
-        function = function.adapted(lambda call: lambda _: call(*args))
-        step = OpenStep(function, executor, label, resume=checks.resume(resume))
         if output_signature is not None:
             checks.spec("output_signature", output_signature)
-
-        def build(scope: Scope) -> Stage[Any]:
-            stage = Inner(scope, step, None, given=False)
-            if output_signature is None:
-                return stage
-            convert = own(lambda item: conform(output_signature, item, convert=True), label)
-            return Map(scope, stage, [convert])
-
-        arguments = {
-            "output_signature": None if output_signature is None else repr(output_signature)
-        }
-        return cls._of(Node(label, build, arguments=arguments, spec=output_signature))
+        function = checks.function("generator", generator, unpack=False)
+        label = declare("from_generator", name, function)
+        reading = checks.executor(executor), checks.resume(resume)
+        return cls._of(FromGenerator(label, (), function, tuple(args), output_signature, *reading))
 
     @classmethod
     def from_queue(
@@ -214,4 +160,4 @@ class Sources(Base[T]):
                 f"from_queue takes an asyncio.Queue, not a {type(queue).__name__}. For a "
                 "queue.Queue, use from_iterable(iter(queue.get, sentinel))."
             )
-        return cls._of(Node(declare("from_queue", name), queue_source(queue, sentinel)))
+        return cls._of(FromQueue(declare("from_queue", name), (), queue, sentinel))

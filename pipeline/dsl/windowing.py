@@ -6,19 +6,11 @@ from collections.abc import Callable, Hashable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ops.calls.map import Map
-from ops.calls.steps import EffectStep, KeyStep
-from ops.errors import _LateError
-from ops.operators.flat_map import FlatMap
-from ops.operators.ignore_errors import IgnoreErrors
-from ops.operators.inner import OpenStep
-from ops.operators.window import GroupByKey, Window, WindowSizeStep
-from ops.runtime.run import Scope
-from ops.runtime.stage import Source, Stage
+from ops.operators.grouping import GroupByWindow
+from ops.operators.window import Window
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, finite, own
+from pipeline.dsl.base import Base, declare
 from pipeline.dsl.nesting import Inner
-from pipeline.plan import UNKNOWN, Order, declare, over
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -44,19 +36,7 @@ class Windowing(Base[T]):
         size = checks.integer("size", size, least=1)
         step = checks.optional_integer("shift", shift, least=1) or size
         stride = checks.integer("stride", stride, least=1)
-        short = (size - 1) * stride if drop_remainder else 0
-        return self._then(
-            declare("window", name),
-            over(Window, size, step, stride, drop_remainder),
-            arguments={
-                "size": size,
-                "shift": step,
-                "stride": stride,
-                "drop_remainder": drop_remainder,
-            },
-            cardinality=finite(self._node.cardinality, lambda n: max(0, -((short - n) // step))),
-            spec=None,
-        )
+        return self._then(declare("window", name), Window, size, step, stride, drop_remainder)
 
     def group_by_window(
         self,
@@ -77,25 +57,14 @@ class Windowing(Base[T]):
         """
         if (window_size is None) == (window_size_func is None):
             raise ValueError("pass either window_size or window_size_func")
-        label = declare("group_by_window", name)
-        keys = KeyStep(checks.function("key_func", key_func), "auto", label)
-        function = checks.function("reduce_func", reduce_func, unpack=False).on_both()
-        reduce = OpenStep(function, "auto", label, resume=None)
-        if window_size_func is None:
-            size = checks.integer("window_size", window_size, least=1)
-            sizes = own(lambda pair: (size, pair), label)
-        else:
-            function = checks.function("window_size_func", window_size_func, unpack=False).on_part(
-                0
-            )
-            sizes = WindowSizeStep(function, "auto", label, paired=True)
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            sized = Map(scope, Map(scope, source(scope), [keys]), [sizes])
-            return FlatMap(scope, GroupByKey(scope, sized), reduce)
-
-        arguments = {"window_size": window_size}
-        return self._then(label, build, arguments=arguments, cardinality=UNKNOWN, spec=None)
+        return self._then(
+            declare("group_by_window", name),
+            GroupByWindow,
+            checks.function("key_func", key_func),
+            checks.function("reduce_func", reduce_func, unpack=False),
+            checks.optional_integer("window_size", window_size, least=1),
+            checks.optional_function("window_size_func", window_size_func, unpack=False),
+        )
 
     def window_by_time(
         self,
@@ -118,49 +87,18 @@ class Windowing(Base[T]):
         [(None, 0.0, [1, 4]), (None, 10.0, [12])]
         """
         # Not at the top, so that importing stays quick.
-        from ops.operators.time_windows import TimestampStep, TimeWindows
+        from ops.operators.time_windows import WindowByTime
 
         seconds = checks.seconds("seconds", seconds, positive=True)
         lateness = checks.seconds("lateness", lateness)
         if timestamp is None and (lateness or on_late is not None):
             raise ValueError("lateness and on_late need timestamp=: no element can arrive late")
-        label = declare("window_by_time", name)
-        keys = own(lambda _: None, label, KeyStep)
-        if key is not None:
-            keys = KeyStep(checks.function("key", key), "auto", label)
-        times = late = None
-        if timestamp is not None:
-            function = checks.function("timestamp", timestamp).on_part(1)
-            times = TimestampStep(
-                function,
-                "auto",
-                label,
-                seconds=seconds,
-                lateness=lateness,
-                handled=on_late is not None,
-            )
-        if on_late is not None:
-            function = checks.function("on_late", on_late).on_part(1)
-            late = EffectStep(function, "auto", label, paired=True)
-
-        def build(scope: Scope, source: Source) -> Stage[Any]:
-            stage: Stage[Any] = Map(scope, source(scope), [keys])
-            if times is None:
-                return TimeWindows(scope, stage, seconds, None)
-            stage = Map(scope, stage, [times])
-            if late is not None:
-                stage = IgnoreErrors(scope, stage, (_LateError,), late)
-            return TimeWindows(scope, stage, seconds, lateness)
-
         return self._then(
-            label,
-            build,
-            arguments={
-                "seconds": seconds,
-                "lateness": None if times is None else lateness,
-                "on_late": late is not None,
-            },
-            cardinality=UNKNOWN,
-            spec=None,
-            order=Order.SLOPPY if times is None else self._node.order,
+            declare("window_by_time", name),
+            WindowByTime,
+            seconds,
+            checks.optional_function("key", key),
+            checks.optional_function("timestamp", timestamp),
+            None if timestamp is None else lateness,
+            checks.optional_function("on_late", on_late),
         )

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from ops.extras import require
 from ops.files.compression import CHOICES, resolve
-from ops.files.encoders import ByteEncoder, Encoder
-from ops.files.locations import Location, shown
-from ops.files.writer import SHARD, Writer
-from ops.runtime.run import Scope
-from ops.runtime.stage import Source
+from ops.files.encoders import ByteEncoder, FileEncoder
+from ops.files.writer import SHARD, WriteFiles, WriterStage
+from ops.plan.plan import Plan
+from ops.plan.properties import INFINITE
+from ops.runtime.meter import Label
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base
+from pipeline.dsl.base import Base, declare
 from pipeline.dsl.file_checks import Compression, Path, StorageOptions, locations
-from pipeline.plan import INFINITE, declare
+from pipeline.stream import Options, Stream
 
 T = TypeVar("T", covariant=True)
 
@@ -48,17 +49,9 @@ class Writers(Base[T]):
         """
         from ops.files.jsonl import json_lines
 
-        target = _target(path, storage_options)
-        packing = _packing(compression, target)
-        return await self._write(
-            "to_jsonl",
-            name,
-            target,
-            rows_per_file,
-            lambda: ByteEncoder(json_lines, packing),
-            {"compression": packing},
-            {"checkpoint": checkpoint, "state": state, "allow_pickle": allow_pickle},
-        )
+        label, encoder = declare("to_jsonl", name), partial(ByteEncoder, json_lines)
+        op = self._writer(label, path, storage_options, rows_per_file, compression, encoder)
+        return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_tfrecord(
         self,
@@ -81,17 +74,9 @@ class Writers(Base[T]):
         from ops.files.tfrecord import crc32c, framed
 
         crc32c()
-        target = _target(path, storage_options)
-        packing = _packing(compression, target)
-        return await self._write(
-            "to_tfrecord",
-            name,
-            target,
-            rows_per_file,
-            lambda: ByteEncoder(framed, packing),
-            {"compression": packing},
-            {"checkpoint": checkpoint, "state": state, "allow_pickle": allow_pickle},
-        )
+        label, encoder = declare("to_tfrecord", name), partial(ByteEncoder, framed)
+        op = self._writer(label, path, storage_options, rows_per_file, compression, encoder)
+        return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_parquet(
         self,
@@ -118,53 +103,39 @@ class Writers(Base[T]):
         pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
         if not isinstance(schema, pyarrow.Schema | None):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
-        return await self._write(
-            "to_parquet",
-            name,
-            _target(path, storage_options),
-            rows_per_file,
-            lambda: ParquetEncoder(schema),
-            {},  # Not the schema, so that a run which failed for want of one can resume with it.
-            {"checkpoint": checkpoint, "state": state, "allow_pickle": allow_pickle},
-        )
+        label, encoder = declare("to_parquet", name), lambda _: ParquetEncoder(schema)
+        op = self._writer(label, path, storage_options, rows_per_file, None, encoder)
+        return await self._write(op, checkpoint, state, allow_pickle)
 
-    async def _write(
+    def _writer(
         self,
-        operator: str,
-        name: str | None,
-        target: Location,
+        label: Label,
+        path: Path,
+        storage_options: StorageOptions,
         rows_per_file: int | None,
-        new_encoder: Callable[[], Encoder],
-        arguments: dict[str, Any],
-        resuming: dict[str, Any],
-    ) -> int:
+        compression: Compression,
+        new_encoder: Callable[[str | None], FileEncoder],
+    ) -> WriteFiles:
+        if not isinstance(path, str | bytes | os.PathLike):
+            raise TypeError(f"path must be a path or a URL, not a {type(path).__name__}")
+        [target] = locations("path", path, storage_options)
+        checks.one_of("compression", compression, CHOICES)
         rows = checks.optional_integer("rows_per_file", rows_per_file, least=1)
         if rows and not SHARD.search(target.path):
             raise ValueError('rows_per_file needs "{shard}" in the path, as in "part-{shard}.x"')
-        if not rows and self._node.cardinality == INFINITE:
+        if not rows and self._op.properties.cardinality == INFINITE:
             raise ValueError("an endless dataset never completes a file: pass rows_per_file=")
+        packing = resolve(compression, target.path)
+        return WriteFiles(label, (self._op,), target, rows, packing, new_encoder)
 
-        def build(scope: Scope, source: Source) -> Writer:
-            return Writer(scope, source(scope), target, rows, new_encoder())
-
-        arguments = {"path": shown(target.path), "rows_per_file": rows, **arguments}
-        files = self._then(declare(operator, name), build, arguments=arguments)
-        async with files.open(**resuming) as stream:
+    async def _write(self, op: WriteFiles, checkpoint: Any, state: Any, allow_pickle: bool) -> int:
+        given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle)
+        # It counts as a run of `self`.
+        async with Stream[int](Plan(op), self._epochs, checks.run_options(given, state)) as stream:
             while True:
                 more = await stream._pull(1)
                 # At the end too: functions may have run for elements that were then dropped.
-                if resuming["checkpoint"] is not None:
+                if checkpoint is not None:
                     await stream.save()
                 if not more:
-                    return cast(Writer, stream._root).written
-
-
-def _target(path: Path, storage_options: StorageOptions) -> Location:
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise TypeError(f"path must be a path or a URL, not a {type(path).__name__}")
-    return locations("path", path, storage_options)[0]
-
-
-def _packing(compression: Compression, target: Location) -> str | None:
-    checks.one_of("compression", compression, CHOICES)
-    return resolve(compression, target.path)
+                    return cast(WriterStage, stream._root).written

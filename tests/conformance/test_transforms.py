@@ -11,6 +11,7 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
+@pytest.mark.filterwarnings("ignore:Shard . of . is empty")
 @pytest.mark.parametrize("case", load("transforms"))
 async def test_results_and_cardinality_are_tensorflows(case):
     source = case["source"]

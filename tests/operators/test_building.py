@@ -69,6 +69,7 @@ def test_a_bad_argument_fails_at_once(build, message):
 
 
 @every_operator()
+@pytest.mark.filterwarnings("ignore:Shard . of . is empty")
 async def test_a_known_cardinality_is_true(operator, virtual_clock):
     for count in (0, 1, 10):
         dataset = operator.apply(Dataset.range(count))

@@ -49,7 +49,7 @@ def unseeded(_):
 
 
 def timed(_):
-    return Dataset.range(500).batch(1, timeout=9, collate=sum).map(with_pid)
+    return Dataset.range(500).batch(2, timeout=9, collate=min).map(with_pid)
 
 
 def nested(_):

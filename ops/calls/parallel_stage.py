@@ -1,0 +1,192 @@
+"""Runs the calls of an ordered window in this process: in tasks, and in their threads."""
+
+import asyncio
+from typing import Any
+
+from ops.calls.caller import Caller
+from ops.calls.chain import Chain, Suspended
+from ops.calls.options import CallOptions
+from ops.calls.steps import DROP, Step
+from ops.calls.window import NO_KEY, Call, OrderedWindow
+from ops.runtime.failure import Failure
+from ops.runtime.scope import Scope
+from ops.runtime.stage import Stage
+from ops.runtime.threads import post, resolve
+from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
+
+_WINDOW_PER_CALL = 4
+_MAX_TUNED_TASKS = 1024
+_MAX_TUNED_THREADS = 64
+_SWITCHES_IN_A_FULL_TURN = 32
+"""If so many runners follow one another in a turn of the loop, none of it is the host's."""
+
+
+class ParallelMapStage(OrderedWindow):
+    """Up to `_limit` tasks, the runners, each make one call after another."""
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: Step, options: CallOptions, *, keyed: bool
+    ) -> None:
+        super().__init__(scope, upstream, step, options, keyed=keyed)
+        self._chain = Chain(scope, [step])
+        self._policy = options.policy
+        self._tuner = None
+        if options.parallelism == AUTOTUNE:
+            most = _MAX_TUNED_TASKS if step.function.is_async else _MAX_TUNED_THREADS
+            self._tuner = ParallelismTuner(most)
+        self._limit = self._tuner.limit if self._tuner else options.parallelism or 1
+        self.meter.parallelism = self._limit
+        self._threads_go_on = not (
+            step.function.is_async or self._policy or keyed or upstream.rate_limited or self._tuner
+        )
+        """Whether a thread may go from call to call, as the loop has nothing to decide between."""
+
+        self._active = 0
+        """How many runners are not idle."""
+        self._idle: list[tuple[asyncio.Task[Any] | None, asyncio.Future[None]]] = []
+        """Each idle runner, with the future that wakes it."""
+        self._last_caller: Caller | None = None
+        self._turn = -1
+        self._switches = 0
+        """How often in that turn of the loop one runner has followed another."""
+        self._release_posted = False
+
+    def _can_sweep(self) -> bool:
+        """Whether the function is so cheap that nothing beats calling it in a plain loop."""
+        chain = self._chain
+        return chain.inline and not (chain.awaits or self._policy or self._keyed)
+
+    def _free_places(self) -> int:
+        window = _WINDOW_PER_CALL * self._limit
+        if self._can_sweep():
+            window = 0 if self._admitted else max(window, self._asked)
+        # Only a number of calls that the user gave may exceed the byte limit.
+        free = self._places_within(window, 1 if self._tuner else self._limit)
+        return min(free, self._limit - self._active) if self.upstream.rate_limited else free
+
+    async def _admit_pending(self, count: int) -> None:
+        if self._admitted or not self._can_sweep():
+            await super()._admit_pending(count)
+        elif self.run.slicer.spent():
+            await self.run.slicer.next_slice()
+        elif type(outcome := self._chain.sweep(self._pending, self.items)) is Suspended:
+            self._admit(Call(outcome))
+        elif outcome is not DROP:
+            self.failure = outcome
+
+    def _start_runners(self) -> None:
+        for _ in range(min(len(self._runnable), self._limit - self._active)):
+            self._active += 1
+            if self._idle:
+                task, wake = self._idle.pop()
+                self.run.calls.enter(task)
+                resolve(wake)
+            else:
+                self.spawn(self._run(), calls=True)
+
+    async def _run(self) -> None:
+        thread, loop = self.thread(self._chain.context, calls=True), self.run.loop
+        caller, calls = Caller(self.run, self._chain, thread, self._policy), self.run.calls
+        while not self.stopped:
+            caller.start()
+            await self._make_calls(caller)
+            caller.stop()
+            calls.leave(asyncio.current_task(loop))
+            if calls.on_hold:
+                await self._room.until(lambda: not calls.on_hold)
+                calls.enter()
+            elif not self.stopped:
+                self._active -= 1
+                if self.upstream.rate_limited:
+                    self._room.notify()
+                self._idle.append((asyncio.current_task(loop), wake := loop.create_future()))
+                await wake
+
+    async def _make_calls(self, caller: Caller) -> None:
+        """Go on until no call is runnable, fewer runners are wanted, or calls are on hold."""
+        runnable, calls, tuner = self._runnable, self.run.calls, self._tuner
+        while runnable and self._active <= self._limit and not self.stopped:
+            if calls.on_hold and not self._has_half_made_call():
+                return
+            if self._threads_go_on and self._may_call_in_thread():
+                call = await caller.thread.call(self._make_calls_in_thread)
+            else:
+                call = self._next_call()
+            if call is None:
+                continue
+            if tuner is not None:
+                round_, start = tuner.round, self.run.loop.time()
+            element = call.element
+            resumes = type(element) is Suspended
+            self._record(call, await (caller.resume(element) if resumes else caller.call(element)))
+            del element
+            if tuner is not None:
+                self._tune(tuner, round_, self.run.loop.time() - start, call)
+            if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
+                self._release()
+            if self._policy is not None:
+                await caller.thread.idle()  # A call that timed out keeps its slot and its key.
+            if call.key is not NO_KEY:
+                self._unblock(call.key)
+            if self._must_yield(caller):
+                await caller.next_slice()
+
+    def _next_call(self) -> Call | None:
+        try:
+            return self._runnable.popleft()
+        except IndexError:  # A thread may take the last one at any moment.
+            return None
+
+    def _has_half_made_call(self) -> bool:
+        """Whether a coroutine waits to be run, which a checkpoint could not hold."""
+        return any(type(call.element) is Suspended for call in self._runnable.copy())
+
+    def _must_yield(self, caller: Caller) -> bool:
+        """Count a call that has ended, and say whether its runner has held the loop too long."""
+        slicer = self.run.slicer
+        if self._last_caller is caller:  # If another has run since, this one has let the loop poll.
+            if slicer.spent():
+                return True
+        elif self._switches < _SWITCHES_IN_A_FULL_TURN:
+            self._switches += 1
+        elif self._switches == _SWITCHES_IN_A_FULL_TURN:
+            self._switches += 1
+            slicer.skip_host_turns()  # While the feeder waited for those, calls would run out.
+        self._last_caller = caller
+        if self._turn != slicer.turn:
+            self._turn, self._switches = slicer.turn, 0
+            caller.lap()
+        return False
+
+    def _may_call_in_thread(self) -> bool:
+        chain = self._chain
+        return not (chain.inline or chain.awaits or self.run.calls.on_hold or self.stopped)
+
+    def _make_calls_in_thread(self) -> Call | None:
+        """Go from call to call without waiting for the loop. Return one that has to be awaited."""
+        while self._may_call_in_thread() and (call := self._next_call()) is not None:
+            if type(call.element) is Suspended:
+                return call
+            if type(outcome := self._chain.call_in_thread(call.element)) is Suspended:
+                call.element = outcome
+                return call
+            self._record(call, outcome)
+            if not (self.items or self._release_posted):
+                self._release_posted = True
+                post(self.run.loop, self._posted_release)
+        return None
+
+    def _posted_release(self) -> None:
+        self._release_posted = False
+        self._release()
+
+    def _tune(self, tuner: ParallelismTuner, round_: int, seconds: float, call: Call) -> None:
+        succeeded = type(call.outcome) is not Failure
+        tuner.record(round_, seconds, self._active, succeeded=succeeded, awaited=not self.items)
+        if tuner.limit != self._limit:
+            self._limit = self.meter.parallelism = tuner.limit
+            self._start_runners()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._idle.clear()

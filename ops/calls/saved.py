@@ -1,0 +1,58 @@
+"""What a checkpoint holds of a step's calls.
+
+Every stage that calls steps uses this one form. That is why a run can resume with another
+parallelism, executor or fusion.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ops.calls.steps import Step
+from ops.runtime.buffer import Buffered
+from ops.runtime.failure import Entry, from_entry, to_entry
+from ops.runtime.snapshots import State
+
+
+class Unstarted(NamedTuple):
+    """A call that has yet to be made."""
+
+    input: Any
+
+
+class SavedCalls(NamedTuple):
+    """All that is at one step, in the order in which it will come out."""
+
+    ready: list[Any]
+    """Results."""
+    rest: list[Any]
+    """Results, failures and `Unstarted` calls."""
+    pending: list[Any]
+    """Inputs."""
+
+    def add_buffer(self, stage: Buffered[Any]) -> None:
+        """Begin with what the stage has ready."""
+        self.ready.extend(stage.items)
+        if stage.failure is not None:
+            self.rest.append(stage.failure)
+
+    def to_state(self, step: Step) -> State:
+        """As plain data, with the state of the step itself."""
+        rest = [("input", *e) if type(e) is Unstarted else to_entry(e) for e in self.rest]
+        return {"ready": self.ready, "rest": rest, "pending": self.pending, "step": step.save()}
+
+    @classmethod
+    def from_state(cls, state: State, step: Step, *, keyed: bool = False) -> SavedCalls:
+        """What `to_state` was given. If `keyed`, each of the step's inputs came with a key."""
+        remake = step.remake_keyed_input if keyed else step.remake_input
+
+        def held(entry: Entry) -> Any:
+            if entry[0] == "input":
+                return Unstarted(remake(entry[1]))
+            return from_entry(entry) if entry[0] == "error" else step.remake_output(entry[1])
+
+        return cls(
+            list(map(step.remake_output, state["ready"])),
+            list(map(held, state["rest"])),
+            list(map(remake, state["pending"])),
+        )

@@ -1,0 +1,208 @@
+"""The ordered window: what every `map` with several calls at a time has in common."""
+
+import itertools
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Hashable
+from typing import Any, Final
+
+from ops.calls.options import CallOptions
+from ops.calls.saved import SavedCalls, Unstarted
+from ops.calls.steps import DROP, Keyed, Step
+from ops.runtime.buffer import Buffered
+from ops.runtime.chunk_stage import take_first
+from ops.runtime.failure import Failure
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import Stage
+
+_UNFINISHED: Final = object()
+NO_KEY: Final = object()
+
+_KEYED_WINDOW = 1024
+"""Calls that wait for their key must leave room for those with other keys."""
+
+
+class Call:
+    """One element's place in the window."""
+
+    __slots__ = ("element", "key", "outcome")
+
+    def __init__(self, element: Any, key: Hashable = NO_KEY, outcome: Any = _UNFINISHED) -> None:
+        self.element = element
+        self.key = key
+        self.outcome = outcome
+
+
+class OrderedWindow(Buffered[Any]):
+    """A task admits elements to the window, and their outcomes leave it in order.
+
+    A subclass runs the calls: it takes them from `_runnable`, gives each its outcome with
+    `_record`, and then calls `_release`.
+
+    Invariant: admitted calls + undelivered results <= the window. A place comes back on
+    delivery, not on completion: otherwise one slow element would let the results behind it
+    pile up without bound.
+
+    If `keyed`, the inputs are `Keyed`, and a call waits for the earlier ones with its key.
+    """
+
+    def __init__(
+        self, scope: Scope, upstream: Stage[Any], step: Step, options: CallOptions, *, keyed: bool
+    ) -> None:
+        super().__init__(scope, upstream)
+        self._step = step
+        self._ordered = options.ordered
+        self._keyed = keyed
+        self._pending: list[Any] = []
+        """Inputs that have been pulled, but not admitted."""
+        self._admitted = 0
+        self._delivery: deque[Call] = deque()
+        """Calls in the order of delivery. If that is the order of completion, finished ones."""
+        self._runnable: deque[Call] = deque()
+        self._blocked: dict[Hashable, deque[Call]] = {}
+        """For each key that has a runnable or running call, the calls that come after it."""
+        self._room = Signal(self.run)
+        self._asked = 0
+        """The size of the consumer's last pull."""
+        self._input_ended = False
+
+    @abstractmethod
+    def _free_places(self) -> int:
+        """How many more elements may be admitted now. See `_places_within`."""
+
+    @abstractmethod
+    def _start_runners(self) -> None:
+        """See to it that the runnable calls are made."""
+
+    @property
+    def buffered(self) -> int:
+        return len(self.items) + self._admitted + len(self._pending)
+
+    async def _pull(self, n: int) -> list[Any]:
+        if not self._asked:
+            self.spawn(self._feed())
+        self.wanted = self._asked = n
+        self._release()
+        if not self.ready():
+            await self.changed.until(self.ready)
+            self._release()
+        try:
+            return self.take(n)
+        finally:
+            self._release()
+
+    def _places_within(self, window: int, at_least: int) -> int:
+        """The free places in `window`, which the byte limit may cut down to `at_least`."""
+        if self._keyed:
+            window = max(window, _KEYED_WINDOW)
+        return min(window, max(at_least, self.fits)) - self._admitted - len(self.items)
+
+    def _may_admit(self) -> bool:
+        return self._free_places() > 0 and self.failure is None and not self.run.calls.on_hold
+
+    async def _feed(self) -> None:
+        while not self._input_ended:
+            self._start_runners()
+            self._release()
+            if not self._may_admit():
+                await self._room.until(self._may_admit)
+            count = max(1, self._free_places())  # A thread may have changed that meanwhile.
+            if self._pending:
+                await self._admit_pending(count)
+                continue
+            try:
+                self._pending = await self.upstream.pull(count)
+                self._input_ended = not self._pending
+            except Failure as failure:
+                self._admit(Call(None, outcome=failure))
+        self._release()
+
+    async def _admit_pending(self, count: int) -> None:
+        # Small inputs say nothing of the size of their results.
+        self.weigh([self._pending[0], *self.items[-1:]], forget=False)
+        inputs = take_first(self._pending, count)
+        if self._keyed:
+            for each in inputs:
+                self._admit(self._call_for(each))
+            return
+        calls = list(map(Call, inputs))
+        self._admitted += len(calls)
+        self._runnable += calls
+        if self._ordered:
+            self._delivery += calls
+
+    def _call_for(self, item: Any) -> Call:
+        return Call(item.element, item.key) if self._keyed else Call(item)
+
+    def _admit(self, call: Call) -> None:
+        self._admitted += 1
+        if self._ordered or call.outcome is not _UNFINISHED:
+            self._delivery.append(call)
+        if call.outcome is not _UNFINISHED:
+            return
+        if call.key in self._blocked:
+            self._blocked[call.key].append(call)
+            return
+        if call.key is not NO_KEY:
+            self._blocked[call.key] = deque()
+        self._runnable.append(call)
+
+    def _record(self, call: Call, outcome: Any) -> None:
+        call.element, call.outcome = None, outcome
+        if not self._ordered:
+            self._delivery.append(call)
+
+    def _unblock(self, key: Hashable) -> None:
+        """Let the next call with this key run."""
+        if behind := self._blocked[key]:
+            self._runnable.appendleft(behind.popleft())
+        else:
+            del self._blocked[key]
+
+    def _release(self) -> None:
+        """Move the finished calls that are next in order to the buffer."""
+        calls, items, released = self._delivery, self.items, 0
+        while calls and self.failure is None and (outcome := calls[0].outcome) is not _UNFINISHED:
+            calls.popleft()
+            released += 1
+            if type(outcome) is Failure:
+                self.failure = outcome
+            elif outcome is not DROP:
+                items.append(outcome)
+        self._admitted -= released
+        self.weigh_once_a_slice()
+        if self._input_ended and not self._admitted:
+            self.ended = True
+        if self.changed.waiters and self.ready():
+            self.changed.notify()
+        if self._room.waiters and self._may_admit():
+            self._room.notify()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        # Left to the cycle collector, a call's coroutine could be reported as never awaited.
+        self._delivery.clear()
+
+    def save(self, snapshot: Snapshot) -> State:
+        calls = list(self._delivery)
+        if not self._ordered:
+            calls += itertools.chain(self._runnable, *self._blocked.values())
+        held = SavedCalls([], [], self._pending[:])
+        held.add_buffer(self)
+        for call in calls:
+            if call.outcome is _UNFINISHED:
+                item = Keyed(call.key, call.element) if self._keyed else call.element
+                held.rest.append(Unstarted(item))
+            elif call.outcome is not DROP:
+                held.rest.append(call.outcome)
+        return held.to_state(self._step) | {"inputs": [snapshot.of(self.upstream)]}
+
+    async def _restore(self, state: State) -> None:
+        ready, rest, self._pending = SavedCalls.from_state(state, self._step, keyed=self._keyed)
+        self.items += ready
+        for each in rest:
+            unstarted = type(each) is Unstarted
+            self._admit(self._call_for(each.input) if unstarted else Call(None, outcome=each))
+        await self.upstream.restore(*state["inputs"])

@@ -1,0 +1,171 @@
+"""Checkpoints: one consistent cut through a run's stages and its named state."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, TypeVar
+
+from ops.checkpoint import version1
+from ops.checkpoint.cut import hold_calls
+from ops.checkpoint.named_state import NamedState
+from ops.checkpoint.outline import difference, outline
+from ops.errors import CheckpointError
+from ops.plan.compiler import REWRITES
+from ops.plan.op import Op
+from ops.runtime.failure import Failure
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import Owner, Stage
+
+R = TypeVar("R")
+
+_KIND = "checkpoint"
+_VERSION = 2
+"""The version of what the record holds. The record's framing has a version of its own."""
+
+
+class Checkpoints(Owner):
+    """Takes, writes, reads and resumes the checkpoints of one run. docs/formats.md has their keys.
+
+    It is a stage only so as to own the thread that encodes and writes.
+    """
+
+    def __init__(self, scope: Scope, plan: Op, named: NamedState, allow_pickle: bool) -> None:
+        super().__init__(scope)
+        self.bindings: dict[Hashable, Any] = {}
+        """For each seed and cache of the plan, the one that this run uses."""
+        self._plan = plan
+        self._named = named
+        self._allow_pickle = allow_pickle
+        self._thread = self.thread()
+        self._lock = asyncio.Lock()
+
+    async def read(self, source: str | bytes | None) -> State | None:
+        """The checkpoint in `source`, checked against this run; `None` if there is none yet."""
+        saved: State | None = None
+        if source is not None and (saved := await self._in_thread(self._decode, source)):
+            self._check(saved)
+        kept = list(dict.fromkeys(op.kept for op in self._plan.walk() if op.kept))
+        states = [None] * len(kept) if saved is None else saved["kept"]
+        if len(states) != len(kept):
+            raise CheckpointError("the checkpoint is of a pipeline that shares other datasets")
+        self.bindings = {each: each.bind(state) for each, state in zip(kept, states, strict=True)}
+        return saved
+
+    def _check(self, saved: State) -> None:
+        if saved["version"] == 1:
+            saved["rewrites"] = version1.REWRITES
+        if saved["version"] > _VERSION or not REWRITES.issuperset(saved["rewrites"]):
+            raise CheckpointError("the checkpoint is from a newer release of aiodataset")
+        if reason := difference(saved["outline"], self._plan.walk()):
+            raise CheckpointError(f"the checkpoint is of another pipeline: {reason}")
+        self._named.check(saved["state"])
+
+    async def resume(self, saved: State, root: Stage[Any]) -> None:
+        """Bring the stages and the named state to `saved`. If that fails, no actor has changed."""
+        before = None
+        try:
+            # The functions that open inner datasets are called again. They must see the saved
+            # state, and whatever they write has been counted in it already.
+            if saved["recalls"]:
+                before = await self._named.export()
+                await self._named.load(saved["state"])
+            await root.restore(saved["graph"])
+            await self._named.load(saved["state"])
+        except BaseException as error:
+            if before is not None:
+                await self._named.load(before)
+            if isinstance(error, LookupError | TypeError | ValueError):
+                raise CheckpointError(f"the checkpoint does not fit: {error!r}") from error
+            raise
+
+    async def take(
+        self, root: Stage[Any], ready: list[Any], epoch: int, path: str | None = None
+    ) -> bytes:
+        """A checkpoint, which is also written to `path`. `ready` is what the stream holds."""
+        run = self.run
+        if asyncio.current_task() in run.calls.running:
+            raise CheckpointError("a checkpoint waits for running calls, so none can take one")
+        async with self._lock:
+            try:
+                await hold_calls(run)
+                cut = self._cut(root, ready, epoch)
+                cut["state"] = await self._named.export()
+                # Still on hold, as a function may change an element or its state in place.
+                data = await self._in_thread(self._encode, cut)
+            finally:
+                run.calls.hold(False)
+            if path is not None:
+                await self._in_thread(_write, path, data)
+        return data
+
+    def _cut(self, root: Stage[Any], ready: list[Any], epoch: int) -> State:
+        if (culprit := self.run.unresumable) is not None:
+            raise CheckpointError(
+                f"cannot save the position of an iterator in the stage {culprit}. Give the "
+                'source state_dict and load_state_dict methods; or pass resume="replay" if it '
+                'gives the same elements each time, or resume="live" if it can simply go on.'
+            )
+        snapshot = Snapshot()
+        graph = snapshot.of(root)
+        return {
+            "version": _VERSION,
+            "rewrites": sorted(root.scope.rewrites),
+            "epoch": epoch,
+            "kept": [each.save() for each in self.bindings.values()],
+            "ready": ready[::-1],
+            "stages": snapshot.complete(),
+            "graph": graph,
+            "recalls": snapshot.reopens,
+        }
+
+    def _encode(self, cut: State) -> bytes:
+        from ops.storage import codec  # Not at the top, so that importing stays quick.
+
+        cut["outline"] = outline(self._plan.walk())
+        return codec.dumps(cut, kind=_KIND, allow_pickle=self._allow_pickle, share=True)
+
+    def _decode(self, source: str | bytes) -> Any:
+        from ops.storage import codec
+
+        if isinstance(source, bytes):
+            return codec.loads(source, kind=_KIND, allow_pickle=self._allow_pickle)
+        try:
+            with open(source, "rb") as file:
+                return codec.load_only(file, kind=_KIND, allow_pickle=self._allow_pickle)
+        except FileNotFoundError:
+            if os.path.isdir(os.path.dirname(source)):
+                return None
+            raise CheckpointError(
+                f"the folder for the checkpoint {source} does not exist"
+            ) from None
+        except (CheckpointError, OSError) as error:
+            raise CheckpointError(f"cannot resume from {source}: {error}") from error
+
+    async def _in_thread(self, job: Callable[..., R], *args: object) -> R:
+        if self.run.error is not None:
+            raise self.run.error
+        try:
+            return await self._thread.call(partial(_carrying_errors, job, *args))
+        except Failure as failure:
+            raise failure.error from failure.error.__cause__
+
+
+def _carrying_errors(job: Callable[..., R], *args: object) -> R:
+    try:
+        return job(*args)
+    except Exception as error:
+        raise Failure(error) from None
+
+
+def _write(path: str, data: bytes) -> None:
+    from ops.storage.atomic import atomic_write
+
+    try:
+        with atomic_write(path) as file:
+            file.write(data)
+    except OSError as error:
+        raise CheckpointError(f"cannot write the checkpoint {path}: {error}") from error

@@ -1,0 +1,66 @@
+"""The actors and other objects that the user has named in `state=`."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ops.errors import CheckpointError
+
+
+def has_state(holder: object) -> bool:
+    """Whether `holder` can save and restore itself, as PyTorch's objects do."""
+    return hasattr(holder, "state_dict") and hasattr(holder, "load_state_dict")
+
+
+class NamedState:
+    """Exports and imports the state of them all."""
+
+    def __init__(self, holders: Mapping[str, Any] | None) -> None:
+        if not isinstance(holders, Mapping | None):
+            raise TypeError('state must map names to objects, as in state={"vocab": vocab}')
+        self._actors: dict[str, Any] = {}
+        self._others: dict[str, Any] = {}
+        for name, holder in (holders or {}).items():
+            if not isinstance(name, str):
+                raise TypeError(f"the names in state must be text, not {name!r}")
+            if hasattr(holder, "_export_state"):
+                self._actors[name] = holder
+            elif has_state(holder):
+                self._others[name] = holder
+            else:
+                raise TypeError(
+                    f"state[{name!r}] is a {type(holder).__name__}, but must be an actor, or have "
+                    "state_dict and load_state_dict methods"
+                )
+
+    def check(self, states: Mapping[str, Any]) -> None:
+        """Raise `CheckpointError` unless the names, and the actors' settings, fit."""
+        if (saved := sorted(states)) != (names := sorted([*self._actors, *self._others])):
+            raise CheckpointError(
+                f"the checkpoint holds the state {saved}, but this run was opened with {names}"
+            )
+        for name, actor in self._actors.items():
+            actor._check_state(states[name])
+
+    async def export(self) -> dict[str, Any]:
+        """A private copy of each one's state."""
+        # The actors come last, so that the others are read in the same turn as the stages.
+        states, copies = {}, dict[int, Any]()
+        for name, holder in self._others.items():
+            states[name] = copy.deepcopy(await _result(holder.state_dict()), copies)
+        for name, actor in self._actors.items():
+            states[name] = await actor._export_state()
+        return states
+
+    async def load(self, states: Mapping[str, Any]) -> None:
+        """Give each its state. `states` is only read."""
+        # The actors come last, since only the others can still refuse.
+        for name, state in copy.deepcopy({name: states[name] for name in self._others}).items():
+            await _result(self._others[name].load_state_dict(state))
+        for name, actor in self._actors.items():
+            await actor._import_state(states[name])
+
+
+async def _result(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

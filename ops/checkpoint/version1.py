@@ -1,0 +1,42 @@
+"""What it takes to resume a checkpoint of version 1. None of this may change.
+
+Its stages' states are read as they are. The names of classes that it may hold are in
+`ops.storage.old_names`, as cache files hold them too.
+"""
+
+import re
+
+from ops.plan.compiler import FUSE_STEPS, GATHER_ROWS
+from ops.plan.op import Op
+
+REWRITES = frozenset({FUSE_STEPS, GATHER_ROWS})
+"""Those that give the stages which version 1 had. It did not record them."""
+
+_RECORDED = (
+    "batch_size|block_length|boundaries|buffer_size|collate|columns|compression|count|"
+    "cycle_length|decimal|delimiter|drop_remainder|encoding|footer_bytes|fractions|header_bytes|"
+    "in_file|index|key|lateness|length|max_size|na_values|num_shards|numeric|on_error|on_late|"
+    "output_signature|part|path|paths|record_bytes|rerandomize_each_iteration|reshuffle|rows|"
+    "rows_per_file|seconds|seed|shift|size|sizes|skip_rows|start|step|stop|stop_on_empty_dataset|"
+    "stride|weights|window_size"
+)
+"""The arguments that it compared. An operator's others are not held against it."""
+
+
+def outline_line(op: Op) -> str:
+    """The line that version 1 had for this operator."""
+    words = [op.label.name, f"inputs={len(op.inputs)}"]
+    for key, value in sorted(op.arguments().items()):
+        if key in ("on_error", "on_late"):  # Only whether there was such a function.
+            value = value is not None
+        recorded = key in _RECORDED.split("|") and (key != "key" or isinstance(value, str))
+        if recorded and value is not None and value is not False:
+            words.append(f"{key}={value!r}")
+    return " ".join(words)
+
+
+def parse_line(line: str) -> tuple[str, int, dict[str, str]]:
+    """The name, the number of inputs and the arguments in a line, for a message."""
+    name, _, rest = line.partition(" inputs=")
+    inputs, *arguments = re.split(f" ({_RECORDED})=", rest)
+    return name, int(inputs), dict(zip(arguments[::2], arguments[1::2], strict=True))

@@ -1,0 +1,228 @@
+"""Calls a function for an inner dataset, and opens, saves and closes what it returns."""
+
+from collections.abc import AsyncIterable, Iterator, Sequence
+from types import GeneratorType
+from typing import Any, Literal, NamedTuple
+
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage
+from ops.calls.steps import Executor, Step
+from ops.checkpoint.outline import Outlined, difference, outline
+from ops.errors import CheckpointError
+from ops.operators.sources.async_reading import AsyncIteratorStage
+from ops.operators.sources.from_iterable import CONTAINERS, SLICEABLE, is_iterable, read
+from ops.operators.sources.in_memory import ItemsStage
+from ops.operators.sources.iterator_position import Resume
+from ops.plan.op import Op
+from ops.plan.plan import InnerDataset
+from ops.runtime.buffer import Buffered
+from ops.runtime.determinism import Varies
+from ops.runtime.failure import Failure
+from ops.runtime.meter import Label
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
+
+
+def inner_scope(scope: Scope, op: Op, *numbers: int) -> Scope:
+    """The scope in which `op` opens inner datasets, with `numbers` added to what seeds them."""
+    outer = op.inputs[0].properties.determinism
+    varies = outer.order & (Varies.BY_PROCESS | Varies.BY_TIMING) or outer.timed_levels
+    return scope._replace(path=scope.path + numbers, path_varies=scope.path_varies or bool(varies))
+
+
+def check_gives_elements(result: object, expected: str) -> None:
+    """Refuse a function's result that is more likely one element than a series of them."""
+    if type(result) is not list and (
+        isinstance(result, str | bytes | bytearray | dict) or not is_iterable(result)
+    ):
+        raise TypeError(
+            f"the function returned a {type(result).__name__}, but must return {expected}, other "
+            "than str, bytes and dict. To give one element, return a list of one."
+        )
+
+
+class Opened(NamedTuple):
+    """What the function returned for an element."""
+
+    inner: Any
+    element: Any
+
+
+class SavedItems(NamedTuple):
+    """An `Opened` container in a checkpoint, which holds its items."""
+
+    kind: Literal["items"]
+    items: Sequence[Any]
+
+
+class SavedCall(NamedTuple):
+    """Any other `Opened` in a checkpoint. The function is called again with the element."""
+
+    kind: Literal["call"]
+    element: Any
+    outline: list[Outlined] | None
+    """What it must then return, if that is a `Dataset`."""
+
+
+class OpenStep(Step):
+    """Gives `Opened`. The executor and `resume` also say how to read the inner dataset."""
+
+    kind = "general"
+
+    def __init__(
+        self, function: Function, executor: Executor, label: Label, resume: Resume
+    ) -> None:
+        super().__init__(function, executor, label)
+        self.reader_executor = executor
+        self.resume = resume
+
+    def finish(self, element: Any, result: Any) -> Opened:
+        if type(result) is not list:
+            check_gives_elements(result, "a Dataset, an iterable or an async iterable")
+        return _new_tuple(Opened, (result, element))
+
+
+_new_tuple = tuple.__new__
+"""Makes a record in half the time that calling its class takes."""
+
+
+class OpenerStage(MapStage):
+    """Calls the function of an `OpenStep`, and closes the results that nobody takes."""
+
+    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep) -> None:
+        super().__init__(scope, upstream, [step])
+        self._step = step
+
+    def reader_for(self, scope: Scope, inner: Any, *, in_flight: bool) -> AnyStage:
+        """The stage that reads a result: if it needs a thread, the one that made it."""
+        executor, resume = self._step.reader_executor, self._step.resume
+        if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
+            return read(scope, inner, executor, resume, in_flight=in_flight)
+        if not isinstance(inner, GeneratorType):
+            self.chain.profile.keep_off_loop()  # A cursor, say, belongs to the thread that made it.
+        return read(scope, inner, executor, resume, home=self.home)
+
+    def give_back(self, unread: list[Opened]) -> None:
+        """Take back results, just before this stage is stopped, so that it closes them."""
+        self.items[:0] = unread
+
+    def save_unread(self, opened: Opened, snapshot: Snapshot) -> SavedItems | SavedCall:
+        """A result of which nothing has been read, for a checkpoint."""
+        if type(inner := opened.inner) in CONTAINERS:
+            return SavedItems("items", inner if type(inner) in SLICEABLE else list(inner))
+        return _saved_call(opened, snapshot)
+
+    def save_reading(self, opened: Opened, reader: AnyStage, snapshot: Snapshot) -> State:
+        """A result that `reader` is reading, for a checkpoint."""
+        self_contained = reader.stopped or (isinstance(reader, ItemsStage) and reader.in_flight)
+        saved = SavedItems("items", ()) if self_contained else _saved_call(opened, snapshot)
+        return {"opened": saved, "reader": snapshot.of(reader)}
+
+    async def reopen(self, saved: Any) -> Opened:
+        """The result that was saved. This must be called before `restore`."""
+        if saved[0] == "items":
+            return Opened(SavedItems(*saved).items, None)
+        call = SavedCall(*saved)
+        self.inject(call.element)
+        try:
+            opened: Opened = (await self.pull(1))[0]
+        except Failure as failure:
+            raise CheckpointError(
+                f"cannot open an inner dataset of {self.meter.label} again: {failure.error!r}"
+            ) from failure.error
+        ops = opened.inner._operators() if isinstance(opened.inner, InnerDataset) else ()
+        if reason := difference(call.outline or [], ops):
+            raise CheckpointError(
+                f"the checkpoint is of another inner dataset of {self.meter.label}: {reason}"
+            )
+        return opened
+
+    def save(self, snapshot: Snapshot) -> State:
+        ready = [self.save_unread(opened, snapshot) for opened in self.items]
+        return super().save(snapshot) | {"ready": ready}
+
+    async def _restore(self, state: State) -> None:
+        ready = [await self.reopen(saved) for saved in state["ready"]]
+        await super()._restore(state | {"ready": ready})
+
+    def on_stop(self) -> None:
+        unread: list[Opened] = self.items[:]
+        super().on_stop()
+        if self._working or any(_holds_resources(each.inner) for each in unread):
+            if self.chain.executor == "inline":
+                self._close(unread)
+            else:
+                self.home.submit(self._close, unread)
+
+    def _close(self, unread: list[Opened]) -> None:
+        for each in unread + self.items:  # A call that was running may have added one.
+            if _holds_resources(each.inner):
+                each.inner.close()
+
+
+def _saved_call(opened: Opened, snapshot: Snapshot) -> SavedCall:
+    snapshot.will_reopen()
+    inner, element = opened
+    return SavedCall(
+        "call", element, outline(inner._operators()) if isinstance(inner, InnerDataset) else None
+    )
+
+
+def _holds_resources(inner: object) -> bool:
+    return (
+        isinstance(inner, Iterator) and hasattr(inner, "close") and type(inner) is not GeneratorType
+    )
+
+
+class InnerStage(Stage[Any]):
+    """One inner dataset: calls the function on `element`, then reads what that returned.
+
+    A call that fails makes a dataset of just that failure.
+    """
+
+    def __init__(
+        self, scope: Scope, step: OpenStep, element: Any, *, in_flight: bool = True
+    ) -> None:
+        self._opener = OpenerStage(scope, ItemsStage(scope, [element], in_flight=in_flight), step)
+        super().__init__(scope, self._opener)
+        self.reader: AnyStage | None = None
+        self._opened = Opened(None, None)
+        self._in_flight = in_flight
+        self._target: tuple[Buffered[Any], Signal] | None = None
+
+    def may_write_to(self, target: Buffered[Any], room: Signal) -> None:
+        """Offer the consumer's buffer to a reader that can `write_directly_to` it."""
+        self._target = target, room
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self.reader is None:
+            if not (opened := await self._opener.pull(1)):
+                return []
+            self.reader = self._read(opened[0])
+            if self._target is not None and isinstance(self.reader, AsyncIteratorStage):
+                self.reader.write_directly_to(*self._target)
+        return await self.reader.pull(n)
+
+    def on_stop(self) -> None:
+        self._target = None
+
+    def _read(self, opened: Opened) -> AnyStage:
+        self._opened = opened
+        self.inputs.append(
+            self._opener.reader_for(self.scope, opened.inner, in_flight=self._in_flight)
+        )
+        return self.inputs[-1]
+
+    def save(self, snapshot: Snapshot) -> State:
+        if self.reader is None:
+            return super().save(snapshot)
+        return self._opener.save_reading(self._opened, self.reader, snapshot)
+
+    async def _restore(self, state: State) -> None:
+        if "reader" in state:
+            self.reader = self._read(await self._opener.reopen(state["opened"]))
+            await self.reader.restore(state["reader"])
+        else:
+            await super()._restore(state)

@@ -1,0 +1,146 @@
+"""`map`, `filter` and `random_map`: the steps that take all the options for calls."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage
+from ops.calls.options import CallOptions
+from ops.calls.parallel_stage import ParallelMapStage
+from ops.calls.steps import FilterStep, KeyStep, Step
+from ops.operators.slicing import EnumerateStage
+from ops.operators.stepwise import Apply, StepOp
+from ops.plan.op import Op, opaque
+from ops.plan.properties import UNKNOWN, Properties
+from ops.plan.seed import Seed
+from ops.runtime.determinism import Determinism, Varies
+from ops.runtime.meter import Label
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage
+from ops.runtime.tuner import AUTOTUNE
+
+
+class Map(StepOp):
+    """Replaces each element by the function's result."""
+
+    function: Function = opaque()
+    key: Function | None = opaque()
+    """Only for parallel calls. Otherwise all run one after another anyway."""
+    options: CallOptions = opaque()
+
+    one_to_one = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(None)
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given if self.options.ordered else given.adding(Varies.BY_TIMING))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"key": self.key and self.key.name}
+
+    def settings(self) -> dict[str, Any]:
+        executor, workers, parallelism, ordered, policy = self.options
+        return {
+            "num_parallel_calls": "AUTOTUNE" if parallelism == AUTOTUNE else parallelism,
+            "executor": workers.name if workers else "task" if self.function.is_async else executor,
+            "sloppy": not ordered,
+            "timeout": policy and policy.timeout,
+            "retries": (policy and policy.retries) or None,
+        }
+
+    def step(self) -> Step:
+        return Step(self.function, self.options.executor, self.label)
+
+    @property
+    def fusable(self) -> bool:
+        return self._is_plain() and super().fusable
+
+    def _is_plain(self) -> bool:
+        return not (self.options.workers or self.options.parallelism or self.options.policy)
+
+    def explained(self) -> tuple[list[Label], list[str]]:
+        return super().explained() if self._is_plain() else Op.explained(self)
+
+    def expand(self) -> Op:
+        if self.key is None:
+            return self
+        keys = KeyStep(self.key, "auto", self.label.for_part("key"))
+        return self.with_inputs(Apply.after(self.inputs[0], keys))
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        options, keyed = self.options, self.key is not None
+        if options.workers is not None:
+            return options.workers.map_stage(scope, upstream, self.steps[0], options, keyed=keyed)
+        if options.parallelism is not None:
+            return ParallelMapStage(scope, upstream, self.steps[0], options, keyed=keyed)
+        return MapStage(scope, upstream, self.steps, options.policy)
+
+
+class Filter(Map):
+    """Keeps the elements for which the function is true."""
+
+    one_to_one = False
+    selects_by_value = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_count(UNKNOWN)
+
+    def step(self) -> Step:
+        return FilterStep(self.function, self.options.executor, self.label)
+
+
+class Seeded(NamedTuple):
+    """An element with the seed of its generator."""
+
+    seed: int
+    element: Any
+
+
+class RandomMap(Map):
+    """Gives the function a generator of its own for each element."""
+
+    seed: Seed = opaque()
+
+    @property
+    def kept(self) -> Seed:
+        return self.seed
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return super().pass_on(given).adding(values=self.seed.varies)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"seed": self.seed.given}
+
+    def step(self) -> Step:
+        function = self.function.adapted(_with_generator)
+        return Step(function, self.options.executor, self.label, takes=Seeded)
+
+    def expand(self) -> Op:
+        source: Op = _AddSeeds(self.label.for_part("seed"), self.inputs, self.seed)
+        if self.key is not None:
+            key, label = self.key.on_field("element"), self.label.for_part("key")
+            source = Apply.after(source, KeyStep(key, "auto", label, takes=Seeded))
+        return self.with_inputs(source)
+
+
+def _with_generator(call: Callable[..., Any]) -> Callable[[Seeded], Any]:
+    return lambda each: call(each.element, np.random.Generator(np.random.PCG64(each.seed)))
+
+
+class _AddSeeds(Op):
+    seed: Seed = opaque()
+
+    one_to_one = True
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        # An element's seed is its position, with this pass's key in the upper half.
+        key = self.seed.key(scope, "map", self.properties.shards)
+        return _AddSeedsStage(scope, upstream, self, key << 64)
+
+
+class _AddSeedsStage(EnumerateStage):
+    def absorb(self, chunk: list[Any]) -> list[Seeded]:
+        return list(map(Seeded._make, super().absorb(chunk)))

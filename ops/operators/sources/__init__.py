@@ -1,0 +1,1 @@
+"""The sources that read from memory, from iterators and from queues."""

@@ -1,0 +1,137 @@
+"""`from_iterable`, and which stage reads what kind of iterable."""
+
+import sys
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from ops.calls.steps import Executor
+from ops.operators.sources.async_reading import AsyncIteratorStage
+from ops.operators.sources.in_memory import ItemsStage
+from ops.operators.sources.iterator_position import Resume
+from ops.operators.sources.sync_reading import InlineIteratorStage, ThreadIteratorStage
+from ops.plan.op import Op, opaque
+from ops.plan.plan import InnerDataset
+from ops.plan.properties import UNKNOWN, Properties
+from ops.runtime.determinism import Determinism, Varies
+from ops.runtime.failure import blame
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage, Stage
+from ops.runtime.stage_thread import StageThread
+
+SLICEABLE = frozenset({list, tuple, range, str, bytes, np.ndarray})
+_DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
+CONTAINERS = SLICEABLE | {set, frozenset, deque, dict} | _DICT_VIEWS
+"""The types that are read on the loop, since iterating over them runs no user's code."""
+
+_HASH_ORDER = Determinism(order=Varies.BY_PROCESS)
+
+
+def is_iterable(value: object) -> bool:
+    """Whether `read` can take `value`."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Iterable | AsyncIterable | InnerDataset) or hasattr(
+        type(value), "__getitem__"
+    )
+
+
+def read(
+    scope: Scope,
+    value: Any,
+    executor: Executor,
+    resume: Resume,
+    *,
+    in_flight: bool = False,
+    home: StageThread | None = None,
+) -> AnyStage:
+    """The stage that reads `value`. See `ItemsStage` for `in_flight`."""
+    if type(value) in SLICEABLE:
+        return ItemsStage(scope, value, in_flight=in_flight)
+    if isinstance(value, InnerDataset):
+        return value._build_inner(scope)
+    is_set = type(value) in (set, frozenset)
+    if is_set or ((in_flight or scope.nested) and type(value) in CONTAINERS):
+        # Of the common hashes, only those of integers are the same in every process.
+        if is_set and scope.downstream and set(map(type, value)) - {int}:
+            scope.report(_HASH_ORDER)
+        return ItemsStage(scope, list(value), in_flight=in_flight, repeatable=False)
+    if type(value) in CONTAINERS:
+        return InlineIteratorStage(scope, value, "replay")
+    if isinstance(value, AsyncIterable):
+        return AsyncIteratorStage(scope, value, resume)
+    if executor == "inline":
+        return InlineIteratorStage(scope, value, resume)
+    return ThreadIteratorStage(scope, value, resume, home)
+
+
+class FromIterable(Op):
+    """Reads an iterable in each run, or just in the first if it is an iterator."""
+
+    iterable: Any = opaque()
+    executor: Executor = opaque()
+    resume: Resume = opaque()
+
+    holds_data = True
+
+    @property
+    def has_inner_datasets(self) -> bool:  # type: ignore[override]
+        return isinstance(self.iterable, InnerDataset)
+
+    def derive(self, given: Properties) -> Properties:
+        return Properties(len(self.iterable) if type(self.iterable) in CONTAINERS else UNKNOWN)
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return _HASH_ORDER if isinstance(self.iterable, set | frozenset) else given
+
+    def arguments(self) -> dict[str, Any]:
+        count = self.properties.cardinality
+        return {"length": None if count == UNKNOWN else count}
+
+    def lower(self, scope: Scope) -> AnyStage:
+        iterable = self.iterable
+        streams = sys.modules.get("anyio.streams.memory")
+        if streams is not None and isinstance(iterable, streams.MemoryObjectReceiveStream):
+            # Like a queue, it stays open: what the run did not take is still there for its owner.
+            return AsyncIteratorStage(scope, _receive(iterable.__anext__), "live")
+        if isinstance(iterable, Iterator | AsyncIterator):
+            finished = getattr(iterable, "gi_frame", getattr(iterable, "ag_frame", True)) is None
+            rewinds = scope.restored and hasattr(iterable, "load_state_dict")
+            if finished or (self in _used and self.resume != "live" and not rewinds):
+                return _UsedUpStage(scope, type(iterable).__name__)
+            _used.add(self)
+        return read(scope, iterable, self.executor, self.resume)
+
+
+_used: WeakSet[FromIterable] = WeakSet()
+"""Those whose iterator a run has begun to read."""
+
+
+async def _receive(receive: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:
+    while True:
+        try:
+            item = await receive()
+        except StopAsyncIteration:
+            return
+        yield item
+
+
+class _UsedUpStage(Stage[Any]):
+    """Fails once, and ends."""
+
+    def __init__(self, scope: Scope, kind: str) -> None:
+        super().__init__(scope)
+        self._kind = kind
+
+    async def _pull(self, n: int) -> list[Any]:
+        if kind := self._kind:
+            self._kind = ""
+            message = (
+                f"this {kind} is an iterator, and has been used up. To run a dataset again, or to "
+                "repeat it, use from_generator(function) or a list."
+            )
+            raise blame(self.meter, RuntimeError(message))
+        return []

@@ -1,0 +1,49 @@
+"""`from_queue`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any, Final
+
+from ops.operators.sources.async_reading import AsyncIteratorStage
+from ops.plan.describe import immutable_part
+from ops.plan.op import Op, opaque
+from ops.runtime.scope import Scope
+from ops.runtime.stage import AnyStage
+
+
+class _NoSentinel:
+    def __repr__(self) -> str:
+        return "<none>"
+
+
+NO_SENTINEL: Final[object] = _NoSentinel()
+
+_SHUT_DOWN = getattr(asyncio, "QueueShutDown", ())  # Since Python 3.13.
+
+
+class FromQueue(Op):
+    """Takes from a queue until `sentinel`, or until it is shut down."""
+
+    queue: asyncio.Queue[Any] = opaque()
+    sentinel: object = opaque()
+
+    holds_data = True
+
+    def arguments(self) -> dict[str, Any]:
+        return {"sentinel": immutable_part(self.sentinel)}
+
+    def lower(self, scope: Scope) -> AnyStage:
+        return AsyncIteratorStage(scope, self._items(), "live")
+
+    async def _items(self) -> AsyncIterator[Any]:
+        queue, sentinel = self.queue, self.sentinel
+        by_value = isinstance(sentinel, str | bytes | int | float)
+        while True:
+            try:
+                item = await queue.get()
+            except _SHUT_DOWN:
+                return
+            queue.task_done()
+            if item is sentinel or (by_value and type(item) is type(sentinel) and item == sentinel):
+                return
+            yield item

@@ -1,0 +1,229 @@
+"""`transform`: an operator of the user's own, as an object with `process` and `flush`."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from ops.calls.caller import is_interruption
+from ops.calls.functions import Function
+from ops.calls.map_stage import MapStage
+from ops.calls.steps import Executor, Step
+from ops.checkpoint.named_state import has_state
+from ops.errors import CheckpointError
+from ops.operators.inner_datasets import check_gives_elements
+from ops.plan.op import Op, opaque, tuning
+from ops.plan.properties import UNKNOWN, Properties
+from ops.runtime.chunk_stage import take_first
+from ops.runtime.failure import Failure, blame
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import AnyStage, Stage
+
+
+class UserTransform(Op):
+    """Gives the elements of each `process(element)`, and at the end those of `flush()`."""
+
+    factory: Function = opaque()
+    executor: Executor = tuning()
+
+    selects_by_value = True
+
+    def derive(self, given: Properties) -> Properties:
+        return given.with_spec(None).with_count(UNKNOWN)
+
+    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+        return _TransformStage(scope, upstream, self)
+
+
+class _Outputs(NamedTuple):
+    """All that one call gave. A generator may have failed after giving some."""
+
+    elements: list[Any]
+    error: Exception | None = None
+    input: Any = None
+
+
+def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
+    """Call `process` with its one argument, or `flush` with none, and run what it returns."""
+    [transform] = cell
+    # A generator is run to its end here, so that a checkpoint never finds it half way.
+    result: Any = (
+        transform.process(*arguments) if arguments else getattr(transform, "flush", list)()
+    )
+    if type(result) is not list and (inspect.isawaitable(result) or hasattr(result, "__aiter__")):
+        return _gather_async(result, arguments)
+    return _gather(result, arguments)
+
+
+def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
+    check_gives_elements(result, "an iterable or an async iterable")
+    elements: list[Any] = []
+    try:
+        elements.extend(result)
+    except Exception as error:
+        return _Outputs(elements, error, *arguments)
+    return _Outputs(elements)
+
+
+async def _gather_async(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
+    result = await result if inspect.isawaitable(result) else result
+    if not isinstance(result, AsyncIterable):
+        return _gather(result, arguments)
+    elements = []
+    try:
+        async for element in result:
+            elements.append(element)
+    except Exception as error:
+        return _Outputs(elements, error, *arguments)
+    return _Outputs(elements)
+
+
+class _CallStep(Step):
+    def blamed(self, element: tuple[Any, ...]) -> Any:
+        return element[0] if element else None
+
+    def remake_output(self, saved: Any) -> _Outputs:
+        return _Outputs(*saved)
+
+
+class _ArgumentsStage(Stage[tuple[Any, ...]]):
+    """Gives the arguments of each call: `(element,)` for `process`, and at the end `()`."""
+
+    saved = ("_flushed",)
+    _flushed = _ended = False
+
+    async def _pull(self, n: int) -> list[tuple[Any, ...]]:
+        if self._flushed or self._ended:
+            return []
+        if chunk := await self.upstream.pull(n):
+            return list(zip(chunk))
+        # After a pause, a resumed run has more elements, and another `flush` at their end.
+        self._ended, self._flushed = True, not self.upstream.is_paused()
+        return [()]
+
+
+class _TransformStage(Stage[Any]):
+    """A task makes, enters and exits the user's object. The input makes the calls in between."""
+
+    def __init__(self, scope: Scope, upstream: AnyStage, op: UserTransform) -> None:
+        self._cell: list[Any] = []
+        """Holds the object once it is ready for calls."""
+        step = _CallStep(Function(partial(_call, self._cell), unpack=False), op.executor, op.label)
+        self._calls = MapStage(scope, _ArgumentsStage(scope, upstream), [step])
+        super().__init__(scope, self._calls)
+        self._op = op
+        self._outputs: list[_Outputs] = []
+        self._outputs_per_call = 0
+        self._state_to_load: list[Any] = []
+        self._changed = Signal(self.run)
+        self._may_exit = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._exited = False
+
+    @property
+    def buffered(self) -> int:
+        return sum(len(each.elements) for each in self._outputs[:])
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self._task is None:
+            await self._changed.until(lambda: not self.run.calls.on_hold)
+            self._task = self.spawn(self._live(), calls=True)
+        await self._changed.until(lambda: self._cell)
+        while not (chunk := self._take(n)):
+            guess = 0 if self.scope.on_demand else self._outputs_per_call
+            self._outputs = await self.upstream.pull(1 + n // guess if guess else 1)
+            if not self._outputs:
+                return await self._end(self._task)
+            self._outputs_per_call = 1 + self.buffered // len(self._outputs)
+        return chunk
+
+    def _take(self, n: int) -> list[Any]:
+        chunk: list[Any] = []
+        emptied = 0
+        for elements, error, element in self._outputs:
+            chunk += take_first(elements, n - len(chunk))
+            if elements or (error is not None and chunk):
+                break
+            emptied += 1
+            if error is not None:
+                del self._outputs[:emptied]
+                raise blame(self.meter, error, element)
+        del self._outputs[:emptied]
+        return chunk
+
+    async def _end(self, task: asyncio.Task[None]) -> list[Any]:
+        self.let_finish(task)
+        if not self.is_paused():  # Otherwise a checkpoint may still ask the object for its state.
+            self._may_exit.set()
+            await self._changed.until(lambda: self._exited)
+            await self.close()
+        return []
+
+    async def _live(self) -> None:
+        run = self.run
+        try:
+            transform = await self._make()
+            async with transform if hasattr(transform, "__aenter__") else contextlib.nullcontext():
+                for state in self._state_to_load:
+                    transform.load_state_dict(state)
+                self._cell.append(transform)
+                self._changed.notify()
+                run.calls.leave()
+                try:
+                    await self._may_exit.wait()
+                finally:  # A call that is in a thread may still need what exiting closes.
+                    await self._calls.wait_for_work(run.loop.time() + run.cleanup.timeout)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            # No element is at fault, so `ignore_errors` must not see this.
+            cause = error.error if isinstance(error, Failure) else blame(self.meter, error).error
+            (run.cleanup.errors.append if self.stopped else run.abort)(cause)
+        self._exited = True
+        self._changed.notify()
+
+    async def _make(self) -> Any:
+        factory = self._op.factory
+
+        def make() -> Any:
+            try:
+                return factory.original()
+            except Exception as error:
+                raise blame(self.meter, error) from None
+
+        on_loop = factory.is_async or self._op.executor == "inline"
+        made = make() if on_loop else await self._calls.home.call(make)
+        made = await made if inspect.isawaitable(made) else made
+        if not callable(getattr(made, "process", None)):
+            raise TypeError(
+                f"the factory returned a {type(made).__name__}, which has no method "
+                "process(element). See pipeline.extend.Transform."
+            )
+        return made
+
+    def on_stop(self) -> None:
+        self._may_exit.set()
+        self._task = None  # Its traceback would tie it to this stage in a cycle.
+        self._outputs = []
+
+    def save(self, snapshot: Snapshot) -> State:
+        state = self._state_to_load
+        for transform in self._cell:
+            if has_state(transform):
+                state = [transform.state_dict()]
+            elif hasattr(transform, "flush"):
+                raise CheckpointError(
+                    f"cannot save what the stage {self.meter.label} holds for its flush. Give "
+                    f"{type(transform).__name__} state_dict and load_state_dict methods."
+                )
+        outputs = [each._replace(elements=each.elements[:]) for each in self._outputs]
+        return super().save(snapshot) | {"outputs": outputs, "state": state}
+
+    async def _restore(self, state: State) -> None:
+        self._outputs = [_Outputs(*each) for each in state["outputs"]]
+        self._state_to_load = state["state"]
+        await super()._restore(state)

@@ -1,0 +1,62 @@
+"""Draws a compiled plan, as text or as a Mermaid diagram."""
+
+import re
+
+from ops.plan.op import Op
+from ops.runtime.meter import Label
+
+# All that Mermaid, Markdown or HTML could take for anything but text.
+_MARKUP = re.compile(
+    r"""
+    [^\w ,.=+()]
+    | ^[ +\d]                       # At the start, a list or a block of code.
+    | (?<![^\W_])_ | _(?![^\W_])    # Emphasis, unless within a word.
+    | \.(?!\d)                      # A link.
+    | (?<=direction)[ ]             # Mermaid's keyword, even between quotes.
+    """,
+    re.VERBOSE,
+)
+
+
+def as_text(root: Op) -> str:
+    """One primitive a line, sources first. Several inputs, and a tap's branch, are indented."""
+    blocks: list[list[str]] = []
+    for op in root.walk():
+        inputs = [blocks.pop() for _ in op.inputs][::-1]
+        feeds, branches = inputs[: len(op.feeds)], inputs[len(op.feeds) :]
+        if len(feeds) == 1:
+            lines = feeds[0]
+        else:
+            lines = [("| " if i else "+ ") + line for each in feeds for i, line in enumerate(each)]
+        lines.append(_line(op))
+        lines += ["> " + line for branch in branches for line in branch]
+        blocks.append(lines)
+    return "\n".join(blocks[0])
+
+
+def as_mermaid(root: Op) -> str:
+    """A flowchart with one box for each primitive."""
+    lines = ["flowchart TD"]
+    drawn: list[str] = []
+    latest: dict[Op, str] = {}
+    for number, op in enumerate(root.walk()):
+        inputs = [drawn.pop() for _ in op.inputs][::-1]
+        box = latest[op] = f"s{number}"
+        text = _MARKUP.sub(lambda found: f"#{ord(found[0])};", _line(op))
+        lines.append(f'    {box}["{text}"]')
+        lines += [f"    {each} --> {box}" for each in inputs[: len(op.feeds)]]
+        # An operator that has a branch names in a field the source that it feeds there.
+        fed = [value for value in vars(op).values() if isinstance(value, Op)]
+        lines += [f"    {box} -.-> {latest[source]}" for source in fed]
+        drawn.append(box)
+    return "\n".join(lines)
+
+
+def _line(op: Op) -> str:
+    labels, details = op.explained()
+    return " + ".join(map(_name, labels)) + (f" [{', '.join(details)}]" if details else "")
+
+
+def _name(label: Label) -> str:
+    name = label.name if label.name.isprintable() else repr(label.name)
+    return f"{name}: {label.part}" if label.part else name

@@ -1,0 +1,162 @@
+"""`Op`: one operator of a plan, as immutable data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Protocol, Self, dataclass_transform
+
+from ops.plan.describe import describe_all
+from ops.plan.properties import Properties, union
+from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
+from ops.runtime.meter import Label
+from ops.runtime.scope import Scope
+from ops.runtime.stage import Stage
+
+_NOTHING_KNOWN = Properties()
+
+
+def tuning() -> Any:
+    """Mark a field that decides only how the work is done, and so may change on resuming."""
+    return dataclasses.field(metadata={"role": "tuning"})
+
+
+def opaque() -> Any:
+    """Mark a field that is neither shown nor compared, such as the user's data."""
+    return dataclasses.field(metadata={"role": "opaque"})
+
+
+class Kept(Protocol):
+    """What an operator keeps from one run to the next, and so a checkpoint too: a seed, a cache."""
+
+    def save(self) -> Any: ...
+    def bind(self, saved: Any) -> Kept: ...
+
+
+@dataclass_transform(
+    eq_default=False, frozen_default=True, field_specifiers=(tuning, opaque, dataclasses.field)
+)
+class _FrozenDataclass:
+    """Makes each subclass a frozen dataclass, which is equal only to itself."""
+
+    def __init_subclass__(cls) -> None:
+        if "__annotations__" in vars(cls) or "__annotate_func__" in vars(cls):
+            dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Op(_FrozenDataclass):
+    """An operator with its arguments. It states its properties, and builds its own stage.
+
+    A subclass is a frozen dataclass. Its fields are what a checkpoint must agree with, except
+    those marked as `tuning` or `opaque`. A *composite* operator does its work in several parts:
+    it `expand`s into a chain of *primitives*, of which it is itself the last.
+    """
+
+    label: Label = opaque()
+    inputs: tuple[Op, ...] = opaque()
+    properties: Properties = dataclasses.field(init=False, metadata={"role": "opaque"})
+
+    one_to_one: ClassVar[bool] = False
+    """Whether it gives an element for each that it takes, in the same order."""
+    positional: ClassVar[bool] = False
+    """Whether it only picks, repeats or reorders elements, without looking at them."""
+    selects_by_value: ClassVar[bool] = False
+    """Whether what an element holds decides if, and where, it comes out."""
+    checks_order: ClassVar[bool] = False
+    """Whether `pass_on` may refuse, and so must hear of each inner dataset that opens upstream."""
+    has_inner_datasets: ClassVar[bool] = False
+    holds_data: ClassVar[bool] = False
+    """Whether it is a source of a user's object, for which its `arguments` cannot stand."""
+    opens_inputs: ClassVar[bool] = False
+    """Whether its stage builds its inputs when it needs them, rather than `lower` getting them."""
+
+    def __post_init__(self) -> None:
+        feeds = [each.properties for each in self.feeds]
+        given = feeds[0] if len(feeds) == 1 else union(feeds) if feeds else _NOTHING_KNOWN
+        derived = self.derive(given)
+        if (determinism := self.pass_on(given.determinism)) is not derived.determinism:
+            derived = derived._replace(determinism=determinism)
+        object.__setattr__(self, "properties", derived)
+
+    def derive(self, given: Properties) -> Properties:
+        """The output's properties, but for determinism. Several inputs are `given` as a union."""
+        return given
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        """The output's determinism. See `PassOn`."""
+        if given is DETERMINISTIC or self.one_to_one:
+            return given
+        if given.timed_levels:  # Which rows come out, or in which order, now depends on the cuts.
+            given = given.adding(Varies.BY_TIMING)
+        if self.selects_by_value:
+            given = given._replace(selection=given.selection | given.values)
+        return given
+
+    def expand(self) -> Op:
+        """This operator, with the primitives that prepare its input put in front of it."""
+        return self
+
+    def rewrite(self, enabled: frozenset[str]) -> Op:
+        """A faster operator with the same results, if one of the `enabled` rewrites finds one."""
+        return self
+
+    def input_scope(self, scope: Scope) -> Scope:
+        """The scope of the inputs, given this operator's."""
+        if scope.downstream or self.checks_order:
+            return scope._replace(downstream=(self.pass_on, *scope.downstream))
+        return scope
+
+    def lower(self, scope: Scope, *inputs: Any, **_: Any) -> Stage[Any]:
+        """A new stage for this operator. An override takes one argument for each of `feeds`."""
+        raise NotImplementedError
+
+    @property
+    def feeds(self) -> tuple[Op, ...]:
+        """The inputs whose elements it takes. Any others are branches, to which it gives them."""
+        return self.inputs
+
+    @property
+    def kept(self) -> Kept | None:
+        """See `Kept`."""
+        return None
+
+    def arguments(self) -> dict[str, Any]:
+        """What decides the results, by name. A subclass may add what stands for an opaque field."""
+        return self.values(None)
+
+    def settings(self) -> dict[str, Any]:
+        """What decides only how the work is done, by name."""
+        return self.values("tuning")
+
+    def explained(self) -> tuple[list[Label], list[str]]:
+        """For `explain`: the operators that run here, and the details to show after them."""
+        shown = describe_all(self.arguments() | self.settings())
+        return [self.label], [f"{key}={_unquoted(text)}" for key, text in shown.items()]
+
+    def values(self, role: str | None) -> dict[str, Any]:
+        """The fields that are marked as `role`."""
+        fields = dataclasses.fields(self)
+        return {f.name: getattr(self, f.name) for f in fields if f.metadata.get("role") == role}
+
+    def with_inputs(self, *inputs: Op) -> Self:
+        """This operator over other inputs, which leave its properties as they are."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), inputs=inputs)
+        return other
+
+    def walk(self, skip: Callable[[Op], bool] | None = None) -> Iterator[Op]:
+        """Every operator of the plan that ends here, inputs first, but those at or above a `skip`.
+
+        Like all that goes through a plan it does not recurse, as plans can be very long.
+        """
+        stack: list[tuple[Op, bool]] = [(self, False)]
+        while stack:
+            op, inputs_done = stack.pop()
+            if inputs_done:
+                yield op
+            elif skip is None or not skip(op):
+                stack += [(op, True), *[(each, False) for each in reversed(op.inputs)]]
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text[0] == "'" and text[1:-1].isidentifier() else text

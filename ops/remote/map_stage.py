@@ -1,0 +1,123 @@
+"""Runs the calls of an ordered window on workers, a chunk at a time."""
+
+from functools import partial
+from typing import Any
+
+from ops.calls.options import CallOptions
+from ops.calls.steps import Step
+from ops.calls.window import NO_KEY, Call, OrderedWindow
+from ops.elements.sizes import estimate_bytes
+from ops.remote import wire
+from ops.remote.lanes import Lanes
+from ops.remote.pool import Remote
+from ops.remote.server import CHUNK_DEADLINE
+from ops.runtime.chunk_stage import take_first
+from ops.runtime.failure import blame
+from ops.runtime.run import MAX_CHUNK, Signal
+from ops.runtime.scope import Scope
+from ops.runtime.stage import Stage
+
+_CHUNKS_PER_LANE = 3
+_CHUNK_SECONDS = CHUNK_DEADLINE / 2
+
+
+class RemoteMapStage(OrderedWindow):
+    """A task cuts chunks from the runnable calls, and sends each down a lane.
+
+    Invariant: a call keeps its element until its outcome has come. So a dead worker loses
+    nothing, and a checkpoint never has to ask a worker.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[Any],
+        step: Step,
+        options: CallOptions,
+        executor: Remote,
+        *,
+        keyed: bool,
+    ) -> None:
+        super().__init__(scope, upstream, step, options, keyed=keyed)
+        self._lanes = Lanes(scope, step, options.policy, executor, options.parallelism or 1)
+        self.inputs.append(self._lanes)
+        self._width = self.meter.parallelism = self._lanes.width
+        self._on_demand = scope.on_demand and options.parallelism is None
+        self._running = 0
+        self._chunk_size = 1
+        self._consumed = 0
+        self._suspects = 0
+        """How many calls were with a worker that died. They go singly, to find which killed it."""
+        self._may_send = Signal(self.run)
+        self._sending = False
+
+    def take(self, n: int) -> list[Any]:
+        wanted, self.wanted = self.wanted, 0  # After a failure, nothing is wanted for now.
+        chunk = super().take(n)
+        self.wanted += wanted
+        self._consumed += len(chunk)
+        return chunk
+
+    def _free_places(self) -> int:
+        if self.upstream.rate_limited:  # Whatever queued here would leave in a burst.
+            room = _CHUNKS_PER_LANE * self._width - len(self.items)
+            return min(self._width, room) - self._admitted
+        window = _CHUNKS_PER_LANE * self._width * self._chunk_size
+        return self._places_within(self.wanted if self._on_demand else window, self._width)
+
+    def _start_runners(self) -> None:
+        if not self._sending:
+            self._sending = True
+            self.spawn(self._send_chunks())
+        self._may_send.notify()
+
+    def _can_send(self) -> bool:
+        return bool(self._runnable) and self._running < self._width and not self.run.calls.on_hold
+
+    async def _send_chunks(self) -> None:
+        runnable = self._runnable
+        while True:
+            await self._may_send.until(self._can_send)
+            # The last elements are shared out, so that no lane is left to do them alone.
+            size = min(self._chunk_size, -(-self._admitted // self._width), len(runnable))
+            weight = max(estimate_bytes(runnable[i].element) for i in (0, size - 1))
+            size = 1 if self._suspects else min(size, 1 + wire.CHUNK_BYTES // weight)
+            self._suspects = max(0, self._suspects - 1)
+            self._running += 1
+            self.spawn(self._run([runnable.popleft() for _ in range(size)]), calls=True)
+
+    async def _run(self, calls: list[Call]) -> None:
+        unanswered, elements = calls[:], [call.element for call in calls]
+        if not await self._lanes.map(elements, partial(self._deliver, unanswered)):
+            self._suspects += len(unanswered)
+        self._runnable.extendleft(reversed(unanswered))
+        if calls[0].key is not NO_KEY:  # Only now: a call that timed out has kept its key.
+            for call in calls[: len(calls) - len(unanswered)]:
+                self._unblock(call.key)
+        self._running -= 1
+        self._may_send.notify()
+
+    def _deliver(
+        self, unanswered: list[Call], results: list[Any], errors: wire.Errors, seconds: float
+    ) -> None:
+        if not results:
+            return
+        step, dropped = self._step, 0
+        for index, call in enumerate(take_first(unanswered, len(results))):
+            if index in errors:
+                self._record(call, blame(self.meter, errors[index], step.blamed(call.element)))
+            else:
+                self._record(call, step.finish(call.element, results[index]))
+                dropped += step.kind == "filter" and not results[index]
+        self._consumed += dropped
+        self.meter.busy += seconds
+        self._resize(len(results), seconds, results[-1])
+        self._release()
+
+    def _resize(self, count: int, seconds: float, sample: object) -> None:
+        """Chunks grow only while calls are quick, results small, and the consumer keeps reading."""
+        self.weigh([sample])
+        quick = int(count * _CHUNK_SECONDS / (seconds + 1e-9))
+        small = wire.CHUNK_BYTES // estimate_bytes(sample)
+        most = min(self._consumed, 4 * self._chunk_size, MAX_CHUNK)
+        self._chunk_size = max(1, min(quick, small, most))

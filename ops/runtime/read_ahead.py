@@ -1,0 +1,104 @@
+"""The stage that pulls its input in a task of its own, ahead of its consumer."""
+
+from typing import TypeVar
+
+from ops.runtime.buffer import Buffered
+from ops.runtime.failure import Failure
+from ops.runtime.run import Signal
+from ops.runtime.scope import Scope
+from ops.runtime.snapshots import Snapshot, State
+from ops.runtime.stage import Stage
+from ops.runtime.tuner import AUTOTUNE, BufferTuner
+
+T = TypeVar("T")
+
+_MAX_TUNED_CAPACITY = 4096
+
+
+class ReadAhead(Buffered[T]):
+    """Keeps up to `capacity` elements ready; with 0, fetches only what has been asked for.
+
+    It is the stage of `prefetch`, and operators with several inputs put one on each of them.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage[T],
+        *,
+        capacity: int = 0,
+        min_tuned: int = 2,
+        changed: Signal | None = None,
+    ) -> None:
+        super().__init__(scope, upstream, changed=changed)
+        self._tuner = BufferTuner(min_tuned, _MAX_TUNED_CAPACITY) if capacity == AUTOTUNE else None
+        self._capacity = self.wanted = min_tuned if self._tuner else capacity
+        self._room = Signal(self.run)
+        self.started = False
+
+    def start(self) -> None:
+        """Begin to read ahead, if that has not begun."""
+        if not (self.started or self.stopped):
+            self.started = True
+            self.spawn(self._produce())
+
+    def ask(self, n: int) -> None:
+        """Have `n` elements made ready, this once, whatever the capacity."""
+        self.start()
+        self.wanted = n
+        self._room.notify()
+
+    def fail_instead(self, failure: Failure) -> None:
+        """Stop the input, and give `failure` in place of the rest of it."""
+        self.upstream.stop()
+        self.failure = failure
+
+    async def _pull(self, n: int) -> list[T]:
+        self.start()
+        if not self.ready():
+            self.ask(self._capacity or n)
+            await self.changed.until(self.ready)
+        return self.take(n)
+
+    def take(self, n: int) -> list[T]:
+        if self._tuner is not None:
+            self._tuner.taking(len(self.items), n)
+            self._capacity = self._tuner.capacity
+        try:
+            return Buffered.take(self, n)
+        finally:
+            capacity = self.wanted = self._capacity
+            # A large buffer is refilled in large pieces.
+            low = capacity // 2 if self._tuner else capacity * 3 // 4
+            if self._room.waiters and (len(self.items) <= low or capacity <= 32):
+                self._room.notify()
+
+    async def _produce(self) -> None:
+        while not self.ended:
+            if not self.has_room():
+                await self._room.until(self.has_room)
+            await self.fetch(min(self.wanted, self.fits) - len(self.items))
+            self.changed.notify()
+
+    async def fetch(self, n: int) -> int:
+        """Pull once, into the buffer, and return the number of elements."""
+        try:
+            chunk = await self.upstream.pull(n)
+        except Failure as failure:
+            self.failure = failure
+            return 0
+        if chunk:
+            self.items += chunk
+            self.weigh(chunk[:: len(chunk) // 2] if len(chunk) > 64 else chunk[-1:])
+        else:
+            if not self.upstream.is_paused():
+                await self.upstream.close()
+            self.ended = True
+        return len(chunk)
+
+    def save(self, snapshot: Snapshot) -> State:
+        return self._buffer_state() | super().save(snapshot)
+
+    async def _restore(self, state: State) -> None:
+        self._restore_buffer(state)
+        await super()._restore(state)

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 
-def require(module: str, *, extra: str, feature: str) -> Any:
+def require(module: str, extra: str, feature: str) -> Any:
     """Import `module`, or say which install command would provide it."""
     try:
         return importlib.import_module(module)

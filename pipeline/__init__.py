@@ -3,13 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ops.elements.padding import pad_and_stack
-from ops.elements.spec import Spec
+from ops.elements import Spec, pad_and_stack
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
 from ops.errors import _LateError as _LateError
 from ops.files.example import encode_example, parse_example
-from ops.plan.properties import INFINITE, UNKNOWN
-from ops.runtime.tuner import AUTOTUNE
+from ops.plan import INFINITE, UNKNOWN
+from ops.runtime import AUTOTUNE
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
 from pipeline.stream import Stream

@@ -1,17 +1,12 @@
 """`Batcher`: many callers, one vectorised call."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any, Self, cast
 
-from ops.calls.functions import Function
-from ops.calls.steps import Executor, Step
-from ops.elements.collate import stack
-from ops.elements.padding import pad_and_stack
-from ops.runtime.meter import Label
+from ops.calls import Executor, Function, Step
+from ops.elements import pad_and_stack, stack
+from ops.runtime import Label
 from ops.serving.answering import AnswerStep, Collated
 from ops.serving.dispatch import BatcherStats, Dispatch, Dispatcher
 from pipeline.dataset import Dataset
@@ -56,18 +51,14 @@ class Batcher:
     ) -> None:
         function = checks.function("batch_func", batch_func, unpack=False).on_field("element")
         label = declare("Batcher", None, function)
-        self._op = Dispatch(
-            label,
-            (),
-            AnswerStep(function, checks.executor(executor), label, takes=Collated),
-            *_collating(collate, label),
-            checks.integer("batch_size", batch_size, least=1),
-            checks.seconds("timeout", timeout),
-            checks.integer("max_pending", max_pending, least=1),
-            checks.tunable(
-                "num_parallel_calls", 1 if num_parallel_calls is None else num_parallel_calls
-            ),
-        )
+        answer = AnswerStep(function, checks.executor(executor), label, takes=Collated)
+        size = checks.integer("batch_size", batch_size, least=1)
+        timeout = checks.seconds("timeout", timeout)
+        most = checks.integer("max_pending", max_pending, least=1)
+        calls = 1 if num_parallel_calls is None else num_parallel_calls
+        calls = checks.tunable("num_parallel_calls", calls)
+        collating = _collating(collate, label)
+        self._op = Dispatch(label, (), answer, *collating, size, timeout, most, calls)
         self._stream: Stream[Any] | None = None
         self._dispatcher: Dispatcher | None = None
 
@@ -79,12 +70,7 @@ class Batcher:
         self._dispatcher = cast(Dispatcher, self._stream._root)
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._stream is not None
         stream = self._stream
         try:

@@ -7,13 +7,12 @@ import contextvars
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ops.runtime import compat
 from ops.runtime.placement import about_to_block
-from ops.runtime.threads import Worker
+from ops.runtime.threads import Worker, start_thread
 from pipeline.stats import Stats
 from pipeline.stream import Stream
 
@@ -41,12 +40,10 @@ class BlockingStream(Generic[T]):
         from anyio.from_thread import start_blocking_portal
 
         self._stream._context = contextvars.copy_context()
-        private_loop = start_blocking_portal()
-        self._portal = private_loop.__enter__()
+        loop = start_blocking_portal()
+        self._portal = loop.__enter__()
         # This also runs at exit, which a portal inside a suspended generator would hang.
-        self._finalizer: weakref.finalize[..., Self] = weakref.finalize(
-            self, _shut_down, self._stream, self._portal, private_loop
-        )
+        self._finalizer: Any = weakref.finalize(self, _shut_down, self._stream, self._portal, loop)
         try:
             self._call(self._stream.__aenter__)
         except BaseException as error:
@@ -54,12 +51,7 @@ class BlockingStream(Generic[T]):
             raise
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._portal = None
         if registered := self._finalizer.detach():
             _, shut_down, arguments, _ = registered
@@ -72,8 +64,7 @@ class BlockingStream(Generic[T]):
         with self._lock:
             if not self._ready and not self._call(self._stream._refill):
                 raise StopIteration
-            element: T = self._ready.pop()
-            return element
+            return self._ready.pop()
 
     def finish(self) -> None:
         """As `Stream.finish`."""
@@ -120,27 +111,20 @@ def _run(portal: BlockingPortal, method: Callable[..., Coroutine[Any, Any, R]], 
         future.cancel()  # After Ctrl-C. A cancelled read loses nothing.
     if error is not None:
         raise error
-    returned: R = result
-    return returned
+    return cast(R, result)
 
 
-def _shut_down(
-    stream: Stream[Any],
-    portal: BlockingPortal,
-    private_loop: AbstractContextManager[object],
-    pending: BaseException | None = None,
-) -> None:
+def _shut_down(stream: Stream[Any], portal: BlockingPortal, loop: Any, pending: Any = None) -> None:
+    """Close the stream, and then leave the context manager of its private `loop`."""
     if stream._opened and _is_thread_of(stream._run.loop):
         # The cycle collector has dropped the stream here, on a thread that closing waits for.
-        threading.Thread(
-            target=_shut_down, args=(stream, portal, private_loop), daemon=True
-        ).start()
+        start_thread("aiodataset-closing", partial(_shut_down, stream, portal, loop))
         return
     try:
         if stream._opened:
             _run(portal, stream._close, pending)
     finally:
-        private_loop.__exit__(None, None, None)
+        loop.__exit__(None, None, None)
 
 
 def _is_thread_of(loop: asyncio.AbstractEventLoop) -> bool:

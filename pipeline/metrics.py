@@ -32,7 +32,7 @@ _GAUGES = {
     ("batcher", "parallelism"): "Calls that the batcher may have going at once.",
     ("actor", "backlog"): "Messages that are waiting.",
 }
-_BUCKETS = [2**power for power in range(13)]
+_BUCKETS = [2.0**power for power in range(13)]
 
 
 class PrometheusCollector:
@@ -52,9 +52,7 @@ class PrometheusCollector:
     """
 
     def __init__(self, sources: Mapping[str, Any]) -> None:
-        self._core = require(
-            "prometheus_client.core", extra="metrics", feature="PrometheusCollector"
-        )
+        self._core = require("prometheus_client.core", "metrics", "PrometheusCollector")
         if not isinstance(sources, Mapping):
             raise TypeError(
                 f"sources must map names to streams, batchers or actors, such as "
@@ -117,9 +115,6 @@ def _records(name: str, stats: object) -> Iterator[tuple[str, list[str], object]
 
 
 def _histogram(sizes: Mapping[int, int]) -> tuple[list[tuple[str, int]], int]:
-    buckets = [
-        (str(float(bound)), sum(count for size, count in sizes.items() if size <= bound))
-        for bound in _BUCKETS
-    ]
-    buckets.append(("+Inf", sum(sizes.values())))
+    counts = [sum(count for size, count in sizes.items() if size <= bound) for bound in _BUCKETS]
+    buckets = [*zip(map(str, _BUCKETS), counts, strict=True), ("+Inf", sum(sizes.values()))]
     return buckets, sum(size * count for size, count in sizes.items())

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ops.elements.spec import Spec
+from ops.elements import Spec
 from ops.state.lookup_table import LookupTable
 from ops.state.variable import Variable
 from pipeline.dataset import Dataset

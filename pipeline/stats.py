@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import astuple, dataclass
 
-from ops.runtime.meter import Meter
-from ops.runtime.stage import Stage
+from ops.runtime import Meter, Stage
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,31 +39,17 @@ class Stats:
 
     def __str__(self) -> str:
         bottleneck = self.bottleneck
-        rows = [("stage", "elements", "errors", "busy s", "buffered", "parallel", "executor", "")]
-        rows += [
-            (
-                stage.name if stage.name.isprintable() else repr(stage.name),
-                f"{stage.elements:,}",
-                f"{stage.errors:,}",
-                f"{stage.busy_seconds:.3f}",
-                f"{stage.buffered:,}",
-                f"{stage.parallelism:,}",
-                stage.executor,
-                "<- bottleneck" if stage is bottleneck else "",
-            )
-            for stage in self.stages
-        ]
+        rows = [["stage", "elements", "errors", "busy s", "buffered", "parallel", "executor", ""]]
+        for stage in self.stages:
+            name = stage.name if stage.name.isprintable() else repr(stage.name)
+            numbers = map(format, astuple(stage)[1:-1], (",", ",", ".3f", ",", ","))
+            rows.append([name, *numbers, stage.executor, "<- bottleneck" * (stage is bottleneck)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            "  ".join(
-                f"{cell:{align}{width}}"
-                for cell, align, width in zip(row, "<>>>>><<", widths, strict=True)
-            ).rstrip()
-            for row in rows
-        )
+        formats = [f"{align}{width}" for align, width in zip("<>>>>><<", widths, strict=True)]
+        return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
-def collect_stats(top: Meter, stages: Iterable[Stage[Any]]) -> Stats:
+def collect_stats(top: Meter, stages: Iterable[Stage]) -> Stats:
     """Read the meters below `top`, and the buffers of the stages that are alive."""
     buffered: Counter[Meter] = Counter()
     for stage in stages:

@@ -1,28 +1,17 @@
 """One run of a pipeline."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import weakref
-from abc import ABC, abstractmethod
-from types import TracebackType
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from ops.checkpoint.checkpoints import Checkpoints
 from ops.checkpoint.named_state import NamedState
 from ops.errors import CheckpointError
-from ops.plan.compiler import REWRITES
-from ops.plan.epochs import Epochs
-from ops.plan.lowering import build
-from ops.plan.plan import Plan
-from ops.runtime.failure import Failure, annotate
+from ops.plan import REWRITES, Epochs, Plan, build
+from ops.runtime import MOMENT, ChunkSizer, Failure, Meter, Run, Scope, annotate
 from ops.runtime.graph import Graph
-from ops.runtime.meter import Meter
-from ops.runtime.run import Run
-from ops.runtime.scope import Scope
 from ops.runtime.shielding import see_through
-from ops.runtime.slices import MOMENT, ChunkSizer
 from ops.runtime.threads import on_loop
 from pipeline.stats import Stats, collect_stats
 
@@ -42,10 +31,10 @@ class Options(NamedTuple):
     """`None` for a run of which nobody can take a checkpoint."""
 
 
-class _Reading(ABC, Generic[T]):
+class _Reading(Generic[T]):
     """Gives out the elements of one chunk after another."""
 
-    _ready: list[Any]
+    _ready: list[T]
     """The rest of the last chunk, last first."""
 
     def __aiter__(self) -> Self:
@@ -54,12 +43,11 @@ class _Reading(ABC, Generic[T]):
     async def __anext__(self) -> T:
         if not (self._ready or await self._refill()):
             raise StopAsyncIteration
-        element: T = self._ready.pop()
-        return element
+        return self._ready.pop()
 
-    @abstractmethod
     async def _refill(self) -> bool:
         """Make `_ready` hold something, unless the stream has ended."""
+        raise NotImplementedError
 
 
 class Stream(_Reading[T]):
@@ -83,33 +71,26 @@ class Stream(_Reading[T]):
         if self._opened:
             raise RuntimeError("a stream runs only once; call open() again for another run")
         options = self._options
-        self._run = Run(
-            self._context or contextvars.copy_context(),
-            read_ahead=options.read_ahead,
-            close_timeout=options.close_timeout,
-            checkpoints=options.state is not None,
-        )
+        context, checkpoints = self._context or contextvars.copy_context(), bool(options.state)
+        self._run = Run(context, options.read_ahead, options.close_timeout, checkpoints)
         self._graph = Graph(self._run)
         self._meter = Meter(self._plan.root.label)
         self._lock = asyncio.Lock()
         self._sizer = ChunkSizer(self._run.loop, self._chunk_seconds)
         self._chunk_length = 0
         self._opened = True
+        scope = Scope(self._run, self._meter, REWRITES, on_demand=not options.read_ahead)
         try:
-            await self._build(
-                Scope(self._run, self._meter, REWRITES, on_demand=not options.read_ahead)
-            )
+            await self._build(scope)
         except BaseException as error:
             await self._close(error)
             raise
         return self
 
     async def _build(self, scope: Scope) -> None:
-        options, saved = self._options, None
+        options, plan, saved = self._options, self._plan, None
         if options.state is not None:
-            self._checkpoints = Checkpoints(
-                scope, self._plan.root, options.state, options.allow_pickle
-            )
+            self._checkpoints = Checkpoints(scope, plan.root, options.state, options.allow_pickle)
             self._graph.roots.append(self._checkpoints)
             saved = await self._checkpoints.read(options.checkpoint or options.restore)
             scope = scope._replace(bindings=self._checkpoints.bindings)
@@ -123,18 +104,13 @@ class Stream(_Reading[T]):
                 f"the checkpoint is of epoch {saved['epoch']}, not {options.epoch}. Give each "
                 "epoch a file of its own, or open one run of dataset.repeat(epochs)."
             )
-        self._root = build(self._plan.compiled(scope.rewrites), "root", scope.inside(self._epoch))
+        self._root = build(plan.compiled(scope.rewrites), "root", scope.inside(self._epoch))
         self._graph.roots.append(self._root)
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
             self._ready += reversed(saved["ready"])
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._close(error)
 
     def finish(self) -> None:
@@ -157,7 +133,7 @@ class Stream(_Reading[T]):
         named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
         """
         self._check_opened()
-        return await self._checkpoints.take(self._root, self._ready, self._epoch)
+        return await self._checkpoints.take(self._root, self._ready, self._epoch, None)
 
     async def save(self) -> None:
         """Write a snapshot to the file `checkpoint`. If that fails, the last one stays intact."""

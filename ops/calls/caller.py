@@ -8,10 +8,7 @@ from typing import Any
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy
 from ops.calls.steps import DROP, END
-from ops.runtime.failure import Failure, annotate
-from ops.runtime.run import Run
-from ops.runtime.stage import is_stopping
-from ops.runtime.stage_thread import StageThread
+from ops.runtime import Failure, Run, StageThread, annotate, is_stopping
 
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 10.0

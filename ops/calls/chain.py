@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Coroutine, Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import length_hint
 from time import perf_counter
@@ -9,11 +10,9 @@ from typing import Any
 
 from ops.calls.fusion import fuse, is_coroutine
 from ops.calls.steps import DROP, END, Step
-from ops.runtime.failure import Failure, annotate, blame
+from ops.runtime import MOMENT, Failure, Scope, annotate, blame
 from ops.runtime.meter import Meter, Stopwatch
 from ops.runtime.placement import STALL, Profile, Usage, current_profile
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT
 
 _MAX_STRIDE = 16
 """Calls between two readings of the clock: so many slow calls can reach the loop, at most."""
@@ -21,17 +20,20 @@ _MAX_STRIDE = 16
 _SWEEPS_PER_SAMPLE = 16
 
 _ABOUT_THREADS = re.compile(r"\bthread|event loop", re.IGNORECASE)
+_THREAD_ADVICE = (
+    'Under executor="auto" a function moves between a worker thread and the event loop. If it '
+    'needs the loop, make it async or pass executor="inline"; if it needs one thread of its own, '
+    'pass executor="thread".'
+)
 
 
+@dataclass(slots=True)
 class Suspended:
     """The outcome of an element for which a step's function has returned a coroutine."""
 
-    __slots__ = ("coroutine", "element", "index")
-
-    def __init__(self, index: int, element: Any, coroutine: Coroutine[Any, Any, Any]) -> None:
-        self.index = index
-        self.element = element
-        self.coroutine = coroutine
+    index: int
+    element: Any
+    coroutine: Coroutine[Any, Any, Any]
 
     def __del__(self) -> None:
         # A thread may return one after its stage has stopped. That is not the user's
@@ -118,30 +120,21 @@ class Chain:
         Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
         """
         # Now and then one goes the general way, which tells how the steps share the time.
-        if not self._sweeps % _SWEEPS_PER_SAMPLE:
+        self._sweeps += 1
+        if self._sweeps % _SWEEPS_PER_SAMPLE == 1:
             outcome = self.call_on_loop(pending.pop(0))
             if outcome is END or type(outcome) in _EXCEPTIONAL:
                 return outcome
             if outcome is not DROP:
                 out.append(outcome)
             if not pending or not self.inline or perf_counter() > self._slicer.deadline:
-                self._sweeps += 1
                 return DROP
-        self._sweeps += 1
         self._note_usage()
         start = perf_counter()
         inputs = iter(pending)
         dropped: list[int] = []
-        stop = self.context.run(
-            self._fused,
-            inputs,
-            -(-len(pending) // self._stride),
-            self._stride,
-            self._slicer.deadline,
-            out.append,
-            dropped,
-            self.steps,
-        )
+        pace = -(-len(pending) // self._stride), self._stride, self._slicer.deadline
+        stop = self.context.run(self._fused, inputs, *pace, out.append, dropped, self.steps)
         seconds = perf_counter() - start
         calls = len(pending) - length_hint(inputs)
         del pending[:calls]
@@ -169,12 +162,7 @@ class Chain:
         """The outcome of a step that raised."""
         failure = blame(self.meters[index], error, self.steps[index].blamed(element))
         if self.executor == "auto" and _ABOUT_THREADS.search(" ".join(map(repr, error.args))):
-            annotate(
-                failure.error,
-                'Under executor="auto" a function moves between a worker thread and the event '
-                'loop. If it needs the loop, make it async or pass executor="inline"; if it needs '
-                'one thread of its own, pass executor="thread".',
-            )
+            annotate(failure.error, _THREAD_ADVICE)
         return failure
 
     def _call(self, element: Any, first: int, where: str) -> tuple[Any, float, int]:

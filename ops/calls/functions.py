@@ -16,10 +16,8 @@ class Function:
     def __init__(self, function: Callable[..., Any], *, unpack: bool = True) -> None:
         self.original = function
         """Keeps `identity`, which may be a weak reference, alive."""
-        self.call = (
-            _unpacking(function) if unpack and _required_parameters(function) > 1 else function
-        )
-        self._unadapted = self.call
+        unpacks = unpack and _required_parameters(function) > 1
+        self.call = self._unadapted = _unpacking(function) if unpacks else function
         self.identity = _identity(function)
         """Equal for functions that can be expected to cost the same."""
 
@@ -31,9 +29,7 @@ class Function:
             target = type(target).__call__
         self.code: Hashable = getattr(target, "__code__", self.name)
         self.is_async = inspect.iscoroutinefunction(target)
-        self.is_generator = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(
-            target
-        )
+        self.yields = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The identity and the code mean nothing in another process, so it is examined anew.
@@ -57,10 +53,7 @@ class Function:
 
 
 def _unpacking(function: Callable[..., Any]) -> Callable[[Any], Any]:
-    def call(element: Any) -> Any:
-        return function(*element) if isinstance(element, tuple) else function(element)
-
-    return call
+    return lambda element: function(*element) if isinstance(element, tuple) else function(element)
 
 
 def _required_parameters(function: Callable[..., Any]) -> int:

@@ -6,10 +6,8 @@ kinds gets a loop of its own, which does what `Chain._call` does, but for the ti
 
 from collections.abc import Callable, Coroutine
 from functools import lru_cache
-from itertools import islice
 from textwrap import indent
-from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from ops.calls.steps import DROP, END
 
@@ -22,9 +20,11 @@ each block of `stride` inputs. If an element needs more than the loop can do, it
 step's index, the step's input, and the exception, the coroutine or `END`."""
 
 _LOOP = """
+from itertools import islice
+from time import perf_counter
 def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
     type_ = type
-{prelude}
+    {prelude}
     step, x = 0, None
     try:
         for _ in range(blocks):
@@ -41,41 +41,34 @@ def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
         dropped[:] = {counters},
 """
 
-_PRELUDE = """
-call{i}, finish{i}, dropped{i}, plain{i} = steps[{i}].call, steps[{i}].finish, 0, None
-"""
-
-_CALL = """
-step = {i}
-y = call{i}(x)
-"""
+_PRELUDE = "call{i}, finish{i}, dropped{i}, plain{i} = steps[{i}].call, steps[{i}].finish, 0, None"
+_CALL = "step = {i}; y = call{i}(x)"
 
 # Results are mostly of one type, so the last type that was not a coroutine's is remembered.
 _CHECK = """
 if type_(y) is not plain{i}:
     if is_coroutine(type_(y)):
         return step, x, y
-    plain{i} = type_(y)
-"""
+    plain{i} = type_(y)"""
 
-_FINISH = {
-    "map": _CHECK + "x = y",
-    "filter": """
+_FILTER = """
 if y is not True:
     if not y:
         dropped{i} += 1
-        continue
-"""
-    + indent(_CHECK, " " * 4),
-    "general": _CHECK
-    + """
+        continue"""
+
+_GENERAL = """
 x = finish{i}(x, y)
 if x is DROP:
     dropped{i} += 1
     continue
 if x is END:
-    return step, None, END
-""",
+    return step, None, END"""
+
+_FINISH = {
+    "map": _CHECK + "\nx = y",
+    "filter": _FILTER + indent(_CHECK, " " * 4),
+    "general": _CHECK + _GENERAL,
 }
 
 
@@ -83,18 +76,10 @@ if x is END:
 def fuse(kinds: tuple[str, ...]) -> Sweep:
     """The loop for steps of these kinds. No text of a user's goes into its source."""
     numbers = range(len(kinds))
-    source = _LOOP.format(
-        prelude=indent("".join(_PRELUDE.format(i=i) for i in numbers), " " * 4),
-        body=indent("".join((_CALL + _FINISH[kinds[i]]).format(i=i) for i in numbers), " " * 16),
-        counters=", ".join(f"dropped{i}" for i in numbers),
-    )
-    names: dict[str, Any] = {
-        "is_coroutine": is_coroutine,
-        "DROP": DROP,
-        "END": END,
-        "islice": islice,
-        "perf_counter": perf_counter,
-    }
+    body = "\n".join((_CALL + _FINISH[kinds[i]]).format(i=i) for i in numbers)
+    prelude = "; ".join(_PRELUDE.format(i=i) for i in numbers)
+    counters = ", ".join(f"dropped{i}" for i in numbers)
+    source = _LOOP.format(prelude=prelude, body=indent(body, " " * 16), counters=counters)
+    names: dict[str, Any] = {"is_coroutine": is_coroutine, "DROP": DROP, "END": END}
     exec(compile(source, f"<fused {', '.join(kinds)}>", "exec"), names)
-    sweep: Sweep = names["sweep"]
-    return sweep
+    return cast(Sweep, names["sweep"])

@@ -1,7 +1,8 @@
 """`map`, `filter` and the other steps, one call at a time."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -10,30 +11,22 @@ from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy
 from ops.calls.saved import SavedCalls, Unstarted
 from ops.calls.steps import DROP, END, Step
-from ops.runtime.buffer import Buffered
-from ops.runtime.failure import Failure
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT, ChunkSizer
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import Stage
-from ops.runtime.stage_thread import StageThread
+from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Scope, Snapshot, Stage, State
 
 _SAMPLES = 8
 
 
-class MapStage(Buffered[Any]):
+class MapStage(Buffered):
     """Takes chunks through a chain of steps: on the loop, in a thread, or in a task.
 
     On the loop, the pull itself does the work. Otherwise one background job at a time works
     through the chunk, for as long as its results are wanted.
     """
 
+    buffers = ("items", "_pending")
+
     def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[Any],
-        steps: Sequence[Step],
-        policy: Policy | None = None,
+        self, scope: Scope, upstream: Stage, steps: Sequence[Step], policy: Policy | None = None
     ) -> None:
         super().__init__(scope, upstream)
         self.rate_limited = upstream.rate_limited
@@ -46,20 +39,16 @@ class MapStage(Buffered[Any]):
         self._sizer = ChunkSizer(self.run.loop)
         self._one_by_one = scope.on_demand and any(step.may_end for step in steps)
         self._working = False
-        self._caller: Caller | None = None
-
-    @property
-    def buffered(self) -> int:
-        return len(self.items) + len(self._pending)
 
     def inject(self, element: Any) -> None:
         """Deal with `element` before anything more from the input."""
         self._pending.append(element)
 
-    @property
-    def home(self) -> StageThread:
-        """The one thread on which this stage makes its calls."""
-        return self._get_caller().thread
+    @cached_property
+    def caller(self) -> Caller:
+        """It has the one thread on which this stage makes its calls."""
+        thread = self.thread(self.chain.context, calls=True)
+        return Caller(self.run, self.chain, thread, self._policy)
 
     async def _pull(self, n: int) -> list[Any]:
         run = self.run
@@ -69,8 +58,7 @@ class MapStage(Buffered[Any]):
             if self._working or run.calls.on_hold:
                 await self.changed.until(self._can_go_on)
             elif self._backlog:
-                self._working = True
-                self.spawn(self._catch_up(), calls=True)
+                self._start(self._catch_up())
             elif not self._pending:
                 self._pending = await self.upstream.pull(min(ask, self._sizer.size))
                 if not self._pending:
@@ -78,7 +66,7 @@ class MapStage(Buffered[Any]):
                 if not self.scope.on_demand:  # If this chunk gives nothing, a filter needs more.
                     ask = min(2 * ask, run.max_chunk)
             elif self.chain.awaits or self._policy or not self._on_loop():
-                self._start(None)
+                self._start(self._work(None))
             elif run.slicer.spent():
                 await run.slicer.next_slice()
             else:
@@ -100,7 +88,7 @@ class MapStage(Buffered[Any]):
         outcome = self.chain.sweep(self._pending, self.items)
         self._sizer.stop(count - len(self._pending))
         if type(outcome) is Suspended:
-            self._start(outcome)
+            self._start(self._work(outcome))
         else:
             self._accept(outcome)
 
@@ -114,21 +102,15 @@ class MapStage(Buffered[Any]):
         elif outcome is not DROP:
             self.items.append(outcome)
 
-    def _get_caller(self) -> Caller:
-        if self._caller is None:
-            thread = self.thread(self.chain.context, calls=True)
-            self._caller = Caller(self.run, self.chain, thread, self._policy)
-        return self._caller
-
-    def _start(self, suspended: Suspended | None) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
         self._working = True
-        self.spawn(self._work(suspended), calls=True)
+        self.spawn(work, calls=True)
 
     def _may_call(self) -> bool:
         return bool(self._pending) and self.has_room() and not self.run.calls.on_hold
 
     async def _work(self, suspended: Suspended | None) -> None:
-        caller, slicer = self._get_caller(), self.run.slicer
+        caller, slicer = self.caller, self.run.slicer
         count = len(self._pending)
         self._sizer.start()
         if not (self.chain.awaits or self._policy):
@@ -170,9 +152,9 @@ class MapStage(Buffered[Any]):
     async def _catch_up(self) -> None:
         index, held = self._backlog.popleft()
         if type(held) is Unstarted:
-            held = await self._get_caller().call(held.input, index)
+            held = await self.caller.call(held.input, index)
         elif type(held) is not Failure and index + 1 < len(self.chain.steps):
-            held = await self._get_caller().call(held, index + 1)
+            held = await self.caller.call(held, index + 1)
         self._accept(held)
         self._working = False
         self.changed.notify()
@@ -216,9 +198,7 @@ class MapStage(Buffered[Any]):
 class SizedMapStage(MapStage):
     """Runs a function of ours whose cost follows from the bytes that it moves."""
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], step: Step, heavy: Callable[[Any], bool]
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: Step, heavy: Callable[[Any], bool]):
         super().__init__(scope, upstream, [step])
         # Few results at a time stay in the cache, and their memory is used again for the next.
         self._sizer = ChunkSizer(self.run.loop, MOMENT)
@@ -230,7 +210,6 @@ class SizedMapStage(MapStage):
     def _on_loop(self) -> bool:
         if self._judged is not self._pending:
             self._judged = self._pending
-            self._light = not any(
-                map(self._heavy, self._pending[:: 1 + len(self._pending) // _SAMPLES])
-            )
+            samples = self._pending[:: 1 + len(self._pending) // _SAMPLES]
+            self._light = not any(map(self._heavy, samples))
         return self._light

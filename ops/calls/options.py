@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from ops.calls.functions import Function
 from ops.calls.steps import Executor, Step
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.runtime import Scope, Stage
 
 RetryOn = tuple[type[BaseException], ...] | Callable[[Any], object]
 
@@ -35,21 +34,18 @@ class CallOptions(NamedTuple):
     parallelism: int | None
     ordered: bool
     policy: Policy | None
+    key: Function | None
+    """Calls with equal keys run one after another. A stage's inputs are then `Keyed`."""
 
 
-class Workers(ABC):
+class Workers(Protocol):
     """Other processes, as operators know them. `ops.remote` provides the stages."""
 
-    name: str
+    executor: Any
+    """What the user has passed as `executor=`."""
 
-    @abstractmethod
-    def map_stage(
-        self, scope: Scope, upstream: Stage[Any], step: Step, options: CallOptions, *, keyed: bool
-    ) -> Stage[Any]:
+    def map_stage(self, scope: Scope, upstream: Stage, step: Step, options: CallOptions) -> Stage:
         """The stage that makes the calls of `step` there."""
 
-    @abstractmethod
-    def nesting_stage(
-        self, scope: Scope, upstream: Stage[Any], step: Any, schedule: Any
-    ) -> Stage[Any]:
+    def nesting_stage(self, scope: Scope, upstream: Stage, step: Any, schedule: Any) -> Stage:
         """The stage that reads inner datasets there: by a `Schedule`, or else one by one."""

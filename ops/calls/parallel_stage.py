@@ -8,11 +8,8 @@ from ops.calls.chain import Chain, Suspended
 from ops.calls.options import CallOptions
 from ops.calls.steps import DROP, Step
 from ops.calls.window import NO_KEY, Call, OrderedWindow
-from ops.runtime.failure import Failure
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.runtime import AUTOTUNE, Failure, ParallelismTuner, Scope, Stage
 from ops.runtime.threads import post, resolve
-from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
 
 _WINDOW_PER_CALL = 4
 _MAX_TUNED_TASKS = 1024
@@ -24,10 +21,8 @@ _SWITCHES_IN_A_FULL_TURN = 32
 class ParallelMapStage(OrderedWindow):
     """Up to `_limit` tasks, the runners, each make one call after another."""
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], step: Step, options: CallOptions, *, keyed: bool
-    ) -> None:
-        super().__init__(scope, upstream, step, options, keyed=keyed)
+    def __init__(self, scope: Scope, upstream: Stage, step: Step, options: CallOptions) -> None:
+        super().__init__(scope, upstream, step, options)
         self._chain = Chain(scope, [step])
         self._policy = options.policy
         self._tuner = None
@@ -36,9 +31,8 @@ class ParallelMapStage(OrderedWindow):
             self._tuner = ParallelismTuner(most)
         self._limit = self._tuner.limit if self._tuner else options.parallelism or 1
         self.meter.parallelism = self._limit
-        self._threads_go_on = not (
-            step.function.is_async or self._policy or keyed or upstream.rate_limited or self._tuner
-        )
+        loop_decides = options.policy or options.key or upstream.rate_limited or self._tuner
+        self._threads_go_on = not (step.function.is_async or loop_decides)
         """Whether a thread may go from call to call, as the loop has nothing to decide between."""
 
         self._active = 0

@@ -6,12 +6,11 @@ parallelism, executor or fusion.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
-from ops.calls.steps import Step
-from ops.runtime.buffer import Buffered
-from ops.runtime.failure import Entry, from_entry, to_entry
-from ops.runtime.snapshots import State
+from ops.calls.steps import Keyed, Step, remake
+from ops.runtime import Buffered, Entry, State, from_entry, to_entry
 
 
 class Unstarted(NamedTuple):
@@ -30,7 +29,7 @@ class SavedCalls(NamedTuple):
     pending: list[Any]
     """Inputs."""
 
-    def add_buffer(self, stage: Buffered[Any]) -> None:
+    def add_buffer(self, stage: Buffered) -> None:
         """Begin with what the stage has ready."""
         self.ready.extend(stage.items)
         if stage.failure is not None:
@@ -44,15 +43,16 @@ class SavedCalls(NamedTuple):
     @classmethod
     def from_state(cls, state: State, step: Step, *, keyed: bool = False) -> SavedCalls:
         """What `to_state` was given. If `keyed`, each of the step's inputs came with a key."""
-        remake = step.remake_keyed_input if keyed else step.remake_input
+        output = partial(remake, step.gives)
+
+        def input_(saved: Any) -> Any:
+            element = remake(step.takes, saved[1] if keyed else saved)
+            return Keyed(saved[0], element) if keyed else element
 
         def held(entry: Entry) -> Any:
             if entry[0] == "input":
-                return Unstarted(remake(entry[1]))
-            return from_entry(entry) if entry[0] == "error" else step.remake_output(entry[1])
+                return Unstarted(input_(entry[1]))
+            return from_entry(entry) if entry[0] == "error" else output(entry[1])
 
-        return cls(
-            list(map(step.remake_output, state["ready"])),
-            list(map(held, state["rest"])),
-            list(map(remake, state["pending"])),
-        )
+        ready, rest = list(map(output, state["ready"])), list(map(held, state["rest"]))
+        return cls(ready, rest, list(map(input_, state["pending"])))

@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable
 from typing import Any, Final, Literal, NamedTuple, Self
 
 from ops.calls.functions import Function
-from ops.runtime.meter import Label
+from ops.runtime import Label
 
 Executor = Literal["auto", "inline", "thread"]
+Record = type[Any] | None
+"""One of our named tuples, or `None` for the user's bare elements."""
 
 DROP: Final = object()
 """The outcome of an element that a step has dropped."""
@@ -28,35 +30,31 @@ class Step:
     """Calls a function and passes its result on. A subclass makes something else of it.
 
     Within a composite operator, steps pass records, such as `Keyed`. A checkpoint holds those as
-    plain tuples, so that it names no class of ours, and the `remake` methods restore them.
+    plain tuples, so that it names no class of ours, and `remake` restores them.
     """
 
     kind = "map"
     """Which template of `fusion` does what `finish` does: "map", "filter" or "general"."""
 
+    gives: Record = None
+    """The type of its outcomes, if they are records."""
+
     may_end = False
     """Whether it can end the stream, so that no element after the next is sure to be needed."""
 
-    def __init__(
-        self,
-        function: Function,
-        executor: Executor,
-        label: Label,
-        *,
-        takes: type[Any] | None = None,
-    ) -> None:
+    def __init__(self, function: Function, executor: Executor, label: Label, takes: Record = None):
         self.function = function
         # Calling an async function or a generator function runs none of its code yet.
-        self.executor = "inline" if function.is_async or function.is_generator else executor
+        self.executor = "inline" if function.is_async or function.yields else executor
         self.label = label
         self.takes = takes
         """The type of its inputs, if they are records with the user's element in `element`."""
         self.call: Callable[[Any], Any] = function.call
 
     @classmethod
-    def ours(cls, function: Callable[[Any], Any], label: Label, **options: Any) -> Self:
+    def ours(cls, function: Callable[[Any], Any], label: Label, takes: Record = None) -> Self:
         """The step for a cheap function of our own."""
-        return cls(Function(function, unpack=False), "inline", label, **options)
+        return cls(Function(function, unpack=False), "inline", label, takes)
 
     def start(self) -> Step:
         """The step for one stage: this one, unless it keeps state."""
@@ -76,18 +74,10 @@ class Step:
         """What a failure reports as its input: the user's element, without our record."""
         return element.element if self.takes else element
 
-    def remake_input(self, saved: Any) -> Any:
-        """An input, from what a checkpoint held."""
-        return self.takes(*saved) if self.takes else saved
 
-    def remake_keyed_input(self, saved: Any) -> Keyed:
-        """An input with its key, from what a checkpoint held."""
-        key, element = saved
-        return Keyed(key, self.remake_input(element))
-
-    def remake_output(self, saved: Any) -> Any:
-        """An outcome, from what a checkpoint held."""
-        return saved
+def remake(record: Record, saved: Any) -> Any:
+    """A record of this type, if any, from the plain tuple that a checkpoint held."""
+    return saved if record is None else record._make(saved)
 
 
 class FilterStep(Step):
@@ -111,8 +101,7 @@ class EffectStep(Step):
 class KeyStep(Step):
     """Gives each element with its key, and fails it if that cannot be hashed."""
 
-    kind = "general"
-    remake_output = Step.remake_keyed_input
+    kind, gives = "general", Keyed
 
     def finish(self, element: Any, result: Any) -> Keyed:
         hash(result)

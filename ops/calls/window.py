@@ -4,18 +4,13 @@ import itertools
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, Final
 
 from ops.calls.options import CallOptions
 from ops.calls.saved import SavedCalls, Unstarted
 from ops.calls.steps import DROP, Keyed, Step
-from ops.runtime.buffer import Buffered
-from ops.runtime.chunk_stage import take_first
-from ops.runtime.failure import Failure
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import Stage
+from ops.runtime import Buffered, Failure, Scope, Signal, Snapshot, Stage, State, take_first
 
 _UNFINISHED: Final = object()
 NO_KEY: Final = object()
@@ -24,18 +19,16 @@ _KEYED_WINDOW = 1024
 """Calls that wait for their key must leave room for those with other keys."""
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """One element's place in the window."""
 
-    __slots__ = ("element", "key", "outcome")
-
-    def __init__(self, element: Any, key: Hashable = NO_KEY, outcome: Any = _UNFINISHED) -> None:
-        self.element = element
-        self.key = key
-        self.outcome = outcome
+    element: Any
+    key: Hashable = NO_KEY
+    outcome: Any = _UNFINISHED
 
 
-class OrderedWindow(Buffered[Any]):
+class OrderedWindow(Buffered):
     """A task admits elements to the window, and their outcomes leave it in order.
 
     A subclass runs the calls: it takes them from `_runnable`, gives each its outcome with
@@ -45,16 +38,14 @@ class OrderedWindow(Buffered[Any]):
     delivery, not on completion: otherwise one slow element would let the results behind it
     pile up without bound.
 
-    If `keyed`, the inputs are `Keyed`, and a call waits for the earlier ones with its key.
+    With a key, the inputs are `Keyed`, and a call waits for the earlier ones with its key.
     """
 
-    def __init__(
-        self, scope: Scope, upstream: Stage[Any], step: Step, options: CallOptions, *, keyed: bool
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: Step, options: CallOptions) -> None:
         super().__init__(scope, upstream)
         self._step = step
         self._ordered = options.ordered
-        self._keyed = keyed
+        self._keyed = options.key is not None
         self._pending: list[Any] = []
         """Inputs that have been pulled, but not admitted."""
         self._admitted = 0

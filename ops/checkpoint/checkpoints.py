@@ -1,7 +1,5 @@
 """Checkpoints: one consistent cut through a run's stages and its named state."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Callable, Hashable
@@ -13,12 +11,8 @@ from ops.checkpoint.cut import hold_calls
 from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.outline import difference, outline
 from ops.errors import CheckpointError
-from ops.plan.compiler import REWRITES
-from ops.plan.op import Op
-from ops.runtime.failure import Failure
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import Owner, Stage
+from ops.plan import REWRITES, Op
+from ops.runtime import Failure, Owner, Scope, Snapshot, Stage, State
 
 R = TypeVar("R")
 
@@ -64,7 +58,7 @@ class Checkpoints(Owner):
             raise CheckpointError(f"the checkpoint is of another pipeline: {reason}")
         self._named.check(saved["state"])
 
-    async def resume(self, saved: State, root: Stage[Any]) -> None:
+    async def resume(self, saved: State, root: Stage) -> None:
         """Bring the stages and the named state to `saved`. If that fails, no actor has changed."""
         before = None
         try:
@@ -82,9 +76,7 @@ class Checkpoints(Owner):
                 raise CheckpointError(f"the checkpoint does not fit: {error!r}") from error
             raise
 
-    async def take(
-        self, root: Stage[Any], ready: list[Any], epoch: int, path: str | None = None
-    ) -> bytes:
+    async def take(self, root: Stage, ready: list[Any], epoch: int, path: str | None) -> bytes:
         """A checkpoint, which is also written to `path`. `ready` is what the stream holds."""
         run = self.run
         if asyncio.current_task() in run.calls.running:
@@ -102,7 +94,7 @@ class Checkpoints(Owner):
                 await self._in_thread(_write, path, data)
         return data
 
-    def _cut(self, root: Stage[Any], ready: list[Any], epoch: int) -> State:
+    def _cut(self, root: Stage, ready: list[Any], epoch: int) -> State:
         if (culprit := self.run.unresumable) is not None:
             raise CheckpointError(
                 f"cannot save the position of an iterator in the stage {culprit}. Give the "

@@ -1,7 +1,7 @@
 """Brings a run to rest, so that its stages can be read at one moment."""
 
 from ops.errors import CheckpointError
-from ops.runtime.run import Run, Signal
+from ops.runtime import Run, Signal
 
 
 async def hold_calls(run: Run) -> None:

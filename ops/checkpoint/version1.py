@@ -6,8 +6,7 @@ Its stages' states are read as they are. The names of classes that it may hold a
 
 import re
 
-from ops.plan.compiler import FUSE_STEPS, GATHER_ROWS
-from ops.plan.op import Op
+from ops.plan import FUSE_STEPS, GATHER_ROWS, Op
 
 REWRITES = frozenset({FUSE_STEPS, GATHER_ROWS})
 """Those that give the stages which version 1 had. It did not record them."""

@@ -1,1 +1,9 @@
-"""What elements are made of: structure, rows, collating, padding, sizes, specs and draws."""
+"""Plain synchronous code for elements: their structure, batches, specs, sizes and random draws.
+
+`arrays` and `convert` serve the actors, and are imported from their own modules.
+"""
+
+from ops.elements.collate import Piece, as_array, concatenate, is_numeric, stack
+from ops.elements.padding import Lengths, as_shapes, pad, pad_and_stack
+from ops.elements.sizes import estimate_bytes
+from ops.elements.spec import PartialShape, Spec, conform, fits_shape, spec_of

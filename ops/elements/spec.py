@@ -12,6 +12,9 @@ from ops.elements import rows, structure
 from ops.elements.collate import as_array
 from ops.elements.convert import RANKS
 
+PartialShape = tuple[int | None, ...] | None
+"""A shape in which a size may be unknown, or `None` if even the rank is."""
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Spec:
@@ -27,7 +30,7 @@ class Spec:
     __module__ = "pipeline"
     _is_leaf = True  # Unlike other dataclasses, it is not taken apart as structure.
 
-    shape: tuple[int | None, ...] | None
+    shape: PartialShape
     dtype: Any
 
     def __init__(self, shape: Iterable[int | None] | None, dtype: DTypeLike | None) -> None:
@@ -43,6 +46,14 @@ class Spec:
 
     def __repr__(self) -> str:
         return f"Spec(shape={self.shape}, dtype={getattr(self.dtype, '__name__', self.dtype)})"
+
+
+def fits_shape(shape: PartialShape, pattern: PartialShape) -> bool:
+    """Whether `shape` has every length that `pattern` fixes."""
+    if pattern is None or shape is None:
+        return pattern is None
+    sizes = zip(shape, pattern, strict=False)
+    return len(shape) == len(pattern) and all(wanted in (None, size) for size, wanted in sizes)
 
 
 def spec_of(value: Any) -> Any:
@@ -97,10 +108,7 @@ def _conform_leaf(spec: Spec, value: Any, convert: bool, path: str) -> Any:
             raise TypeError(f"{path} is {structure.outline(value)}, but the spec is {spec}")
         value = list(value)
     shape, dtype = _shape_and_dtype(value, path)
-    if spec.shape is not None and not (
-        len(shape) == len(spec.shape)
-        and all(want in (None, n) for n, want in zip(shape, spec.shape, strict=True))
-    ):
+    if not fits_shape(shape, spec.shape):
         raise ValueError(f"{path} has shape {shape}, but the spec has {spec.shape}")
     if spec.dtype is None or spec.dtype == np.dtype(object):
         return value

@@ -9,9 +9,8 @@ from typing import Any
 
 
 def _is_structure(kind: type) -> bool:
-    return issubclass(kind, tuple | dict) or (
-        hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "_is_leaf")
-    )
+    is_record = hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "_is_leaf")
+    return is_record or issubclass(kind, tuple | dict)
 
 
 is_structure: Callable[[type], bool] = lru_cache(maxsize=1024)(_is_structure)

@@ -58,7 +58,7 @@ class BinaryParser(Parser):
 
     def error(self, problem: str, at: int = 0) -> DataError:
         """An error at the position `at` in the data that `parse` was given."""
-        return data_error(self.path, problem, offset=self.offset + at)
+        return data_error(self.path, problem, line=None, offset=self.offset + at)
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

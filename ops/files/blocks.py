@@ -12,9 +12,7 @@ import aiofiles.threadpool
 
 from ops.files import compression
 from ops.files.locations import Location
-from ops.runtime.run import Signal
-from ops.runtime.stage import Stage
-from ops.runtime.stage_thread import StageThread
+from ops.runtime import Signal, Stage, StageThread
 
 BLOCK_BYTES = 2**19
 """Enough to keep the loop parsing while the thread, which has to wait for the GIL, gets more."""
@@ -38,7 +36,7 @@ def byte_blocks(option: str | None, path: str, file: BinaryIO, offset: int) -> I
         offset = max(0, offset - len(block))
 
 
-class _Content(io.BufferedIOBase):
+class Content(io.BufferedIOBase):
     """A blocking file that opens at the first read, and closes at its end or at an error.
 
     So a small file costs one trip to the thread, rather than four.
@@ -46,6 +44,7 @@ class _Content(io.BufferedIOBase):
 
     def __init__(self, location: Location, split: Split, offset: int) -> None:
         self.stamp: list[Any] | None = None
+        """The file's stamp as it was opened, once there has been a block."""
         self.error: Exception | None = None
         self.seconds = 0.0
         self._steady = False
@@ -91,32 +90,18 @@ class _Executor:
 class Blocks:
     """Reads one file for a stage. `changed` is notified when `ready` may have become true."""
 
-    def __init__(
-        self,
-        stage: Stage[Any],
-        thread: StageThread,
-        changed: Signal,
-        location: Location,
-        split: Split,
-        offset: int,
-    ) -> None:
+    def __init__(self, stage: Stage, thread: StageThread, changed: Signal, content: Content):
         self._stage = stage
         self._thread = thread
         self._changed = changed
-        self._content = _Content(location, split, offset)
-        self._file: Any = aiofiles.threadpool.wrap(
-            self._content, loop=stage.run.loop, executor=_Executor(thread)
-        )
+        self.content = content
+        loop, executor = stage.run.loop, _Executor(thread)
+        self._file: Any = aiofiles.threadpool.wrap(content, loop=loop, executor=executor)
         self._held: deque[Any] = deque()
         self._used = 0
         """How much of the first block has been taken."""
         self._fetching = self._ended = False
         self._fetch_ahead()
-
-    @property
-    def stamp(self) -> list[Any] | None:
-        """The file's stamp as it was opened, once there has been a block."""
-        return self._content.stamp
 
     def ready(self) -> bool:
         """Whether `take` has an answer."""
@@ -125,8 +110,8 @@ class Blocks:
     def take(self, most: int) -> Any:
         """Up to `most` items of the content. At its end: `None`, or the error that ended it."""
         if not self._held:
-            if self._content.error is not None:
-                raise self._content.error
+            if self.content.error is not None:
+                raise self.content.error
             return None
         block = self._held[0]
         piece = block[self._used : self._used + most]
@@ -142,7 +127,7 @@ class Blocks:
         self._held.clear()
         if not self._ended:
             self._ended = True
-            self._thread.submit(self._content.close)
+            self._thread.submit(self.content.close)
 
     def _fetch_ahead(self) -> None:
         if not (self._fetching or self._ended or len(self._held) > 1):
@@ -152,7 +137,7 @@ class Blocks:
     async def _fetch(self) -> None:
         while not self._ended and len(self._held) <= 1:
             self._held += filter(len, await self._file.read())
-            self._ended |= self._content.closed
-            self._stage.meter.busy += self._content.seconds
+            self._ended |= self.content.closed
+            self._stage.meter.busy += self.content.seconds
             self._changed.notify()
         self._fetching = False

@@ -11,18 +11,9 @@ from ops.extras import require
 from ops.files.locations import shown
 from ops.files.parser import Damage
 
-SUFFIXES = {
-    ".gz": "gzip",
-    ".gzip": "gzip",
-    ".tgz": "gzip",
-    ".zlib": "zlib",
-    ".zz": "zlib",
-    ".bz2": "bz2",
-    ".xz": "xz",
-    ".zst": "zstd",
-    ".zstd": "zstd",
-}
-CHOICES = ("infer", None, *dict.fromkeys(SUFFIXES.values()))
+_SUFFIXES = {"gzip": "gz gzip tgz", "zlib": "zlib zz", "bz2": "bz2", "xz": "xz", "zstd": "zst zstd"}
+SUFFIXES = {f".{suffix}": kind for kind, names in _SUFFIXES.items() for suffix in names.split()}
+CHOICES = ("infer", None, *_SUFFIXES)
 
 _WBITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 """The two formats that `zlib` handles, and the `wbits` argument that selects each."""

@@ -1,4 +1,4 @@
-"""The interface that a file format implements in order to be written. `Writer` drives it."""
+"""The interface that a file format implements in order to be written. See `writer.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class FileEncoder(ABC):
     def end(self) -> None:
         """In the thread: complete the file."""
 
-    def abandon(self) -> None:  # noqa: B027
+    def abandon(self) -> None:
         """In the thread: let go of a file that will not be completed."""
 
 

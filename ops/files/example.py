@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.elements.collate import as_array
-from ops.elements.spec import Spec
+from ops.elements import Spec, as_array
 from ops.errors import DataError
 from ops.extras import require
 from ops.files.example_uniform import parse_uniform
@@ -50,10 +49,8 @@ _MIN_FAST_BATCH = 32
 def _protobuf() -> tuple[Any, type[Exception]]:
     """The message class, in a pool that cannot clash with TensorFlow's, and the error class."""
     names = "descriptor_pb2", "descriptor_pool", "message", "message_factory", "text_format"
-    descriptors, pools, message, factory, text = [
-        require(f"google.protobuf.{name}", extra="tfrecord", feature="The Example format")
-        for name in names
-    ]
+    modules = [require(f"google.protobuf.{n}", "tfrecord", "The Example format") for n in names]
+    descriptors, pools, message, factory, text = modules
     pool = pools.DescriptorPool()
     pool.Add(text.Parse(_SCHEMA, descriptors.FileDescriptorProto()))
     return factory.GetMessageClass(pool.FindMessageTypeByName("Example")), message.DecodeError
@@ -175,10 +172,7 @@ def _with_protobuf(records: list[bytes], wanted: Mapping[str, Any] | None) -> di
                     )
                 values += (more := getattr(feature, kind).value[:])
                 counts[number] = len(more)
-    return {
-        name: Column(kinds.get(name), values, np.array(counts))
-        for name, (values, counts) in gathered.items()
-    }
+    return {name: Column(kinds.get(name), v, np.array(n)) for name, (v, n) in gathered.items()}
 
 
 def _which(number: int, records: Any) -> str:

@@ -75,9 +75,8 @@ class Location(NamedTuple):
             found = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
             return [path for path in found if not os.path.isdir(path)]
         system, inner = self.remote()
-        found = [
-            path for path, info in system.glob(inner, detail=True).items() if info["type"] == "file"
-        ]
+        entries = system.glob(inner, detail=True)
+        found = [path for path, info in entries.items() if info["type"] == "file"]
         # fsspec gives paths without their protocol. To make URLs again, put back what it removed
         # from the pattern, which may include a host, or the outer part of a chain (`a::b`).
         url, chained, outer = self.path.partition("::")

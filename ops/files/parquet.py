@@ -11,6 +11,8 @@ from ops.files.blocks import BLOCK_BYTES
 from ops.files.parser import Damage, Parser
 from ops.pieces import pieces
 
+Columns = Sequence[str] | None
+
 _BUFFER_BYTES = 2**18
 _MAX_BLOCK_ROWS = 8192
 _VALUES_PER_PIECE = 512
@@ -27,9 +29,7 @@ def arrow() -> Any:
     return pyarrow
 
 
-def row_blocks(
-    columns: Sequence[str] | None, path: str, file: BinaryIO, offset: int
-) -> Iterator[Any]:
+def row_blocks(columns: Columns, path: str, file: BinaryIO, offset: int) -> Iterator[Any]:
     """The `Split` for rows: Arrow record batches. Row groups before `offset` are not read."""
     pa = arrow()
     try:
@@ -55,18 +55,17 @@ def row_blocks(
         raise Damage(f"the file is damaged, or is not Parquet: {error}") from error
 
 
-def _group_bytes(group: Any, columns: Sequence[str] | None) -> int:
+def _group_bytes(group: Any, columns: Columns) -> int:
     """The size of these columns in a row group, decompressed."""
     if columns is None:
         return int(group.total_byte_size)
     starts = tuple([f"{name}." for name in columns])
     chunks = map(group.column, range(group.num_columns))
-    return sum(
-        c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(starts)
-    )
+    wanted = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(starts)]
+    return sum(chunk.total_uncompressed_size for chunk in wanted)
 
 
-def _checked_columns(names: list[str], columns: Sequence[str] | None) -> Sequence[str]:
+def _checked_columns(names: list[str], columns: Columns) -> Sequence[str]:
     """The columns to read, each of which must be in the file exactly once."""
     for name in columns or names:
         if name not in names:
@@ -77,8 +76,8 @@ def _checked_columns(names: list[str], columns: Sequence[str] | None) -> Sequenc
 
 
 def batch_blocks(
-    columns: Sequence[str] | None, size: int, path: str, file: BinaryIO, offset: int
-) -> Iterator[list[dict[str, Any]]]:
+    columns: Columns, size: int, path: str, file: BinaryIO, offset: int
+) -> Iterator[Any]:
     """The `Split` for batches of `size` rows: lists of dicts of arrays."""
     parts: list[dict[str, Any]] = []  # The parts of a batch that spans several blocks.
     missing = size

@@ -1,9 +1,10 @@
 """The interface that a file format implements in order to be read.
 
-`Reader` does the I/O. It makes one `Parser` for each file, feeds it the content in pieces, and
-takes the elements from its `out`.
+The stage in `reader.py` does the I/O. It makes one `Parser` for each file, feeds it the content in
+pieces, and takes the elements from its `out`.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -46,12 +47,12 @@ class Parser(ABC):
     def feed(self, piece: Any) -> None:
         """Add to `out` what this piece completes. Raise `DataError` to give up the file."""
 
-    def finish(self) -> None:  # noqa: B027 (a format without state has nothing to do)
+    def finish(self) -> None:
         """As `feed`, at the end of the content."""
 
     def error(self, problem: str) -> DataError:
         """An error at the record that is being read. Formats add its line or its offset."""
-        return data_error(self.path, problem)
+        return data_error(self.path, problem, line=None)
 
     def reject(self, error: Exception) -> None:
         """Put an error in the place of one element."""
@@ -60,21 +61,15 @@ class Parser(ABC):
 
     def snapshot(self) -> dict[str, Any]:
         """All that is carried from one piece to the next, as plain data."""
-        return {name.lstrip("_"): _shallow_copy(getattr(self, name)) for name in self.saved}
+        return {name.lstrip("_"): copy.copy(getattr(self, name)) for name in self.saved}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Continue from a snapshot. The snapshot itself is not changed, then or later."""
         for name in self.saved:
-            setattr(self, name, _shallow_copy(state[name.lstrip("_")]))
+            setattr(self, name, copy.copy(state[name.lstrip("_")]))
 
 
-def _shallow_copy(value: Any) -> Any:
-    return value.copy() if type(value) in (list, dict) else value
-
-
-def data_error(
-    path: str, problem: str, *, line: int | None = None, offset: int | None = None
-) -> DataError:
+def data_error(path: str, problem: str, line: int | None, offset: int | None = None) -> DataError:
     """An error whose message begins with its place."""
     place = "" if offset is None else f", offset {offset}"
     place = place if line is None else f", line {line}"

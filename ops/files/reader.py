@@ -3,28 +3,20 @@
 import os
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Step
-from ops.elements.spec import Spec
+from ops.calls import Function, MapStage, Step
+from ops.elements import Spec
 from ops.errors import CheckpointError
-from ops.files.blocks import Blocks, Split, byte_blocks
+from ops.files.blocks import Blocks, Content, Split, byte_blocks
 from ops.files.locations import Location, shown
 from ops.files.parser import Damage, Parser
 from ops.operators.sources.in_memory import ItemsStage
-from ops.plan.op import Op, opaque
-from ops.plan.properties import Properties
-from ops.runtime.failure import blame
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT, ChunkSizer
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, Properties, opaque
+from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
 
 
 def _summary(paths: Iterable[str]) -> str:
@@ -46,7 +38,7 @@ class ListFiles(Op):
     def arguments(self) -> dict[str, Any]:
         return {"paths": _summary(self.paths)}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, self.paths)
 
 
@@ -74,9 +66,9 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         split = partial(byte_blocks, self.compression)
-        return _ReaderStage(scope, self.files, split, partial(self.parser, **self.options))
+        return _ReaderStage(scope, self, split, partial(self.parser, **self.options))
 
 
 class ReadCsv(ReadFiles):
@@ -92,7 +84,7 @@ class ReadCsv(ReadFiles):
             **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
         }
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         from ops.files.cells import apply_converters
 
         if not self.converters:
@@ -112,17 +104,17 @@ class ReadParquet(FileSource):
     columns: list[str] | None
     batch_size: int | None
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         from ops.files import parquet  # Not at the top, so that importing stays quick.
 
         if self.batch_size is None:
             split = partial(parquet.row_blocks, self.columns)
-            return _ReaderStage(scope, self.files, split, parquet.Rows)
+            return _ReaderStage(scope, self, split, parquet.Rows)
         split = partial(parquet.batch_blocks, self.columns, self.batch_size)
-        return _ReaderStage(scope, self.files, split, parquet.Batches)
+        return _ReaderStage(scope, self, split, parquet.Batches)
 
 
-class _ReaderStage(Stage[Any]):
+class _ReaderStage(Stage):
     """A thread fetches blocks, and the loop parses them in pieces.
 
     Parsing holds the GIL, so in a thread it would delay the host more than it does in slices.
@@ -133,19 +125,14 @@ class _ReaderStage(Stage[Any]):
     """
 
     passive = True
+    saved = ("_stamp", "_mark", "_delivered")
 
-    def __init__(
-        self,
-        scope: Scope,
-        files: Sequence[Location],
-        split: Split,
-        new_parser: Callable[[str], Parser],
-    ) -> None:
+    def __init__(self, scope: Scope, op: FileSource, split: Split, parser: Callable[[str], Parser]):
         super().__init__(scope)
         self.meter.executor = "thread"
-        self._files = files
+        self._files = op.files
         self._split = split
-        self._new_parser = new_parser
+        self._new_parser = parser
         self._thread = self.thread()
         self._changed = Signal(self.run)
         self._sizer = ChunkSizer(self.run.loop, MOMENT)
@@ -188,10 +175,8 @@ class _ReaderStage(Stage[Any]):
                 if damage is not None:
                     raise blame(self.meter, damage)
             elif self._blocks is None:
-                file = self._files[self._index]
-                self._blocks = Blocks(
-                    self, self._thread, self._changed, file, self._split, self._offset
-                )
+                content = Content(self._files[self._index], self._split, self._offset)
+                self._blocks = Blocks(self, self._thread, self._changed, content)
             elif not self._blocks.ready():
                 await self._changed.until(self._can_go_on)
             elif run.slicer.spent():
@@ -236,7 +221,7 @@ class _ReaderStage(Stage[Any]):
             self._damage.__cause__ = error.__cause__
         except Exception as error:
             self._ended, self._damage = True, error
-        self._stamp = self._stamp or blocks.stamp
+        self._stamp = self._stamp or blocks.content.stamp
         self.meter.busy += perf_counter() - start
 
     def on_stop(self) -> None:
@@ -244,23 +229,18 @@ class _ReaderStage(Stage[Any]):
         self._changed.notify()
 
     def save(self, snapshot: Snapshot) -> State:
-        return {
-            "file": self._index,
-            "stamp": self._stamp,
-            "mark": self._mark,
-            "delivered": self._delivered,
-        }
+        return {"file": self._index} | super().save(snapshot)
 
     async def _restore(self, state: State) -> None:
         self._go_to(state["file"])
-        self._stamp, self._mark, self._delivered = state["stamp"], state["mark"], state["delivered"]
-        if self._stamp is not None and (
-            problem := await self._thread.call(_change, self._files[self._index], self._stamp)
-        ):
-            raise CheckpointError(
-                f"cannot resume {self.meter.label}: {shown(self._files[self._index].path)} "
-                f"{problem}. Put back the file that was being read, or start afresh."
-            )
+        await super()._restore(state)
+        if self._stamp is not None:
+            file = self._files[self._index]
+            if problem := await self._thread.call(_change, file, self._stamp):
+                raise CheckpointError(
+                    f"cannot resume {self.meter.label}: {shown(file.path)} {problem}. "
+                    "Put back the file that was being read, or start afresh."
+                )
         if self._mark is not None:
             self._offset = self._mark["offset"]
             self._parser.restore(self._mark["parser"])

@@ -97,7 +97,7 @@ class TextParser(Parser):
             else:
                 self._rest = [text]
                 return
-        # A CR at the end of a piece is trailing_cr back, since an LF may follow.
+        # A CR at the end of a piece is held back, since an LF may follow.
         if self._rest and self._rest[-1] == "\r":
             text = self._rest.pop() + text
         trailing_cr = ["\r"] if text.endswith("\r") and not final else []

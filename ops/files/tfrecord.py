@@ -135,9 +135,7 @@ class TFRecords(BinaryParser):
         stored, computed = words[ends], _checksums(records)
         if stored.tobytes() != computed:
             for i in np.flatnonzero(stored != np.frombuffer(computed, "<u4")).tolist():
-                records[i] = self.error(
-                    "the record has the wrong checksum. To skip it, add ignore_errors().",
-                    int(ends[i]) - len(records[i]) - _HEADER_BYTES,
-                )
+                problem = "the record has the wrong checksum. To skip it, add ignore_errors()."
+                records[i] = self.error(problem, int(ends[i]) - len(records[i]) - _HEADER_BYTES)
                 self.rejected.append(len(self.out) + i)
         self.out += records

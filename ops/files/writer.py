@@ -10,12 +10,8 @@ from typing import Any
 
 from ops.files.encoders import FileEncoder
 from ops.files.locations import Location, shown
-from ops.plan.op import Op, opaque
-from ops.runtime.failure import Failure, annotate, blame
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT, ChunkSizer
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, opaque
+from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Snapshot, Stage, State, annotate, blame
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
 
@@ -31,18 +27,17 @@ class WriteFiles(Op):
     target: Location = opaque()
     rows_per_file: int | None
     compression: str | None
-    new_encoder: Callable[[str | None], FileEncoder] = opaque()
-    """Takes the compression. It is not compared, so that a run which failed for want of a schema
-    can resume with one."""
+    new_encoder: Callable[[], FileEncoder] = opaque()
+    """Not compared, so that a run which failed for want of a schema can resume with one."""
 
     def arguments(self) -> dict[str, Any]:
         return {"path": shown(self.target.path)} | super().arguments()
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return WriterStage(scope, upstream, self)
 
 
-class WriterStage(Stage[int]):
+class WriterStage(Stage):
     """Each pull writes one whole file.
 
     A checkpoint is taken only between pulls, and so after the file is in place. If the process
@@ -53,12 +48,12 @@ class WriterStage(Stage[int]):
 
     saved = ("written", "_shard")
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: WriteFiles) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: WriteFiles) -> None:
         super().__init__(scope, upstream)
         self.written = 0
         self._target = op.target
         self._rows_per_file = op.rows_per_file
-        self._encoder = op.new_encoder(op.compression)
+        self._encoder = op.new_encoder()
         self._shard = 0
         self._thread = self.thread()
         self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)

@@ -7,22 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage, SizedMapStage
-from ops.calls.steps import Step
-from ops.elements import rows, structure
-from ops.elements.collate import stack
+from ops.calls import Function, MapStage, SizedMapStage, Step
+from ops.elements import Spec, estimate_bytes, rows, stack, structure
 from ops.elements.padding import Lengths, as_shapes, pad_and_stack
-from ops.elements.sizes import estimate_bytes
-from ops.elements.spec import Spec
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
-from ops.plan.compiler import GATHER_ROWS
-from ops.plan.op import Op, opaque, tuning
-from ops.plan.properties import UNKNOWN, Properties, reshape
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.determinism import Determinism
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.plan import GATHER_ROWS, UNKNOWN, Op, Properties, opaque, reshape, tuning
+from ops.runtime import ChunkStage, Determinism, Scope, Stage
 
 STACK = Function(stack, unpack=False)
 PAD_AND_STACK = Function(pad_and_stack, unpack=False)
@@ -86,11 +76,11 @@ class Batch(Op):
         arguments = self.batch_size, self.drop_remainder, self.collate, self.timeout
         return GatherRows(self.label, self.inputs, *arguments, source.value).with_inputs(numbers)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         grouping = _BatchStage if self.timeout is None else _TimedBatchStage
         return self._collating(scope, grouping(scope, upstream, self))
 
-    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+    def _collating(self, scope: Scope, groups: Stage) -> Stage:
         if self.collate.original is list:
             return groups
         if self.collate.original in (stack, pad_and_stack):
@@ -107,7 +97,7 @@ class PaddedBatch(Batch):
     def _batched_spec(self, spec: Any, length: int | None) -> Any:
         return padded_spec(spec, self.padded_shapes, length)
 
-    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+    def _collating(self, scope: Scope, groups: Stage) -> Stage:
         options = {"padded_shapes": self.padded_shapes, "padding_values": self.padding_values}
         step = Step.ours(partial(pad_and_stack, **options), self.label)
         return SizedMapStage(scope, groups, step, is_heavy)
@@ -137,7 +127,7 @@ class GatherRows(Batch):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"rows": "by index"}
 
-    def _collating(self, scope: Scope, groups: AnyStage) -> AnyStage:
+    def _collating(self, scope: Scope, groups: Stage) -> Stage:
         leaves = [leaf for _, leaf in structure.leaves(self.arrays)]
         size = self.batch_size * sum(leaf[:1].nbytes + 100 for leaf in leaves)
         heavy = size > LIGHT_BYTES or any(isinstance(leaf, np.memmap) for leaf in leaves)
@@ -156,14 +146,11 @@ class _BatchStage(ChunkStage[Batch]):
     """Gives lists of `batch_size` elements."""
 
     saved = ("out", "_held")
+    buffers = ("_held",)
 
     def setup(self) -> None:
         self._size = self.op.batch_size
         self._held: list[Any] = []
-
-    @property
-    def buffered(self) -> int:
-        return len(self._held)
 
     def needs(self, n: int) -> int:
         return n * self._size - len(self._held)
@@ -205,7 +192,7 @@ class _TimedBatchStage(_BatchStage):
         return [self.out.pop()]
 
 
-async def pull_until(stage: AnyStage, n: int, deadline: float) -> list[Any] | None:
+async def pull_until(stage: Stage, n: int, deadline: float) -> list[Any] | None:
     """Pull, or return `None` once the loop's clock has reached `deadline`."""
     if stage.run.loop.time() > deadline:
         return None

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from ops.operators.sources.in_memory import ItemsStage
-from ops.plan.lowering import build_input
-from ops.plan.op import Op, opaque
-from ops.plan.properties import UNKNOWN
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.failure import Failure
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import UNKNOWN, Kept, Op, build_input, opaque
+from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State, Varies
 
 
-class Memory:
+class Memory(Kept):
     """Outlives runs, and holds the elements of the first pass that was whole and faultless."""
 
     def __init__(self) -> None:
@@ -30,11 +23,9 @@ class Memory:
             self.elements = elements
 
     def save(self) -> list[list[Any] | None]:
-        """What a checkpoint holds."""
         return [self.elements]
 
     def bind(self, saved: list[list[Any] | None] | None) -> Memory:
-        """The memory for a run that resumes from `saved`, or else starts afresh."""
         if saved is None:
             return self
         memory = self if self.elements is None else Memory()
@@ -47,11 +38,7 @@ class Cache(Op):
 
     memory: Memory = opaque()
 
-    one_to_one = opens_inputs = True
-
-    @property
-    def kept(self) -> Memory | None:
-        return self.memory
+    one_to_one = keeps_elements = opens_inputs = True
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)
@@ -60,10 +47,10 @@ class Cache(Op):
         # Later epochs will read what the first has cached, or else be refused in their turn.
         return above._replace(downstream=(_in_first_epoch, *above.downstream))
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return _MemoryCacheStage(scope, self)
 
-    def begin_pass(self, scope: Scope) -> AnyStage:
+    def begin_pass(self, scope: Scope) -> Stage:
         """The input's stage, for a pass that fills the cache."""
         if self.memory.doubtful_passes > 1:
             self.label.warn(
@@ -85,8 +72,10 @@ def _in_first_epoch(given: Determinism) -> Determinism:
     return given._replace(order=Varies.NEVER) if given.order == Varies.BY_EPOCH else given
 
 
-class _MemoryCacheStage(Stage[Any]):
+class _MemoryCacheStage(Stage):
     """One pass: reads the memory if that is filled, and otherwise the input, to fill it."""
+
+    saved = ("_replaying", "_seen")
 
     def __init__(self, scope: Scope, op: Cache) -> None:
         super().__init__(scope)
@@ -101,11 +90,8 @@ class _MemoryCacheStage(Stage[Any]):
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
         self._seen = [] if elements is None else None
-        self.inputs = [
-            self._op.begin_pass(self.scope)
-            if elements is None
-            else ItemsStage(self.scope, elements)
-        ]
+        op, scope = self._op, self.scope
+        self.inputs = [op.begin_pass(scope) if elements is None else ItemsStage(scope, elements)]
 
     async def _pull(self, n: int) -> list[Any]:
         if not self.inputs:
@@ -127,12 +113,8 @@ class _MemoryCacheStage(Stage[Any]):
             self._memory.fill(self._seen)
 
     def save(self, snapshot: Snapshot) -> State:
-        unbound = self._replaying and not self._bound
-        return super().save(snapshot) | {
-            "replaying": self._replaying,
-            "seen": copy.copy(self._seen),
-            "elements": self._memory.elements if unbound else None,
-        }
+        elements = self._memory.elements if self._replaying and not self._bound else None
+        return super().save(snapshot) | {"elements": elements}
 
     async def _restore(self, state: State) -> None:
         if "inputs" not in state:
@@ -140,5 +122,4 @@ class _MemoryCacheStage(Stage[Any]):
         if state["elements"] is not None:
             self._memory = self._memory.bind([state["elements"]])
         self._open(self._memory.elements if state["replaying"] else None)
-        self._seen = state["seen"]
         await super()._restore(state)

@@ -2,23 +2,15 @@
 
 import contextlib
 import operator
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Step
+from ops.calls import MapStage, Step
 from ops.elements.draws import SPAN, draws
-from ops.plan.op import Op, opaque
-from ops.plan.properties import INFINITE, UNKNOWN, Properties, union
-from ops.plan.seed import Seed
-from ops.runtime.determinism import Determinism
-from ops.runtime.failure import Failure
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import INFINITE, UNKNOWN, Op, Properties, Seed, opaque, union
+from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State
 
 
 class ChooseFromDatasets(Op):
@@ -32,7 +24,7 @@ class ChooseFromDatasets(Op):
         options = union([op.properties for op in self.inputs[:-1]])
         return given.with_spec(options.spec).with_count(UNKNOWN)
 
-    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         choices = MapStage(scope, inputs[-1], [Step.ours(self._checked, self.label)])
         return _ChooseStage(scope, inputs[:-1], self.stop_on_empty_dataset, choices)
 
@@ -50,10 +42,6 @@ class SampleFromDatasets(Op):
     seed: Seed = opaque()
     stop_on_empty_dataset: bool
 
-    @property
-    def kept(self) -> Seed:
-        return self.seed
-
     def derive(self, given: Properties) -> Properties:
         endless = all(op.properties.cardinality == INFINITE for op in self.inputs)
         known = endless or not self.stop_on_empty_dataset
@@ -66,18 +54,16 @@ class SampleFromDatasets(Op):
         seeding = {"seed": self.seed.given, "rerandomize_each_iteration": self.seed.renews}
         return super().arguments() | seeding
 
-    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         return _SampleStage(scope, inputs, self)
 
 
-class _ChoosingStage(Stage[Any]):
-    """Takes each element from the input that a list of choices names."""
+class _ChooseStage(Stage):
+    """Takes each element from the input that a choice names. Its last input gives those."""
 
     saved: ClassVar[tuple[str, ...]] = ("_choices", "_held", "_spent")
 
-    def __init__(
-        self, scope: Scope, options: Sequence[AnyStage], stop_on_empty: bool, *others: AnyStage
-    ) -> None:
+    def __init__(self, scope: Scope, options: Sequence[Stage], stop_on_empty: bool, *others: Stage):
         super().__init__(scope, *options, *others)
         self._stop_on_empty = stop_on_empty
         self._choices: list[int] = []
@@ -90,13 +76,13 @@ class _ChoosingStage(Stage[Any]):
     def buffered(self) -> int:
         return sum(map(len, self._held))
 
-    @abstractmethod
     async def _choose(self, n: int) -> list[int]:
         """The next choices, or `[]` at their end."""
+        return await self.inputs[-1].pull(n)
 
-    @abstractmethod
     def _pass_over_spent(self) -> None:
         """Go on without the inputs that have ended."""
+        self._choices = [choice for choice in self._choices if choice not in self._spent]
 
     async def _pull(self, n: int) -> list[Any]:
         held = self._held
@@ -142,18 +128,12 @@ class _ChoosingStage(Stage[Any]):
         return super().save(snapshot) | {"held": [held[:] for held in self._held]}
 
 
-class _ChooseStage(_ChoosingStage):
-    async def _choose(self, n: int) -> list[int]:
-        return await self.inputs[-1].pull(n)
+class _SampleStage(_ChooseStage):
+    """Draws the choices instead."""
 
-    def _pass_over_spent(self) -> None:
-        self._choices = [choice for choice in self._choices if choice not in self._spent]
+    saved = (*_ChooseStage.saved, "_key", "_position")
 
-
-class _SampleStage(_ChoosingStage):
-    saved = (*_ChoosingStage.saved, "_key", "_position")
-
-    def __init__(self, scope: Scope, options: Sequence[AnyStage], op: SampleFromDatasets) -> None:
+    def __init__(self, scope: Scope, options: Sequence[Stage], op: SampleFromDatasets) -> None:
         super().__init__(scope, options, op.stop_on_empty_dataset)
         self._weights = op.weights
         self._key = op.seed.key(scope, "sample", op.properties.shards)

@@ -5,14 +5,8 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ops.operators.inner_datasets import InnerStage, OpenStep
-from ops.runtime.failure import Failure
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.slices import ChunkSizer
+from ops.runtime import AUTOTUNE, ChunkSizer, Failure, ReadAhead, Scope, Signal, Stage
 from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
-from ops.runtime.tuner import AUTOTUNE
 
 
 class Schedule(NamedTuple):
@@ -30,26 +24,25 @@ class Schedule(NamedTuple):
     """How many inputs may be open beyond the cycle."""
 
 
-class _Input(ReadAhead[Any]):
+class _Shared(NamedTuple):
+    """What all the inputs of one stage have in common."""
+
+    schedule: Schedule
+    changed: Signal | None
+    """One for all, if the consumer takes from whichever is ready."""
+    room_for_inputs: Signal
+    permits: asyncio.Semaphore | None
+
+
+class _Input(ReadAhead):
     """One open inner dataset, with its buffer."""
 
-    def __init__(
-        self,
-        inner: InnerStage,
-        schedule: Schedule,
-        fits: int,
-        changed: Signal | None,
-        room: Signal,
-        permits: asyncio.Semaphore | None,
-    ) -> None:
-        least = max(schedule.min_capacity, 2 * schedule.block)
-        super().__init__(
-            inner.scope, inner, capacity=schedule.capacity, min_tuned=least, changed=changed
-        )
+    def __init__(self, inner: InnerStage, shared: _Shared, fits: int) -> None:
+        schedule, changed, self._room_for_inputs, self._permits = shared
+        self._min_tuned = max(schedule.min_capacity, 2 * schedule.block)
+        super().__init__(inner.scope, inner, schedule.capacity, changed)
         self.inner = inner
         self.fits = fits
-        self._room_for_inputs = room
-        self._permits = permits
         self._sizer = ChunkSizer(self.run.loop)
 
     def start(self) -> None:
@@ -60,6 +53,10 @@ class _Input(ReadAhead[Any]):
     def is_paused_and_empty(self) -> bool:
         """Whether it has paused, and has nothing left to give. It then keeps its slot."""
         return self.ended and not (self.items or self.failure or self.inner.stopped)
+
+    def can_take_turn(self) -> bool:
+        """Whether it has an element or a failure, or has ended and can give up its slot."""
+        return self.ready() and not self.is_paused_and_empty()
 
     async def fetch(self, n: int) -> int:
         if self._permits is None:
@@ -79,7 +76,7 @@ class _Input(ReadAhead[Any]):
         return count
 
 
-class FanInStage(Stage[Any]):
+class FanInStage(Stage):
     """`cycle` slots take turns, and a turn gives up to `block` elements.
 
     A slot that finds its input finished gives up the turn, and takes the next input on its
@@ -90,17 +87,16 @@ class FanInStage(Stage[Any]):
     that the next can start, and wait for a slot.
     """
 
-    def __init__(
-        self, scope: Scope, upstream: AnyStage, step: OpenStep, schedule: Schedule
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: OpenStep, schedule: Schedule) -> None:
         super().__init__(scope, upstream)
         self._step = step
         self._schedule = schedule
         self.meter.parallelism = max(1, schedule.readers)
         limited = 0 < schedule.readers < schedule.cycle
-        self._permits = asyncio.Semaphore(schedule.readers) if limited else None
-        self._changed = Signal(self.run)
-        self._room = Signal(self.run)
+        permits = asyncio.Semaphore(schedule.readers) if limited else None
+        self._changed, self._room = Signal(self.run), Signal(self.run)
+        changed = self._changed if schedule.sloppy else None
+        self._shared = _Shared(schedule, changed, self._room, permits)
 
         self._slots: list[_Input | None] = [None] * schedule.cycle
         self._waiting: deque[_Input] = deque()
@@ -147,10 +143,8 @@ class FanInStage(Stage[Any]):
 
     def _can_go_on(self) -> bool:
         if self._schedule.sloppy:
-            return self._is_over() or any(
-                slot.ready() and not slot.is_paused_and_empty() if slot else self._waiting
-                for slot in self._slots
-            )
+            ready = (slot.can_take_turn() if slot else self._waiting for slot in self._slots)
+            return self._is_over() or any(ready)
         slot = self._slots[self._turn]
         return slot.ready() if slot else self._input_ended or bool(self._waiting)
 
@@ -163,9 +157,7 @@ class FanInStage(Stage[Any]):
             slot = self._slots[self._turn]
             if slot is None and self._waiting:
                 slot = self._slots[self._turn] = self._waiting.popleft()
-            if slot is None or not (
-                slot.items or (slot.ready() and not slot.is_paused_and_empty())
-            ):
+            if slot is None or not (slot.items or slot.can_take_turn()):
                 if not (sloppy or (slot.ended if slot else self._input_ended)):
                     break
                 passed += 1
@@ -272,9 +264,7 @@ class FanInStage(Stage[Any]):
     def _add(self, index: int, element: Any) -> _Input:
         share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
         inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
-        changed = self._changed if self._schedule.sloppy else None
-        added = _Input(inner, self._schedule, self._fits, changed, self._room, self._permits)
-        self.inputs.append(added)
+        self.inputs.append(added := _Input(inner, self._shared, self._fits))
         return added
 
     async def _pull_from_waiting(self, n: int) -> list[Any]:
@@ -288,14 +278,9 @@ class FanInStage(Stage[Any]):
         def save(each: _Input | None) -> Any:
             return each and (each.scope.path[-1], snapshot.of(each))
 
-        return {
-            "slots": list(map(save, self._slots)),
-            "line": list(map(save, self._waiting)),
-            "turn": self._turn,
-            "given": self._given_in_turn,
-            "count": self._count,
-            "inputs": [snapshot.of(self.upstream)],
-        }
+        opened = {"slots": list(map(save, self._slots)), "line": list(map(save, self._waiting))}
+        position = {"turn": self._turn, "given": self._given_in_turn, "count": self._count}
+        return opened | position | {"inputs": [snapshot.of(self.upstream)]}
 
     async def _restore(self, state: State) -> None:
         async def load(index: int, saved: State) -> _Input:

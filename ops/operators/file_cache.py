@@ -9,13 +9,8 @@ from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
 from ops.operators.cache import Cache
-from ops.plan.op import opaque
-from ops.runtime.chunk_stage import take_first
-from ops.runtime.failure import Failure, blame
-from ops.runtime.run import Run, Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import opaque
+from ops.runtime import Failure, Run, Scope, Signal, Stage, State, blame, take_first
 from ops.storage import codec
 from ops.storage.atomic import atomic_write
 
@@ -29,14 +24,13 @@ class FileCache(Cache):
     path: str = opaque()
     allow_pickle: bool = opaque()
 
-    @property
-    def kept(self) -> None:
-        return None
+    kept = None
+    """Its `memory` holds no elements, and is no part of a checkpoint."""
 
     def arguments(self) -> dict[str, Any]:
         return {"in_file": True}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return _FileCacheStage(scope, self)
 
 
@@ -47,11 +41,11 @@ class _Abandoned(Exception):
 class _CacheFile:
     """The blocking side of one pass. Only the stage's thread calls it."""
 
-    def __init__(self, path: str, allow_pickle: bool) -> None:
-        self.path = path
-        self._allow_pickle = allow_pickle
+    _file: BinaryIO
+
+    def __init__(self, op: FileCache) -> None:
+        self.path, self._allow_pickle = op.path, op.allow_pickle
         self._resources = contextlib.ExitStack()
-        self._file: BinaryIO
 
     def open(self, offset: int = 0) -> tuple[bytes, int] | None:
         """The finished cache's identity and the offset to read from, or `None` if there is none."""
@@ -98,7 +92,7 @@ def _report(run: Run, job: asyncio.Future[Any]) -> None:
         run.cleanup.errors.append(failure.error)
 
 
-class _FileCacheStage(Stage[Any]):
+class _FileCacheStage(Stage):
     """One pass: reads the file if it exists, and otherwise the input, to write the file.
 
     Trouble with writing is one failure. The elements then pass on, and nothing is cached.
@@ -110,7 +104,7 @@ class _FileCacheStage(Stage[Any]):
         super().__init__(scope)
         self.meter.executor = "thread"
         self._op = op
-        self._file = _CacheFile(op.path, op.allow_pickle)
+        self._file = _CacheFile(op)
         self._thread = self.thread()
         self._job: tuple[str, asyncio.Future[Any]] | None = None
         self._done = Signal(self.run)
@@ -189,11 +183,8 @@ class _FileCacheStage(Stage[Any]):
 
     def on_stop(self) -> None:
         # A write that is under way might yet fail, and leave a gap.
-        if (
-            self._writing
-            and not self._job
-            and self._op.keeps_stopped_pass(self.scope, self._written)
-        ):
+        sound = self._writing and not self._job
+        if sound and self._op.keeps_stopped_pass(self.scope, self._written):
             self._submit(self._file.publish).add_done_callback(partial(_report, self.run))
         if self._file_in_use:
             self._thread.submit(self._file.abandon)
@@ -206,6 +197,4 @@ class _FileCacheStage(Stage[Any]):
             job = self._submit(self._file.open, self._offset)
             await self._done.until(job.done)
             if job.exception() is not None or job.result() != (self._identity, self._offset):
-                raise CheckpointError(
-                    f"the cache {self._file.path} has changed since the checkpoint"
-                )
+                raise CheckpointError(f"the cache {self._op.path} has changed since the checkpoint")

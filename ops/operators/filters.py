@@ -6,21 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-from ops.calls.functions import Function
-from ops.calls.steps import DROP, END, FilterStep, Step
-from ops.elements.spec import conform
+from ops.calls import DROP, END, FilterStep, Function, Step
+from ops.elements import conform
 from ops.operators.stepwise import StepOp
-from ops.plan.op import opaque
-from ops.plan.properties import UNKNOWN, Properties
+from ops.plan import Properties, opaque
 
 
 class Selection(StepOp):
     """Keeps some of the elements, by what they hold."""
 
-    selects_by_value = True
-
-    def derive(self, given: Properties) -> Properties:
-        return given.with_count(UNKNOWN)
+    keeps_elements = selects_by_value = True
 
 
 class TakeWhile(Selection):

@@ -3,18 +3,12 @@
 from functools import cached_property
 from typing import Any
 
-from ops.calls.functions import Function
-from ops.calls.options import Workers
-from ops.calls.steps import Executor
+from ops.calls import Executor, Function, Workers
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import Opened, OpenerStage, OpenStep, inner_scope
 from ops.operators.sources.iterator_position import Resume
-from ops.plan.op import Op, opaque
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.determinism import Determinism
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, opaque
+from ops.runtime import Determinism, Scope, Snapshot, Stage, State
 
 
 class FlatMap(Op):
@@ -27,38 +21,35 @@ class FlatMap(Op):
 
     selects_by_value = has_inner_datasets = True
 
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None).with_count(UNKNOWN)
-
     def pass_on(self, given: Determinism) -> Determinism:
         """Timed batches are taken to be flattened into their rows."""
         return super().pass_on(given.unbatched() if given.timed_levels else given)
 
     def settings(self) -> dict[str, Any]:
-        return {"executor": self.workers.name if self.workers else self.executor}
+        return {"executor": str(self.workers.executor) if self.workers else self.executor}
 
     @cached_property
     def step(self) -> OpenStep:
         """The same for every pass, so that it is sent to a worker only once."""
         return OpenStep(self.function, self.executor, self.label, self.resume)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         scope = inner_scope(scope, self, *self.properties.shards)
         if self.workers is not None:
             return self.workers.nesting_stage(scope, upstream, self.step, None)
         return FlatMapStage(scope, upstream, self.step)
 
 
-class FlatMapStage(Stage[Any]):
+class FlatMapStage(Stage):
     """Opens one input at a time. While the function returns lists, it is called in chunks."""
 
-    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: OpenStep) -> None:
         self._opener = OpenerStage(scope, upstream, step)
         super().__init__(scope, self._opener)
         self._opened: list[Opened] = []
         self._count = 0
         """How many inner datasets have been begun. Each is seeded with its number."""
-        self._reader: AnyStage | None = None
+        self._reader: Stage | None = None
         self._reading = Opened(None, None)
         self._list_length = 0
         """The mean length of the latest inner lists, plus one; or 0 after anything else."""
@@ -82,11 +73,10 @@ class FlatMapStage(Stage[Any]):
             elif self._opened:
                 self._reader = self._read(self._opened.pop(0))
 
-    def _read(self, opened: Opened) -> Stage[Any]:
+    def _read(self, opened: Opened) -> Stage:
         inner, _ = self._reading = opened
-        self.inputs.append(
-            self._opener.reader_for(self.scope.inside(self._count), inner, in_flight=True)
-        )
+        scope = self.scope.inside(self._count)
+        self.inputs.append(self._opener.reader_for(scope, inner, in_flight=True))
         self._count += 1
         self._list_length = len(inner) + 1 if type(inner) in (list, tuple) else 0
         return self.inputs[-1]
@@ -112,12 +102,10 @@ class FlatMapStage(Stage[Any]):
 
     def save(self, snapshot: Snapshot) -> State:
         opener, reader = self._opener, self._reader
-        return {
-            "count": self._count,
-            "reading": reader and opener.save_reading(self._reading, reader, snapshot),
-            "opened": [opener.save_unread(each, snapshot) for each in self._opened],
-            "inputs": [snapshot.of(opener)],
-        }
+        reading = reader and opener.save_reading(self._reading, reader, snapshot)
+        opened = [opener.save_unread(each, snapshot) for each in self._opened]
+        inputs = [snapshot.of(opener)]
+        return {"count": self._count, "reading": reading, "opened": opened, "inputs": inputs}
 
     async def _restore(self, state: State) -> None:
         if "slots" in state:

@@ -3,17 +3,13 @@
 from functools import partial
 from typing import Any
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Executor, Step
-from ops.elements.spec import conform
+from ops.calls import Executor, Function, MapStage, Step
+from ops.elements import conform
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.operators.sources.iterator_position import Resume
+from ops.plan import Op, Properties, opaque
 from ops.plan.describe import checksum, describe, immutable_part
-from ops.plan.op import Op, opaque
-from ops.plan.properties import Properties
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.runtime import Scope, Stage
 
 
 class FromGenerator(Op):
@@ -34,14 +30,11 @@ class FromGenerator(Op):
         # Only a checksum, as they may hold a secret.
         # A live source has no position that could depend on them.
         compared = self.args and self.resume != "live"
-        return {
-            "args": checksum(describe(immutable_part(self.args))) if compared else None,
-            "output_signature": None
-            if self.output_signature is None
-            else repr(self.output_signature),
-        }
+        args = checksum(describe(immutable_part(self.args))) if compared else None
+        signature = None if self.output_signature is None else repr(self.output_signature)
+        return {"args": args, "output_signature": signature}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         function = self.function.adapted(lambda call: lambda _: call(*self.args))
         step = OpenStep(function, self.executor, self.label, self.resume)
         stage = InnerStage(scope, step, None, in_flight=False)

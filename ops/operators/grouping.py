@@ -6,22 +6,15 @@ import operator
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import SizedMapStage
-from ops.calls.steps import Keyed, KeyStep, Step
-from ops.elements.collate import stack
-from ops.elements.padding import pad
+from ops.calls import Function, Keyed, KeyStep, SizedMapStage, Step
+from ops.elements import pad, stack
 from ops.operators.batch import is_heavy, padded_spec
 from ops.operators.flat_map import FlatMapStage
 from ops.operators.inner_datasets import OpenStep, inner_scope
 from ops.operators.stepwise import Apply
 from ops.operators.unbatch import Measured, MeasureStep
-from ops.plan.op import Op
-from ops.plan.properties import INFINITE, UNKNOWN, Properties
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage
+from ops.plan import INFINITE, UNKNOWN, Op, Properties
+from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
 Group = tuple[Any, list[Any]]
 """A key and its elements, as `reduce_func` gets them."""
@@ -35,11 +28,7 @@ class Member(NamedTuple):
 
 
 class _MemberStep(Step):
-    """A step whose function gives `Member`s."""
-
-    def remake_output(self, saved: Any) -> Member:
-        size, keyed = saved
-        return Member(size, Keyed(*keyed))
+    gives = Member
 
 
 class _SizeStep(_MemberStep):
@@ -63,9 +52,6 @@ class GroupByWindow(Op):
 
     selects_by_value = has_inner_datasets = True
 
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None).with_count(UNKNOWN)
-
     def expand(self) -> Op:
         part = self.label.for_part
         if self.window_size_func is None:
@@ -76,7 +62,7 @@ class GroupByWindow(Op):
         keyed = Apply.after(self.inputs[0], KeyStep(self.key_func, "auto", part("key")))
         return self.with_inputs(GroupByKey(part("group"), (Apply.after(keyed, sizes),), False))
 
-    def lower(self, scope: Scope, groups: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, groups: Stage) -> Stage:
         step = OpenStep(self.reduce_func.on_all_fields(), "auto", self.label, None)
         return FlatMapStage(inner_scope(scope, self), groups, step)
 
@@ -106,7 +92,7 @@ class BucketBySequenceLength(Op):
         members = Apply.after(Apply.after(self.inputs[0], lengths), buckets)
         return self.with_inputs(GroupByKey(part("group"), (members,), self.drop_remainder))
 
-    def lower(self, scope: Scope, groups: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, groups: Stage) -> Stage:
         step = Step.ours(self._collate, self.label)
         return SizedMapStage(scope, groups, step, lambda group: is_heavy(group[1]))
 
@@ -134,7 +120,7 @@ class GroupByKey(Op):
 
     selects_by_value = True
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _GroupByKeyStage(scope, upstream, self)
 
 
@@ -172,6 +158,5 @@ class _GroupByKeyStage(ChunkStage[GroupByKey]):
         return list(groups.items())
 
     def save(self, snapshot: Snapshot) -> State:
-        return super().save(snapshot) | {
-            "groups": {k: group[:] for k, group in self._groups.items()}
-        }
+        groups = {key: group[:] for key, group in self._groups.items()}
+        return super().save(snapshot) | {"groups": groups}

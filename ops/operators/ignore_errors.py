@@ -3,15 +3,10 @@
 import logging
 from typing import Any, NamedTuple
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import EffectStep
+from ops.calls import EffectStep, Function, MapStage
 from ops.operators.sources.in_memory import ItemsStage
-from ops.plan.op import Op, opaque, tuning
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.failure import Failure, annotate
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, opaque, tuning
+from ops.runtime import Failure, Scope, Stage, annotate
 
 
 class IgnoreErrors(Op):
@@ -22,14 +17,13 @@ class IgnoreErrors(Op):
     log_warning: bool = tuning()
     max_errors: int | None = tuning()
 
-    def derive(self, given: Properties) -> Properties:
-        return given.with_count(UNKNOWN)
+    keeps_elements = True
 
     def arguments(self) -> dict[str, Any]:
         names = sorted({each.__name__ for each in self.types})
         return {"types": names, "on_error": self.on_error and True}
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _IgnoreErrorsStage(scope, upstream, self)
 
 
@@ -40,12 +34,12 @@ class Dropped(NamedTuple):
     element: Any
 
 
-class _IgnoreErrorsStage(Stage[Any]):
+class _IgnoreErrorsStage(Stage):
     """`on_error` is called by a stage of its own, which has finished before the next pull."""
 
     saved = ("_ignored", "_handling")
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: IgnoreErrors) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: IgnoreErrors) -> None:
         super().__init__(scope, upstream)
         self._op = op
         self._ignored = 0
@@ -64,21 +58,20 @@ class _IgnoreErrorsStage(Stage[Any]):
             try:
                 return await self.upstream.pull(n)
             except Failure as failure:
-                if not isinstance(failure.error, self._op.types):
+                if not self._ignores(failure.error):
                     raise
-                if self._ignored == self._op.max_errors:
-                    annotate(
-                        failure.error, f"Past max_errors={self._ignored} of {self.meter.label}"
-                    )
-                    raise
-                self._ignore(failure)
+                if self._handler is not None:
+                    self._handler.inject(Dropped(failure.error, failure.element))
+                    self._handling = True
 
-    def _ignore(self, failure: Failure) -> None:
+    def _ignores(self, error: BaseException) -> bool:
+        if not isinstance(error, self._op.types):
+            return False
+        if self._ignored == self._op.max_errors:
+            annotate(error, f"Past max_errors={self._ignored} of {self.meter.label}")
+            return False
         self._ignored += 1
         if self._op.log_warning:
-            logging.getLogger("pipeline").warning(
-                "%s ignored %r", self.meter.label, failure.error, exc_info=failure.error
-            )
-        if self._handler is not None:
-            self._handler.inject(Dropped(failure.error, failure.element))
-            self._handling = True
+            logger = logging.getLogger("pipeline")
+            logger.warning("%s ignored %r", self.meter.label, error, exc_info=error)
+        return True

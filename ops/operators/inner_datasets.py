@@ -4,25 +4,15 @@ from collections.abc import AsyncIterable, Iterator, Sequence
 from types import GeneratorType
 from typing import Any, Literal, NamedTuple
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Executor, Step
+from ops.calls import Executor, Function, MapStage, Step
 from ops.checkpoint.outline import Outlined, difference, outline
 from ops.errors import CheckpointError
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.from_iterable import CONTAINERS, SLICEABLE, is_iterable, read
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
-from ops.plan.op import Op
-from ops.plan.plan import InnerDataset
-from ops.runtime.buffer import Buffered
-from ops.runtime.determinism import Varies
-from ops.runtime.failure import Failure
-from ops.runtime.meter import Label
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import InnerDataset, Op
+from ops.runtime import Buffered, Failure, Label, Scope, Signal, Snapshot, Stage, State, Varies
 
 
 def inner_scope(scope: Scope, op: Op, *numbers: int) -> Scope:
@@ -34,9 +24,7 @@ def inner_scope(scope: Scope, op: Op, *numbers: int) -> Scope:
 
 def check_gives_elements(result: object, expected: str) -> None:
     """Refuse a function's result that is more likely one element than a series of them."""
-    if type(result) is not list and (
-        isinstance(result, str | bytes | bytearray | dict) or not is_iterable(result)
-    ):
+    if isinstance(result, str | bytes | bytearray | dict) or not is_iterable(result):
         raise TypeError(
             f"the function returned a {type(result).__name__}, but must return {expected}, other "
             "than str, bytes and dict. To give one element, return a list of one."
@@ -71,9 +59,7 @@ class OpenStep(Step):
 
     kind = "general"
 
-    def __init__(
-        self, function: Function, executor: Executor, label: Label, resume: Resume
-    ) -> None:
+    def __init__(self, function: Function, executor: Executor, label: Label, resume: Resume):
         super().__init__(function, executor, label)
         self.reader_executor = executor
         self.resume = resume
@@ -91,18 +77,18 @@ _new_tuple = tuple.__new__
 class OpenerStage(MapStage):
     """Calls the function of an `OpenStep`, and closes the results that nobody takes."""
 
-    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: OpenStep) -> None:
         super().__init__(scope, upstream, [step])
         self._step = step
 
-    def reader_for(self, scope: Scope, inner: Any, *, in_flight: bool) -> AnyStage:
+    def reader_for(self, scope: Scope, inner: Any, *, in_flight: bool) -> Stage:
         """The stage that reads a result: if it needs a thread, the one that made it."""
         executor, resume = self._step.reader_executor, self._step.resume
         if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
             return read(scope, inner, executor, resume, in_flight=in_flight)
         if not isinstance(inner, GeneratorType):
             self.chain.profile.keep_off_loop()  # A cursor, say, belongs to the thread that made it.
-        return read(scope, inner, executor, resume, home=self.home)
+        return read(scope, inner, executor, resume, home=self.caller.thread)
 
     def give_back(self, unread: list[Opened]) -> None:
         """Take back results, just before this stage is stopped, so that it closes them."""
@@ -114,7 +100,7 @@ class OpenerStage(MapStage):
             return SavedItems("items", inner if type(inner) in SLICEABLE else list(inner))
         return _saved_call(opened, snapshot)
 
-    def save_reading(self, opened: Opened, reader: AnyStage, snapshot: Snapshot) -> State:
+    def save_reading(self, opened: Opened, reader: Stage, snapshot: Snapshot) -> State:
         """A result that `reader` is reading, for a checkpoint."""
         self_contained = reader.stopped or (isinstance(reader, ItemsStage) and reader.in_flight)
         saved = SavedItems("items", ()) if self_contained else _saved_call(opened, snapshot)
@@ -154,7 +140,7 @@ class OpenerStage(MapStage):
             if self.chain.executor == "inline":
                 self._close(unread)
             else:
-                self.home.submit(self._close, unread)
+                self.caller.thread.submit(self._close, unread)
 
     def _close(self, unread: list[Opened]) -> None:
         for each in unread + self.items:  # A call that was running may have added one.
@@ -165,34 +151,30 @@ class OpenerStage(MapStage):
 def _saved_call(opened: Opened, snapshot: Snapshot) -> SavedCall:
     snapshot.will_reopen()
     inner, element = opened
-    return SavedCall(
-        "call", element, outline(inner._operators()) if isinstance(inner, InnerDataset) else None
-    )
+    operators = outline(inner._operators()) if isinstance(inner, InnerDataset) else None
+    return SavedCall("call", element, operators)
 
 
 def _holds_resources(inner: object) -> bool:
-    return (
-        isinstance(inner, Iterator) and hasattr(inner, "close") and type(inner) is not GeneratorType
-    )
+    closable = isinstance(inner, Iterator) and hasattr(inner, "close")
+    return closable and type(inner) is not GeneratorType
 
 
-class InnerStage(Stage[Any]):
+class InnerStage(Stage):
     """One inner dataset: calls the function on `element`, then reads what that returned.
 
     A call that fails makes a dataset of just that failure.
     """
 
-    def __init__(
-        self, scope: Scope, step: OpenStep, element: Any, *, in_flight: bool = True
-    ) -> None:
+    def __init__(self, scope: Scope, step: OpenStep, element: Any, in_flight: bool = True) -> None:
         self._opener = OpenerStage(scope, ItemsStage(scope, [element], in_flight=in_flight), step)
         super().__init__(scope, self._opener)
-        self.reader: AnyStage | None = None
+        self.reader: Stage | None = None
         self._opened = Opened(None, None)
         self._in_flight = in_flight
-        self._target: tuple[Buffered[Any], Signal] | None = None
+        self._target: tuple[Buffered, Signal] | None = None
 
-    def may_write_to(self, target: Buffered[Any], room: Signal) -> None:
+    def may_write_to(self, target: Buffered, room: Signal) -> None:
         """Offer the consumer's buffer to a reader that can `write_directly_to` it."""
         self._target = target, room
 
@@ -208,12 +190,11 @@ class InnerStage(Stage[Any]):
     def on_stop(self) -> None:
         self._target = None
 
-    def _read(self, opened: Opened) -> AnyStage:
+    def _read(self, opened: Opened) -> Stage:
         self._opened = opened
-        self.inputs.append(
-            self._opener.reader_for(self.scope, opened.inner, in_flight=self._in_flight)
-        )
-        return self.inputs[-1]
+        self.reader = self._opener.reader_for(self.scope, opened.inner, in_flight=self._in_flight)
+        self.inputs.append(self.reader)
+        return self.reader
 
     def save(self, snapshot: Snapshot) -> State:
         if self.reader is None:
@@ -222,7 +203,6 @@ class InnerStage(Stage[Any]):
 
     async def _restore(self, state: State) -> None:
         if "reader" in state:
-            self.reader = self._read(await self._opener.reopen(state["opened"]))
-            await self.reader.restore(state["reader"])
+            await self._read(await self._opener.reopen(state["opened"])).restore(state["reader"])
         else:
             await super()._restore(state)

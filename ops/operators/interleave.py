@@ -4,19 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ops.calls.functions import Function
+from ops.calls import Function
 from ops.operators.fan_in import FanInStage, Schedule
 from ops.operators.flat_map import FlatMap
 from ops.operators.inner_datasets import OpenStep, inner_scope
 from ops.operators.sources.in_memory import ItemsStage
-from ops.plan.lowering import build_input
-from ops.plan.op import Op, opaque
-from ops.plan.plan import InnerDataset
-from ops.plan.properties import Properties
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
-from ops.runtime.tuner import AUTOTUNE
+from ops.plan import InnerDataset, Op, Properties, build_input, opaque
+from ops.runtime import AUTOTUNE, Determinism, Scope, Stage, Varies
 
 
 class Interleave(FlatMap):
@@ -31,18 +25,15 @@ class Interleave(FlatMap):
         return {"cycle_length": self.schedule.cycle, "block_length": self.schedule.block}
 
     def settings(self) -> dict[str, Any]:
-        schedule = self.schedule
-        return {
-            "read_at_once": schedule.readers or None,
-            "buffer": None if schedule.capacity == AUTOTUNE else schedule.capacity,
-            "sloppy": schedule.sloppy,
-        } | super().settings()
+        _, _, readers, sloppy, capacity, *_ = self.schedule
+        buffer = None if capacity == AUTOTUNE else capacity
+        own = {"read_at_once": readers or None, "buffer": buffer, "sloppy": sloppy}
+        return own | super().settings()
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+        scope = inner_scope(scope, self, *self.properties.shards)
         stage = self.workers.nesting_stage if self.workers else FanInStage
-        return stage(
-            inner_scope(scope, self, *self.properties.shards), upstream, self.step, self.schedule
-        )
+        return stage(scope, upstream, self.step, self.schedule)
 
 
 class Merge(Op):
@@ -56,13 +47,12 @@ class Merge(Op):
     def pass_on(self, given: Determinism) -> Determinism:
         return given.adding(Varies.BY_TIMING)
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         count = len(self.inputs)
         step = OpenStep(Function(partial(_MergeInput, self)), "inline", self.label, None)
         schedule = Schedule(count, block=1, readers=count, sloppy=True, min_capacity=2)
-        return FanInStage(
-            scope, ItemsStage(scope, list(range(count)), in_flight=True), step, schedule
-        )
+        indices = ItemsStage(scope, list(range(count)), in_flight=True)
+        return FanInStage(scope, indices, step, schedule)
 
 
 @dataclass
@@ -70,6 +60,6 @@ class _MergeInput(InnerDataset):
     merge: Merge
     index: int
 
-    def _build_inner(self, scope: Scope) -> AnyStage:
+    def _build_inner(self, scope: Scope) -> Stage:
         # It is not seeded with its number, as a real inner dataset is.
         return build_input(self.merge, self.index, scope._replace(path=scope.path[:-1]))

@@ -5,47 +5,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.options import CallOptions
-from ops.calls.parallel_stage import ParallelMapStage
-from ops.calls.steps import FilterStep, KeyStep, Step
+from ops.calls import CallOptions, FilterStep, Function, KeyStep, MapStage, ParallelMapStage, Step
 from ops.operators.slicing import EnumerateStage
 from ops.operators.stepwise import Apply, StepOp
-from ops.plan.op import Op, opaque
-from ops.plan.properties import UNKNOWN, Properties
-from ops.plan.seed import Seed
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
-from ops.runtime.tuner import AUTOTUNE
+from ops.plan import Op, Seed, opaque
+from ops.runtime import AUTOTUNE, Determinism, Label, Scope, Stage, Varies
 
 
 class Map(StepOp):
     """Replaces each element by the function's result."""
 
     function: Function = opaque()
-    key: Function | None = opaque()
-    """Only for parallel calls. Otherwise all run one after another anyway."""
     options: CallOptions = opaque()
 
     one_to_one = True
-
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None)
 
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given if self.options.ordered else given.adding(Varies.BY_TIMING))
 
     def arguments(self) -> dict[str, Any]:
-        return {"key": self.key and self.key.name}
+        return {"key": self.options.key and self.options.key.name}
 
     def settings(self) -> dict[str, Any]:
-        executor, workers, parallelism, ordered, policy = self.options
+        executor, workers, parallelism, ordered, policy, _ = self.options
+        where = "task" if self.function.is_async else executor
         return {
             "num_parallel_calls": "AUTOTUNE" if parallelism == AUTOTUNE else parallelism,
-            "executor": workers.name if workers else "task" if self.function.is_async else executor,
+            "executor": str(workers.executor) if workers else where,
             "sloppy": not ordered,
             "timeout": policy and policy.timeout,
             "retries": (policy and policy.retries) or None,
@@ -65,28 +51,24 @@ class Map(StepOp):
         return super().explained() if self._is_plain() else Op.explained(self)
 
     def expand(self) -> Op:
-        if self.key is None:
+        if self.options.key is None:
             return self
-        keys = KeyStep(self.key, "auto", self.label.for_part("key"))
+        keys = KeyStep(self.options.key, "auto", self.label.for_part("key"))
         return self.with_inputs(Apply.after(self.inputs[0], keys))
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
-        options, keyed = self.options, self.key is not None
-        if options.workers is not None:
-            return options.workers.map_stage(scope, upstream, self.steps[0], options, keyed=keyed)
-        if options.parallelism is not None:
-            return ParallelMapStage(scope, upstream, self.steps[0], options, keyed=keyed)
-        return MapStage(scope, upstream, self.steps, options.policy)
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+        if self.options.workers is not None:
+            return self.options.workers.map_stage(scope, upstream, self.steps[0], self.options)
+        if self.options.parallelism is not None:
+            return ParallelMapStage(scope, upstream, self.steps[0], self.options)
+        return MapStage(scope, upstream, self.steps, self.options.policy)
 
 
 class Filter(Map):
     """Keeps the elements for which the function is true."""
 
     one_to_one = False
-    selects_by_value = True
-
-    def derive(self, given: Properties) -> Properties:
-        return given.with_count(UNKNOWN)
+    keeps_elements = selects_by_value = True
 
     def step(self) -> Step:
         return FilterStep(self.function, self.options.executor, self.label)
@@ -104,10 +86,6 @@ class RandomMap(Map):
 
     seed: Seed = opaque()
 
-    @property
-    def kept(self) -> Seed:
-        return self.seed
-
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given).adding(values=self.seed.varies)
 
@@ -120,8 +98,8 @@ class RandomMap(Map):
 
     def expand(self) -> Op:
         source: Op = _AddSeeds(self.label.for_part("seed"), self.inputs, self.seed)
-        if self.key is not None:
-            key, label = self.key.on_field("element"), self.label.for_part("key")
+        if self.options.key is not None:
+            key, label = self.options.key.on_field("element"), self.label.for_part("key")
             source = Apply.after(source, KeyStep(key, "auto", label, takes=Seeded))
         return self.with_inputs(source)
 
@@ -135,7 +113,7 @@ class _AddSeeds(Op):
 
     one_to_one = True
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         # An element's seed is its position, with this pass's key in the upper half.
         key = self.seed.key(scope, "map", self.properties.shards)
         return _AddSeedsStage(scope, upstream, self, key << 64)

@@ -6,17 +6,12 @@ That is only right if all those runs see the same order. So both refuse an input
 from itertools import accumulate, compress
 from typing import Any
 
-from ops.calls.functions import Function
-from ops.calls.steps import DROP, Step
+from ops.calls import DROP, Function, Step
 from ops.elements.draws import SPAN, digest, draws
 from ops.operators.filters import Selection
 from ops.operators.slicing import CountingStage
-from ops.plan.op import Op, opaque
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.plan import Op, Properties, opaque
+from ops.runtime import Determinism, Label, Scope, Stage, Varies
 
 _CAUSES = {
     Varies.BY_TIMING: "it is sloppy, or depends on a clock",
@@ -27,11 +22,9 @@ _CAUSES = {
 
 def _check_order(label: Label, given: Determinism, harmful: Varies, harm: str, cure: str) -> None:
     """Refuse an order that varies in a `harmful` way, or by timing. Warn of one that might."""
-    varies = given.order & (harmful | Varies.BY_TIMING) | Varies.BY_TIMING * bool(
-        given.timed_levels
-    )
+    order = given.order | Varies.BY_TIMING if given.timed_levels else given.order
     for reason, cause in _CAUSES.items():
-        if varies & reason:
+        if order & reason & (harmful | Varies.BY_TIMING):
             raise ValueError(f"{harm}, as its input's order varies: {cause}. {cure}")
     if given.selection & harmful:
         label.warn(f"{harm}, if a function before it chooses by what random_map drew. {cure}")
@@ -63,7 +56,7 @@ class Shard(Op):
             above.report(self.inputs[0].properties.determinism)
         return above
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ShardStage(scope, upstream, self)
 
 
@@ -92,9 +85,6 @@ class Split(Op):
 
     positional = checks_order = True
 
-    def derive(self, given: Properties) -> Properties:
-        return given.with_count(UNKNOWN)
-
     def pass_on(self, given: Determinism) -> Determinism:
         harm = "split by position would leak between the parts"
         cure = "Split before you shuffle, or pass key=."
@@ -107,7 +97,7 @@ class Split(Op):
         low, high = (int(total / totals[-1] * SPAN) for total in totals[self.part : self.part + 2])
         return digest((self.seed, self.earlier_splits)), range(low, high)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _SplitStage(scope, upstream, self)
 
 

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from ops.plan.op import Op, tuning
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.scope import MAX_BYTES, Scope
-from ops.runtime.stage import AnyStage
-from ops.runtime.tuner import AUTOTUNE
+from ops.plan import Op, tuning
+from ops.runtime import AUTOTUNE, MAX_BYTES, ReadAhead, Scope, Stage
 
 
 class Prefetch(Op):
@@ -15,20 +12,17 @@ class Prefetch(Op):
     buffer_size: int = tuning()
     max_bytes: int = tuning()
 
-    one_to_one = True
+    one_to_one = keeps_elements = True
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "buffer_size": "AUTOTUNE" if self.buffer_size == AUTOTUNE else self.buffer_size,
-            "max_bytes": None if self.max_bytes == MAX_BYTES else self.max_bytes,
-        }
+        size = "AUTOTUNE" if self.buffer_size == AUTOTUNE else self.buffer_size
+        return {"buffer_size": size, "max_bytes": self.max_bytes != MAX_BYTES and self.max_bytes}
 
     def input_scope(self, scope: Scope) -> Scope:
-        # The limit holds upstream too, where what this stage has asked for piles up first.
-        above = super().input_scope(scope)
-        return (
-            above._replace(on_demand=False, max_bytes=self.max_bytes) if self.buffer_size else above
-        )
+        if self.buffer_size:
+            # The limit holds upstream too, where what this stage has asked for piles up first.
+            scope = scope._replace(on_demand=False, max_bytes=self.max_bytes)
+        return super().input_scope(scope)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return ReadAhead(self.input_scope(scope), upstream, capacity=self.buffer_size)

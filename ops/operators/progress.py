@@ -4,10 +4,8 @@ from functools import cache
 from typing import Any
 
 from ops.extras import require
-from ops.plan.op import Op, opaque
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.plan import Op, opaque
+from ops.runtime import ChunkStage, Scope, Stage
 
 
 @cache
@@ -23,9 +21,9 @@ class Progress(Op):
     description: str | None = opaque()
     """It often names the epoch, and must not make a dataset differ from its twin."""
 
-    one_to_one = True
+    one_to_one = keeps_elements = True
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ProgressStage(scope, upstream, self)
 
 
@@ -37,11 +35,9 @@ class _ProgressStage(ChunkStage[Progress]):
 
     def absorb(self, chunk: list[Any]) -> list[Any]:
         if self._bar is None:
-            count = self.op.properties.cardinality
-            total = count if count >= 0 else None
-            self._bar = bar_class()(
-                initial=self._count, desc=self.op.description, total=total, miniters=1
-            )
+            total = None if self.op.properties.cardinality < 0 else self.op.properties.cardinality
+            bar = bar_class()
+            self._bar = bar(initial=self._count, desc=self.op.description, total=total, miniters=1)
         self._bar.update(len(chunk))
         self._count += len(chunk)
         return chunk

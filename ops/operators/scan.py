@@ -4,12 +4,9 @@ import copy
 from collections.abc import Callable
 from typing import Any, Self
 
-from ops.calls.functions import Function
-from ops.calls.steps import Step
+from ops.calls import Function, Step
 from ops.operators.stepwise import StepOp
-from ops.plan.describe import immutable_part
-from ops.plan.op import opaque
-from ops.plan.properties import Properties
+from ops.plan import immutable_part, opaque
 
 
 class Reduce(StepOp):
@@ -19,9 +16,6 @@ class Reduce(StepOp):
     initial_state: Any = opaque()
 
     one_to_one = True
-
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None)
 
     def arguments(self) -> dict[str, Any]:
         return {"initial_state": immutable_part(self.initial_state)}

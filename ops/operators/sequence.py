@@ -1,19 +1,10 @@
 """`repeat` and `concatenate`: inputs that are built, read and closed one after another."""
 
-from abc import abstractmethod
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from ops.plan.compiler import FLATTEN_CONCATENATIONS
-from ops.plan.lowering import build_input
-from ops.plan.op import Op
-from ops.plan.properties import INFINITE, Properties
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import State
-from ops.runtime.stage import AnyStage, Stage
-
-OpT = TypeVar("OpT", bound=Op)
+from ops.plan import FLATTEN_CONCATENATIONS, INFINITE, Op, Properties, build_input
+from ops.runtime import Label, Scope, Stage, State
 
 
 class Repeat(Op):
@@ -26,20 +17,22 @@ class Repeat(Op):
     def derive(self, given: Properties) -> Properties:
         if self.count == 0 or given.cardinality == 0:
             return given.with_count(0)
-        return (
-            given.with_count(INFINITE)
-            if self.count is None
-            else given.recounted(self.count.__mul__)
-        )
+        if self.count is None:
+            return given.with_count(INFINITE)
+        return given.recounted(self.count.__mul__)
 
-    def lower(self, scope: Scope) -> AnyStage:
-        return _RepeatStage(scope, self)
+    def open_input(self, scope: Scope, index: int, last_gave: bool) -> Stage | None:
+        again = last_gave if self.count is None else index < self.count
+        return build_input(self, 0, scope.inside(index)) if again else None
+
+    def lower(self, scope: Scope) -> Stage:
+        return _SequenceStage(scope, self, endless=self.count is None)
 
 
 class Concatenate(Op):
     """Reads each of its inputs once."""
 
-    one_to_one = opens_inputs = True
+    one_to_one = keeps_elements = opens_inputs = True
 
     @classmethod
     def of(cls, label: Label, first: Op, second: Op) -> Op:
@@ -52,8 +45,11 @@ class Concatenate(Op):
             return self
         return self.with_inputs(*chain.from_iterable(map(_members, self.inputs)))
 
-    def lower(self, scope: Scope) -> AnyStage:
-        return _ConcatenateStage(scope, self)
+    def open_input(self, scope: Scope, index: int, last_gave: bool) -> Stage | None:
+        return build_input(self, index, scope) if index < len(self.inputs) else None
+
+    def lower(self, scope: Scope) -> Stage:
+        return _SequenceStage(scope, self, endless=False)
 
 
 def _members(op: Op) -> tuple[Op, ...]:
@@ -61,28 +57,27 @@ def _members(op: Op) -> tuple[Op, ...]:
     return op.inputs if isinstance(op, Concatenate) and op.label.name == "concatenate" else (op,)
 
 
-class _SequenceStage(Stage[Any], Generic[OpT]):
+class _SequenceStage(Stage):
+    """Reads each stage that the operator's `open_input` gives, until that gives `None`."""
+
     saved = ("_index", "_gave")
 
-    def __init__(self, scope: Scope, op: OpT) -> None:
+    def __init__(self, scope: Scope, op: Repeat | Concatenate, *, endless: bool) -> None:
         super().__init__(scope)
-        self.op = op
+        self._op = op
+        self._endless = endless
         self._index = 0
         self._gave = True
         """Whether the current input, or else the last one, has given an element."""
 
     @property
     def pauses(self) -> bool:
-        return False
-
-    @abstractmethod
-    def _open(self) -> Stage[Any] | None:
-        """The input at `_index`, if there is one."""
+        return self._endless
 
     async def _pull(self, n: int) -> list[Any]:
         while True:
             if not self.inputs:
-                if (opened := self._open()) is None:
+                if (opened := self._op.open_input(self.scope, self._index, self._gave)) is None:
                     return []
                 self.inputs.append(opened)
                 self._gave = False
@@ -95,23 +90,6 @@ class _SequenceStage(Stage[Any], Generic[OpT]):
             self._index += 1
 
     async def _restore(self, state: State) -> None:
-        self._index = state["index"]
-        if "inputs" in state and (opened := self._open()) is not None:
+        if "inputs" in state and (opened := self._op.open_input(self.scope, state["index"], True)):
             self.inputs.append(opened)
         await super()._restore(state)
-
-
-class _RepeatStage(_SequenceStage[Repeat]):
-    @property
-    def pauses(self) -> bool:
-        return self.op.count is None
-
-    def _open(self) -> AnyStage | None:
-        again = self._gave if self.op.count is None else self._index < self.op.count
-        return build_input(self.op, 0, self.scope.inside(self._index)) if again else None
-
-
-class _ConcatenateStage(_SequenceStage[Concatenate]):
-    def _open(self) -> AnyStage | None:
-        more = self._index < len(self.op.inputs)
-        return build_input(self.op, self._index, self.scope) if more else None

@@ -5,13 +5,8 @@ from typing import Any
 import numpy as np
 
 from ops.elements.draws import draws
-from ops.plan.op import Op, opaque
-from ops.plan.properties import UNKNOWN
-from ops.plan.seed import Seed
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.determinism import Determinism
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.plan import UNKNOWN, Op, Properties, Seed, opaque
+from ops.runtime import ChunkStage, Determinism, Scope, Stage
 
 _ALL = 2**62
 
@@ -25,9 +20,8 @@ class Shuffle(Op):
 
     positional = True
 
-    @property
-    def kept(self) -> Seed:
-        return self.seed
+    def derive(self, given: Properties) -> Properties:
+        return given
 
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given).adding(self.seed.varies)
@@ -35,12 +29,13 @@ class Shuffle(Op):
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"seed": self.seed.given, "reshuffle": self.seed.renews}
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ShuffleStage(scope, upstream, self)
 
 
 class _ShuffleStage(ChunkStage[Shuffle]):
     saved = ("out", "_held", "_position", "_key")
+    buffers = ("_held",)
 
     def setup(self) -> None:
         size = self.op.buffer_size
@@ -49,10 +44,6 @@ class _ShuffleStage(ChunkStage[Shuffle]):
         self._held: list[Any] = []
         self._position = 0
         """How many numbers have been drawn."""
-
-    @property
-    def buffered(self) -> int:
-        return len(self._held)
 
     def needs(self, n: int) -> int:
         return self._size - 1 - len(self._held) + n
@@ -67,9 +58,8 @@ class _ShuffleStage(ChunkStage[Shuffle]):
         # The newcomer is a candidate too, so no output waits for its replacement to be read.
         out = []
         held.append(None)
-        for element, pick in zip(
-            chunk, self._picks(np.uint64(self._size), len(chunk)), strict=True
-        ):
+        picks = self._picks(np.uint64(self._size), len(chunk))
+        for element, pick in zip(chunk, picks, strict=True):
             held[last] = element
             out.append(held[pick])
             held[pick] = element

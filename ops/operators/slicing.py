@@ -4,12 +4,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ops.elements.spec import Spec
-from ops.plan.op import Op
-from ops.plan.properties import INFINITE, UNKNOWN, Properties
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage, Stage
+from ops.elements import Spec
+from ops.plan import INFINITE, UNKNOWN, Op, Properties
+from ops.runtime import ChunkStage, Scope, Stage
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -33,17 +30,17 @@ class Take(Op):
     def input_scope(self, scope: Scope) -> Scope:
         return super().input_scope(scope)._replace(on_demand=scope.on_demand or self.count >= 0)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _TakeStage(scope, upstream, _ALL if self.count < 0 else self.count)
 
 
-class _TakeStage(Stage[Any]):
+class _TakeStage(Stage):
     """Stops its input as soon as the last element is out."""
 
     passive = True
     saved = ("_left",)
 
-    def __init__(self, scope: Scope, upstream: AnyStage, count: int) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, count: int) -> None:
         super().__init__(scope, upstream)
         self._left = count
 
@@ -70,7 +67,7 @@ class Skip(Op):
             return given.with_count(0)
         return given.recounted(lambda n: max(0, n - self.count))
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         if self.count < 0:
             return _TakeStage(scope, upstream, 0)
         return _SkipStage(scope, upstream, self)
@@ -98,7 +95,7 @@ class CountingStage(ChunkStage[OpT]):
 
     saved = ("out", "position")
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: OpT, start: int = 0) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: OpT, start: int = 0) -> None:
         super().__init__(scope, upstream, op)
         self.position = start
 
@@ -121,7 +118,7 @@ class Enumerate(Op):
     def derive(self, given: Properties) -> Properties:
         return given.with_spec((INTEGER, given.spec))
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return EnumerateStage(scope, upstream, self, self.start)
 
 

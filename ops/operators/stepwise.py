@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ops.calls.chain import meters_of, profile_of
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Step
-from ops.plan.compiler import FUSE_STEPS
-from ops.plan.op import Op, opaque
-from ops.plan.properties import Properties
-from ops.runtime.determinism import Determinism
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.calls import MapStage, Step, meters_of, profile_of
+from ops.plan import FUSE_STEPS, Op, Properties, opaque
+from ops.runtime import Determinism, Label, Scope, Stage
 
 
 class StepOp(Op):
@@ -41,7 +34,7 @@ class StepOp(Op):
                     return Fused(self.label, before.inputs, (*earlier, self))
         return self
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return MapStage(scope, upstream, self.steps)
 
     def explained(self) -> tuple[list[Label], list[str]]:

@@ -3,16 +3,8 @@
 import asyncio
 from typing import Any
 
-from ops.plan.lowering import build
-from ops.plan.op import Op, opaque
-from ops.plan.properties import Properties
-from ops.runtime.buffer import Buffered
-from ops.runtime.determinism import Determinism
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, Properties, build, opaque
+from ops.runtime import Buffered, Determinism, ReadAhead, Scope, Signal, Snapshot, Stage, State
 
 
 class Tapped(Op):
@@ -26,8 +18,8 @@ class Tapped(Op):
     def pass_on(self, given: Determinism) -> Determinism:
         return self.known.determinism
 
-    def lower(self, scope: Scope) -> AnyStage:
-        feed: AnyStage = scope.bindings[self]
+    def lower(self, scope: Scope) -> Stage:
+        feed: Stage = scope.bindings[self]
         return feed
 
 
@@ -36,7 +28,7 @@ class Tap(Op):
 
     tapped: Tapped = opaque()
 
-    one_to_one = True
+    one_to_one = keeps_elements = True
 
     @property
     def feeds(self) -> tuple[Op, ...]:
@@ -56,11 +48,11 @@ class Tap(Op):
                 reached[op] = op.pass_on(reached[each])
         return given
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _TapStage(scope, upstream, self)
 
 
-class _Feed(Buffered[Any]):
+class _Feed(Buffered):
     """The first stage of a branch."""
 
     def __init__(self, scope: Scope, taken: Signal) -> None:
@@ -89,7 +81,7 @@ class _Feed(Buffered[Any]):
         self._taken.notify()
 
 
-class Branch(ReadAhead[Any]):
+class Branch(ReadAhead):
     """Reads a branch to its end. Pulling it ends the feed, and gives only the failures."""
 
     orphaned = False
@@ -97,7 +89,7 @@ class Branch(ReadAhead[Any]):
     _restored = False
     _on_failure: asyncio.Timeout | None = None
 
-    def __init__(self, scope: Scope, last: AnyStage, feed: _Feed, changed: Signal) -> None:
+    def __init__(self, scope: Scope, last: Stage, feed: _Feed, changed: Signal) -> None:
         super().__init__(scope, last, capacity=scope.run.max_chunk, changed=changed)
         self._feed = feed
         self.run.branches.append(self)
@@ -115,7 +107,7 @@ class Branch(ReadAhead[Any]):
             self.run.branches.remove(self)
         return count
 
-    async def pull_unless_failing(self, stage: AnyStage, n: int) -> list[Any] | None:
+    async def pull_unless_failing(self, stage: Stage, n: int) -> list[Any] | None:
         """A chunk of `stage`, or `None` if the branch fails first: a quiet source gives none."""
         try:
             async with asyncio.timeout(None) as self._on_failure:
@@ -138,14 +130,14 @@ class Branch(ReadAhead[Any]):
         await super().restore(state)
 
 
-class _TapStage(Stage[Any]):
+class _TapStage(Stage):
     """Pulls a chunk only once the branch has taken the last, so the slower side sets the pace.
 
     The branch is not among the `inputs`: if a `take` downstream stops this stage, the branch
     still has to deal with what it was given.
     """
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: Tap) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: Tap) -> None:
         super().__init__(scope, upstream)
         self._changed = Signal(self.run)
         self._feed = _Feed(scope, self._changed)

@@ -5,9 +5,8 @@ import math
 from collections import deque
 from typing import Any
 
-from ops.plan.op import Op, opaque, tuning
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, opaque, tuning
+from ops.runtime import Scope, Stage
 
 
 class Allowance:
@@ -21,29 +20,25 @@ class Throttle(Op):
     per: float = tuning()
     allowance: Allowance = opaque()
 
-    one_to_one = True
+    one_to_one = keeps_elements = True
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ThrottleStage(scope, upstream, self)
 
 
-class _ThrottleStage(Stage[Any]):
+class _ThrottleStage(Stage):
     """Gives one element to a pull. A whole chunk could wait downstream, and leave with the next."""
 
     rate_limited = True
-    saved = ("_held",)
+    saved = buffers = ("_held",)
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: Throttle) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: Throttle) -> None:
         super().__init__(scope, upstream)
         self._count, self._per = op.count, op.per
         self._held: list[Any] = []
-        self._expiries: deque[float] = self.run.kept_for(op.allowance, deque)
+        self._expiries: deque[float] = self.run.kept_for(op.allowance, deque())
         """When each element that has passed lately stops counting against the limit."""
         self._busy_until = -math.inf
-
-    @property
-    def buffered(self) -> int:
-        return len(self._held)
 
     async def _pull(self, n: int) -> list[Any]:
         expiries, clock = self._expiries, self.run.loop.time

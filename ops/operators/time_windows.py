@@ -10,19 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ops.calls.functions import Function
-from ops.calls.steps import Keyed, KeyStep, Step
+from ops.calls import Function, Keyed, KeyStep, Step
 from ops.errors import _LateError
 from ops.operators.batch import pull_until
 from ops.operators.ignore_errors import IgnoreErrors
 from ops.operators.stepwise import Apply
-from ops.plan.op import Op
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.chunk_stage import take_first
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op
+from ops.runtime import Determinism, Scope, Snapshot, Stage, State, Varies, take_first
 
 
 class WindowByTime(Op):
@@ -36,9 +30,6 @@ class WindowByTime(Op):
     on_late: Function | None
 
     selects_by_value = True
-
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None).with_count(UNKNOWN)
 
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given if self.timestamp else given.adding(Varies.BY_TIMING))
@@ -60,8 +51,8 @@ class WindowByTime(Op):
             source = IgnoreErrors(part("late"), (source,), (_LateError,), on_late, False, None)
         return self.with_inputs(source)
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
-        return _TimeWindowsStage(scope, upstream, self.seconds, self.lateness)
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+        return _TimeWindowsStage(scope, upstream, self)
 
 
 class Grid:
@@ -116,7 +107,7 @@ class Timed(NamedTuple):
 class _TimestampStep(Step):
     """Takes `Keyed` elements, gives `Timed` ones, and fails those that are late."""
 
-    kind = "general"
+    kind, gives = "general", Timed
 
     def __init__(self, timestamp: Function, op: WindowByTime) -> None:
         label = op.label.for_part("timestamp")
@@ -125,9 +116,6 @@ class _TimestampStep(Step):
         self._error = _LateError if op.on_late else ValueError
         self._lateness = op.lateness or 0.0
         self._latest = -math.inf
-
-    def remake_output(self, saved: Any) -> Timed:
-        return Timed(*saved)
 
     def start(self) -> Self:
         return copy.copy(self)
@@ -149,7 +137,7 @@ class _TimestampStep(Step):
         return Timed(time, element.key, element.element)
 
 
-class _TimeWindowsStage(Stage[Any]):
+class _TimeWindowsStage(Stage):
     """Takes `Timed` elements, and time advances with them.
 
     If `lateness` is `None`, it takes `Keyed` ones, and the time is the loop's.
@@ -157,12 +145,10 @@ class _TimeWindowsStage(Stage[Any]):
 
     saved = ("_open", "_out")
 
-    def __init__(
-        self, scope: Scope, upstream: AnyStage, seconds: float, lateness: float | None
-    ) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: WindowByTime) -> None:
         super().__init__(scope, upstream)
-        self._grid = Grid(seconds)
-        self._lateness = lateness
+        self._grid = Grid(op.seconds)
+        self._lateness = op.lateness
         self._open: dict[int, dict[Hashable, list[Any]]] = {}
         """The windows by their number, which is their start over `seconds`."""
         self._out: list[Any] = []
@@ -209,10 +195,7 @@ class _TimeWindowsStage(Stage[Any]):
             self._out += [(key, start, group) for key, group in self._open.pop(number).items()]
 
     def save(self, snapshot: Snapshot) -> State:
-        windows = {
-            number: {key: group[:] for key, group in groups.items()}
-            for number, groups in self._open.items()
-        }
+        windows = {n: {k: v[:] for k, v in groups.items()} for n, groups in self._open.items()}
         return super().save(snapshot) | {"open": windows}
 
     async def _restore(self, state: State) -> None:

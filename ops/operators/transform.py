@@ -7,21 +7,12 @@ from collections.abc import AsyncIterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ops.calls.caller import is_interruption
-from ops.calls.functions import Function
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Executor, Step
+from ops.calls import Executor, Function, MapStage, Step, is_interruption
 from ops.checkpoint.named_state import has_state
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import check_gives_elements
-from ops.plan.op import Op, opaque, tuning
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.chunk_stage import take_first
-from ops.runtime.failure import Failure, blame
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import Op, opaque, tuning
+from ops.runtime import Failure, Scope, Signal, Snapshot, Stage, State, blame, take_first
 
 
 class UserTransform(Op):
@@ -32,10 +23,7 @@ class UserTransform(Op):
 
     selects_by_value = True
 
-    def derive(self, given: Properties) -> Properties:
-        return given.with_spec(None).with_count(UNKNOWN)
-
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _TransformStage(scope, upstream, self)
 
 
@@ -51,15 +39,16 @@ def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
     """Call `process` with its one argument, or `flush` with none, and run what it returns."""
     [transform] = cell
     # A generator is run to its end here, so that a checkpoint never finds it half way.
-    result: Any = (
-        transform.process(*arguments) if arguments else getattr(transform, "flush", list)()
-    )
+    method: Any = transform.process if arguments else getattr(transform, "flush", list)
+    result = method(*arguments)
     if type(result) is not list and (inspect.isawaitable(result) or hasattr(result, "__aiter__")):
         return _gather_async(result, arguments)
     return _gather(result, arguments)
 
 
 def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
+    if type(result) is list:
+        return _Outputs(result[:])
     check_gives_elements(result, "an iterable or an async iterable")
     elements: list[Any] = []
     try:
@@ -83,14 +72,13 @@ async def _gather_async(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
 
 
 class _CallStep(Step):
+    gives = _Outputs
+
     def blamed(self, element: tuple[Any, ...]) -> Any:
         return element[0] if element else None
 
-    def remake_output(self, saved: Any) -> _Outputs:
-        return _Outputs(*saved)
 
-
-class _ArgumentsStage(Stage[tuple[Any, ...]]):
+class _ArgumentsStage(Stage):
     """Gives the arguments of each call: `(element,)` for `process`, and at the end `()`."""
 
     saved = ("_flushed",)
@@ -106,10 +94,10 @@ class _ArgumentsStage(Stage[tuple[Any, ...]]):
         return [()]
 
 
-class _TransformStage(Stage[Any]):
+class _TransformStage(Stage):
     """A task makes, enters and exits the user's object. The input makes the calls in between."""
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: UserTransform) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: UserTransform) -> None:
         self._cell: list[Any] = []
         """Holds the object once it is ready for calls."""
         step = _CallStep(Function(partial(_call, self._cell), unpack=False), op.executor, op.label)
@@ -196,7 +184,7 @@ class _TransformStage(Stage[Any]):
                 raise blame(self.meter, error) from None
 
         on_loop = factory.is_async or self._op.executor == "inline"
-        made = make() if on_loop else await self._calls.home.call(make)
+        made = make() if on_loop else await self._calls.caller.thread.call(make)
         made = await made if inspect.isawaitable(made) else made
         if not callable(getattr(made, "process", None)):
             raise TypeError(

@@ -5,18 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ops.calls.map_stage import MapStage, SizedMapStage
-from ops.calls.steps import Step
-from ops.elements import rows, structure
-from ops.elements.collate import Piece, concatenate
-from ops.elements.sizes import estimate_bytes
+from ops.calls import MapStage, SizedMapStage, Step
+from ops.elements import Piece, concatenate, estimate_bytes, rows, structure
 from ops.operators.batch import LIGHT_BYTES
-from ops.plan.op import Op
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.determinism import Determinism
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import UNKNOWN, Op, Properties
+from ops.runtime import Determinism, Scope, Stage, State
 
 
 class Measured(NamedTuple):
@@ -29,13 +22,10 @@ class Measured(NamedTuple):
 class MeasureStep(Step):
     """Gives each element with the length that the function finds."""
 
-    kind = "general"
+    kind, gives = "general", Measured
 
     def finish(self, element: Any, result: Any) -> Measured:
         return Measured(result, element)
-
-    def remake_output(self, saved: Any) -> Measured:
-        return Measured(*saved)
 
 
 class Unbatch(Op):
@@ -50,7 +40,7 @@ class Unbatch(Op):
     def pass_on(self, given: Determinism) -> Determinism:
         return given.unbatched()
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _UnbatchStage(scope, upstream, self)
 
 
@@ -68,17 +58,17 @@ class Rebatch(Op):
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given.unbatched())
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         pieces = _RebatchStage(scope, upstream, self)
         return SizedMapStage(scope, pieces, Step.ours(concatenate, self.label), _are_heavy)
 
 
-class _RowsStage(Stage[Any]):
+class _RowsStage(Stage):
     """Goes through the rows of batches."""
 
     saved: ClassVar[tuple[str, ...]] = ("_batches", "_offset")
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: Op) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: Op) -> None:
         super().__init__(scope, MapStage(scope, upstream, [MeasureStep.ours(rows.count, op.label)]))
         self._batches: list[Measured] = []
         self._offset = 0
@@ -130,7 +120,7 @@ class _RebatchStage(_RowsStage):
 
     saved = (*_RowsStage.saved, "_index", "_held", "_missing")
 
-    def __init__(self, scope: Scope, upstream: AnyStage, op: Rebatch) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: Rebatch) -> None:
         super().__init__(scope, upstream, op)
         self._sizes = op.batch_size
         self._drop_remainder = op.drop_remainder

@@ -2,12 +2,8 @@
 
 from typing import Any
 
-from ops.plan.op import Op
-from ops.plan.properties import Properties
-from ops.runtime.chunk_stage import ChunkStage
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage
+from ops.plan import Op, Properties
+from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
 _MAX_REFERENCES = 2**15
 """Overlapping windows repeat their elements. This bounds what one chunk of them holds."""
@@ -25,12 +21,13 @@ class Window(Op):
         short = (self.size - 1) * self.stride if self.drop_remainder else 0
         return given.with_spec(None).recounted(lambda n: max(0, -((short - n) // self.shift)))
 
-    def lower(self, scope: Scope, upstream: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _WindowStage(scope, upstream, self)
 
 
 class _WindowStage(ChunkStage[Window]):
     saved = ("out", "_held", "_start")
+    buffers = ("_held",)
 
     def setup(self) -> None:
         self._most = max(1, _MAX_REFERENCES // self.op.size)
@@ -40,10 +37,6 @@ class _WindowStage(ChunkStage[Window]):
         """Where the next window starts, which may be past the end of `_held`."""
         self._paused_at: State | None = None
         """The state before a pause flushed it: a resumed run needs the overlap."""
-
-    @property
-    def buffered(self) -> int:
-        return len(self._held)
 
     def needs(self, n: int) -> int:
         return self._start + (min(n, self._most) - 1) * self.op.shift + self._span - len(self._held)

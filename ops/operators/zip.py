@@ -3,17 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ops.calls.map_stage import MapStage
-from ops.calls.steps import Step
+from ops.calls import MapStage, Step
 from ops.elements import structure
-from ops.plan.op import Op
-from ops.plan.properties import INFINITE, Properties
+from ops.plan import INFINITE, Op, Properties
+from ops.runtime import ReadAhead, Scope, Signal, Snapshot, Stage, State
 from ops.runtime.failure import Failure, from_entry, to_entry
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
 
 
 class Zip(Op):
@@ -28,22 +22,20 @@ class Zip(Op):
         spec = self._arrange(tuple([each.spec for each in inputs]))
         return given.with_spec(spec).with_count(min(counts, default=INFINITE))
 
-    def lower(self, scope: Scope, *inputs: AnyStage) -> AnyStage:
+    def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         rows = _ZipStage(scope, inputs)
-        return (
-            rows
-            if self.shape is None
-            else MapStage(scope, rows, [Step.ours(self._arrange, self.label)])
-        )
+        if self.shape is None:
+            return rows
+        return MapStage(scope, rows, [Step.ours(self._arrange, self.label)])
 
     def _arrange(self, row: tuple[Any, ...]) -> Any:
         return row if self.shape is None else structure.map_leaves(row.__getitem__, self.shape)
 
 
-class _ZipStage(Stage[Any]):
+class _ZipStage(Stage):
     """Asks all its inputs at once. A failure drops its partners, so the rest stay aligned."""
 
-    def __init__(self, scope: Scope, inputs: Sequence[AnyStage]) -> None:
+    def __init__(self, scope: Scope, inputs: Sequence[Stage]) -> None:
         self._changed = Signal(scope.run)
         self._columns = [ReadAhead(scope, each, changed=self._changed) for each in inputs]
         super().__init__(scope, *self._columns)

@@ -1,16 +1,10 @@
 """Turns a plan into one that can run: composites are expanded, and rewrites applied."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Collection
-from typing import Any
 
 from ops.plan.op import Op
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import State
-from ops.runtime.stage import Stage
+from ops.runtime import ReadAhead, Scope, Stage, State
 
 # A rewrite changes what stages hold. So a checkpoint records these names, and the run that resumes
 # from it is compiled with the same ones. Each rewrite is a method of the operator that it matches.
@@ -60,12 +54,12 @@ class Relay(Op):
 
     one_to_one = positional = True
 
-    def lower(self, scope: Scope, upstream: Stage[Any]) -> Stage[Any]:
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _RelayStage(scope, upstream)
 
 
-class _RelayStage(ReadAhead[Any]):
-    def __init__(self, scope: Scope, upstream: Stage[Any]) -> None:
+class _RelayStage(ReadAhead):
+    def __init__(self, scope: Scope, upstream: Stage) -> None:
         super().__init__(scope, upstream)
         self.rate_limited = upstream.rate_limited
 

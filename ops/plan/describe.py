@@ -1,25 +1,22 @@
 """Spells an operator's arguments as text that is the same in every process."""
 
-import datetime
 import enum
 import numbers
 import os
 import zlib
 from collections.abc import Mapping
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
 
-from ops.calls.functions import Function
-from ops.elements import structure
-from ops.elements.spec import Spec
+from ops.calls import Function
+from ops.elements import Spec, structure
 
 FUNCTION = "function "
 """What the text of a function starts with. Its name follows."""
 
-_SCALARS = (
-    str | bytes | numbers.Number | range | enum.Enum | datetime.date | datetime.timedelta | Spec
-) | None
+_SCALARS = str | bytes | numbers.Number | range | enum.Enum | date | timedelta | Spec | None
 _LONGEST = 200
 
 

@@ -5,8 +5,6 @@ dataset each time, which would always be in epoch 0. So a dataset that has a *tw
 the same parent in the same way, starts after the last epoch that its twin has run.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import weakref
@@ -17,7 +15,7 @@ from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
-from ops.calls.functions import Function
+from ops.calls import Function
 from ops.plan.describe import describe_all
 from ops.plan.op import Op
 from ops.plan.plan import Plan

@@ -3,7 +3,7 @@
 import re
 
 from ops.plan.op import Op
-from ops.runtime.meter import Label
+from ops.runtime import Label
 
 # All that Mermaid, Markdown or HTML could take for anything but text.
 _MARKUP = re.compile(

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Protocol, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
-from ops.plan.properties import Properties, union
-from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.plan.properties import UNKNOWN, Properties, union
+from ops.runtime import DETERMINISTIC, Determinism, Label, Scope, Stage, Varies
 
 _NOTHING_KNOWN = Properties()
 
@@ -26,11 +23,15 @@ def opaque() -> Any:
     return dataclasses.field(metadata={"role": "opaque"})
 
 
-class Kept(Protocol):
+class Kept:
     """What an operator keeps from one run to the next, and so a checkpoint too: a seed, a cache."""
 
-    def save(self) -> Any: ...
-    def bind(self, saved: Any) -> Kept: ...
+    def save(self) -> Any:
+        """What a checkpoint holds."""
+
+    def bind(self, saved: Any) -> Kept:
+        """The one for a run that resumes from what `save` gave, or from `None` starts afresh."""
+        return self
 
 
 @dataclass_transform(
@@ -58,6 +59,8 @@ class Op(_FrozenDataclass):
 
     one_to_one: ClassVar[bool] = False
     """Whether it gives an element for each that it takes, in the same order."""
+    keeps_elements: ClassVar[bool] = False
+    """Whether the elements that it gives are among those that it takes, unchanged."""
     positional: ClassVar[bool] = False
     """Whether it only picks, repeats or reorders elements, without looking at them."""
     selects_by_value: ClassVar[bool] = False
@@ -79,8 +82,12 @@ class Op(_FrozenDataclass):
         object.__setattr__(self, "properties", derived)
 
     def derive(self, given: Properties) -> Properties:
-        """The output's properties, but for determinism. Several inputs are `given` as a union."""
-        return given
+        """The output's properties, but for determinism. Several inputs are `given` as a union.
+
+        By default, nothing is known of the elements and their number but what the flags imply.
+        """
+        given = given if self.one_to_one else given.with_count(UNKNOWN)
+        return given if self.keeps_elements or self.positional else given.with_spec(None)
 
     def pass_on(self, given: Determinism) -> Determinism:
         """The output's determinism. See `PassOn`."""
@@ -106,7 +113,7 @@ class Op(_FrozenDataclass):
             return scope._replace(downstream=(self.pass_on, *scope.downstream))
         return scope
 
-    def lower(self, scope: Scope, *inputs: Any, **_: Any) -> Stage[Any]:
+    def lower(self, scope: Scope, *inputs: Any, **_: Any) -> Stage:
         """A new stage for this operator. An override takes one argument for each of `feeds`."""
         raise NotImplementedError
 
@@ -117,8 +124,8 @@ class Op(_FrozenDataclass):
 
     @property
     def kept(self) -> Kept | None:
-        """See `Kept`."""
-        return None
+        """Its field that outlives a run, if it has one."""
+        return next((value for value in vars(self).values() if isinstance(value, Kept)), None)
 
     def arguments(self) -> dict[str, Any]:
         """What decides the results, by name. A subclass may add what stands for an opaque field."""

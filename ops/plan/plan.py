@@ -1,7 +1,5 @@
 """A whole plan, and what is worked out from it once."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +8,7 @@ from ops.plan.compiler import REWRITES, compile_plan
 from ops.plan.lowering import build
 from ops.plan.op import Op
 from ops.plan.seed import Seed
-from ops.runtime.determinism import Varies
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.runtime import Scope, Stage, Varies
 
 
 class Plan:
@@ -36,14 +32,13 @@ class Plan:
         """Those of its random operators."""
         return [op.kept for op in self.root.walk() if isinstance(op.kept, Seed)]
 
-    def build_inner(self, scope: Scope) -> Stage[Any]:
+    def build_inner(self, scope: Scope) -> Stage:
         """The graph of this plan, as an inner dataset of the stage at `scope`."""
         if scope.downstream:
             determinism = self.root.properties.determinism
             # A seed that was drawn during this run will be drawn again in the next.
-            if determinism.order & Varies.BY_PROCESS and any(
-                seed.given is None and seed.made_at > scope.run.started_at for seed in self.seeds()
-            ):
+            seeds = self.seeds() if determinism.order & Varies.BY_PROCESS else []
+            if any(seed.given is None and seed.made_at > scope.run.started_at for seed in seeds):
                 determinism = determinism.adding(Varies.BY_EPOCH)
             scope.report(determinism)
         return build(self.compiled(scope.rewrites), "inner", scope._replace(nested=True))
@@ -57,7 +52,7 @@ class InnerDataset(ABC):
     """What a stage can build a graph from: a `Dataset`, whose users must not see these methods."""
 
     @abstractmethod
-    def _build_inner(self, scope: Scope) -> Stage[Any]:
+    def _build_inner(self, scope: Scope) -> Stage:
         """A new graph, as an inner dataset of the stage at `scope`."""
 
     def _operators(self) -> Iterable[Op]:

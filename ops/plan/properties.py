@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ops.elements import structure
-from ops.elements.spec import Spec
-from ops.runtime.determinism import DETERMINISTIC, Determinism
+from ops.elements import Spec, structure
+from ops.runtime import DETERMINISTIC, Determinism
 
 INFINITE = -1
 UNKNOWN = -2
@@ -56,12 +55,11 @@ def reshape(spec: Any, change: Callable[[Shape], Shape]) -> Any:
 def union(parts: Sequence[Properties]) -> Properties:
     """Those of a dataset that gives all the elements of all the parts."""
     counts = [part.cardinality for part in parts]
-    return Properties(
-        INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts),
-        reduce(_common_spec, [part.spec for part in parts]),
-        determinism=reduce(Determinism.union, {part.determinism for part in parts}),
-        shards=tuple([index for part in parts for index in part.shards]),
-    )
+    count = INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+    spec = reduce(_common_spec, [part.spec for part in parts])
+    determinism = reduce(Determinism.union, {part.determinism for part in parts})
+    shards = tuple([index for part in parts for index in part.shards])
+    return Properties(count, spec, None, determinism, shards)
 
 
 def _common_spec(first: Any, second: Any) -> Any:

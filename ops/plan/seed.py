@@ -7,11 +7,11 @@ import time
 from typing import Any
 
 from ops.elements.draws import digest
-from ops.runtime.determinism import Varies
-from ops.runtime.scope import Scope
+from ops.plan.op import Kept
+from ops.runtime import Scope, Varies
 
 
-class Seed:
+class Seed(Kept):
     """A user's seed, or one drawn as the pipeline is built, which a checkpoint then keeps."""
 
     def __init__(self, given: int | None, renews: bool, value: int | None = None) -> None:
@@ -32,11 +32,9 @@ class Seed:
         return Varies(Varies.BY_EPOCH * self.renews | Varies.BY_PROCESS * (self.given is None))
 
     def save(self) -> int:
-        """What a checkpoint holds."""
         return self.value
 
     def bind(self, saved: int | None) -> Seed:
-        """The seed for a run that resumes from `saved`, or else starts afresh."""
         return self if saved is None else Seed(self.given, self.renews, saved)
 
     def key(self, scope: Scope, purpose: str, shards: tuple[int, ...]) -> int:

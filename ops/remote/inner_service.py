@@ -11,11 +11,7 @@ from ops.errors import CheckpointError
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote import wire
 from ops.remote.server import CHUNK_DEADLINE, Service
-from ops.runtime.determinism import DETERMINISTIC, Determinism
-from ops.runtime.failure import Failure, blame
-from ops.runtime.meter import Label
-from ops.runtime.read_ahead import ReadAhead
-from ops.runtime.snapshots import Snapshot
+from ops.runtime import DETERMINISTIC, Determinism, Failure, Label, ReadAhead, Snapshot, blame
 
 _IDLE_SECONDS = 0.005
 """Seconds without a new element, or work towards one, after which those that are ready are sent."""
@@ -131,7 +127,7 @@ class InnerService(Service):
         self._buffer.fail_instead(blame(self.meter, error))
 
     def _hand_over(self, seconds: float) -> InnerReply:
-        buffer = self._buffer
+        buffer, inner = self._buffer, self._inner
         values, errors = buffer.take(len(buffer.items)) if buffer.items else [], {}
         buffer.want(0)
         try:
@@ -139,12 +135,6 @@ class InnerService(Service):
         except Failure as failure:
             errors[len(values)] = failure.error
             values.append(failure.element)
-        return InnerReply(
-            self._parcel(values, errors),
-            seconds,
-            self._inner.reader is not None,
-            buffer.ended,
-            buffer.ended and self._inner.stopped,
-            reduce(Determinism.union, self._opened),
-            self.run.unresumable,
-        )
+        progress = inner.reader is not None, buffer.ended, buffer.ended and inner.stopped
+        known = reduce(Determinism.union, self._opened), self.run.unresumable
+        return InnerReply(self._parcel(values, errors), seconds, *progress, *known)

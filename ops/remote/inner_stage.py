@@ -1,8 +1,8 @@
 """An inner dataset that runs whole on a worker, so that only its output travels."""
 
-import contextlib
 import pickle
 from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ops.errors import CheckpointError
@@ -10,11 +10,8 @@ from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote import wire
 from ops.remote.inner_service import InnerReply
 from ops.remote.lease import Job
-from ops.remote.session import ATTEMPTS, Lost, Session
-from ops.runtime.failure import Failure, blame, from_entry, to_entry
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
+from ops.remote.session import Session
+from ops.runtime import Failure, Scope, Signal, Snapshot, State, blame, from_entry, to_entry
 
 
 class RemoteInnerStage(InnerStage):
@@ -27,7 +24,6 @@ class RemoteInnerStage(InnerStage):
         super().__init__(scope, step, element)
         self._element = element
         self._resume = step.resume
-        self._lease = job.lease
         self._session = Session(self, job)
         self._arrived: deque[list[Any] | Failure] = deque()
         self._wanted = 0
@@ -82,39 +78,33 @@ class RemoteInnerStage(InnerStage):
         while not self._over:
             await self._asked.until(lambda: self._wanted or run.calls.on_hold)
             if not run.calls.on_hold:
-                await self._request_until_answered(snapshot=False)
+                await self._request_until_answered(self._request_elements)
                 continue
             if self._begun:
-                await self._request_until_answered(snapshot=True)
+                await self._request_until_answered(self._request_snapshot)
             run.calls.leave()
             await self._asked.until(lambda: not run.calls.on_hold)
             run.calls.enter()
 
-    async def _request_until_answered(self, *, snapshot: bool) -> None:
-        cause = "it was found dead"
-        for left in range(ATTEMPTS, 0, -1):
+    async def _request_until_answered(self, request: Callable[[], Awaitable[None]]) -> None:
+        async def attempt(cause: str) -> None:
             if self._position and not (self._session.is_open or self._replayable or self._resume):
-                self._give_up(
+                return self._give_up(
                     f"a worker died ({cause}), and its inner dataset is not known to repeat "
                     'itself. Pass resume="replay" if it gives the same elements each time, or '
                     'resume="live" if it can simply start again.'
                 )
-                return
-            try:
-                async with self._lease.last_attempt if left == 1 else contextlib.nullcontext():
-                    if not self._session.is_open:
-                        await self._open()
-                    await (self._request_snapshot() if snapshot else self._request_elements())
-                return
-            except Lost as lost:
-                cause = str(lost)
-        self._give_up(f"{ATTEMPTS} workers in a row died over this inner dataset: {cause}")
+            if not self._session.is_open:
+                await self._open()
+            return await request()
+
+        if failure := await self._session.persist(attempt, "this inner dataset"):
+            self._give_up(failure)
 
     async def _open(self) -> None:
         self._begun = True
-        origin = wire.pack(
-            [self._element, self._origin and _inputs_first(self._origin)], {}, apart=True
-        )
+        states = self._origin and _inputs_first(self._origin)
+        origin = wire.pack([self._element, states], {}, apart=True)
         await self._session.open(origin, 0 if self._resume == "live" else self._position)
 
     async def _request_elements(self) -> None:
@@ -143,9 +133,8 @@ class RemoteInnerStage(InnerStage):
         self._replayable = reply.determinism.replayable
         start = 0
         for index in sorted(errors):
-            self._arrived += filter(
-                None, [values[start:index], Failure(errors[index], values[index])]
-            )
+            failure = Failure(errors[index], values[index])
+            self._arrived += filter(None, [values[start:index], failure])
             start = index + 1
         self._arrived += filter(None, [values[start:]])
         if reply.unresumable is not None:

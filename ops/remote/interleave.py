@@ -10,10 +10,7 @@ from ops.remote.inner_stage import RemoteInnerStage
 from ops.remote.lanes import cores
 from ops.remote.lease import Lease
 from ops.remote.pool import Remote
-from ops.runtime.run import MAX_CHUNK
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage
+from ops.runtime import MAX_CHUNK, Scope, Snapshot, Stage, State
 
 _MIN_CAPACITY = 1024
 """A buffer must hold enough to be worth a round trip."""
@@ -23,12 +20,7 @@ class RemoteInterleaveStage(FanInStage):
     """The ordinary scheduler, over remote inputs."""
 
     def __init__(
-        self,
-        scope: Scope,
-        upstream: AnyStage,
-        step: OpenStep,
-        schedule: Schedule,
-        executor: Remote,
+        self, scope: Scope, upstream: Stage, step: OpenStep, schedule: Schedule, executor: Remote
     ) -> None:
         super().__init__(scope, upstream, step, schedule._replace(min_capacity=_MIN_CAPACITY))
         lease = Lease.of(scope, executor, min(max(1, schedule.readers), cores()))
@@ -49,7 +41,7 @@ class RemoteInterleaveStage(FanInStage):
 class RemoteFlatMapStage(RemoteInterleaveStage):
     """A cycle of one."""
 
-    def __init__(self, scope: Scope, upstream: AnyStage, step: OpenStep, executor: Remote) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, step: OpenStep, executor: Remote) -> None:
         super().__init__(scope, upstream, step, Schedule(1, MAX_CHUNK, readers=0), executor)
 
     def _vacate(self, slot: Any) -> None:

@@ -1,20 +1,16 @@
 """The lanes of a remote `map`. A lane is a session with a worker, for one chunk at a time."""
 
-import contextlib
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ops.calls.options import Policy
-from ops.calls.steps import Step
+from ops.calls import CallOptions, Step
 from ops.remote import wire
 from ops.remote.lease import Lease
 from ops.remote.map_service import Mapped, MapService
-from ops.remote.pool import Remote
-from ops.remote.session import ATTEMPTS, Lost, Session
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Owner
-from ops.runtime.tuner import AUTOTUNE
+from ops.remote.session import Lost, Session
+from ops.runtime import AUTOTUNE, Owner, Scope
 
 Deliver = Callable[[list[Any], wire.Errors, float], None]
 """Takes the outcomes of the next elements of a chunk, and the seconds that they took."""
@@ -30,15 +26,15 @@ def cores() -> int:
 class Lanes(Owner):
     """Owns the sessions. `width` chunks may run at once."""
 
-    def __init__(
-        self, scope: Scope, step: Step, policy: Policy | None, executor: Remote, parallelism: int
-    ) -> None:
+    def __init__(self, scope: Scope, step: Step, options: CallOptions) -> None:
         super().__init__(scope)
+        assert options.workers is not None
+        parallelism = options.parallelism or 1
         processes = cores() if parallelism == AUTOTUNE else parallelism
         if step.function.is_async:  # Calls that await can share a process.
             processes = min(processes, cores())
-        self._lease = Lease.of(scope, executor, processes)
-        self._job = self._lease.job(self, step, MapService, (step, policy))
+        self._lease = Lease.of(scope, options.workers.executor, processes)
+        self._job = self._lease.job(self, step, MapService, (step, options.policy))
         self.width = max(1, self._lease.pool.size) if parallelism == AUTOTUNE else parallelism
         self._sessions: list[Session] = []
         self._idle: list[Session] = []
@@ -53,29 +49,17 @@ class Lanes(Owner):
             self._sessions.append(Session(self, self._job))
             self._idle.append(self._sessions[-1])
         session = self._idle.pop()
+        attempt = partial(self._attempt, session, elements, deliver)
         try:
-            if len(elements) == 1:
-                await self._attempt_until_answered(session, elements, deliver)
-            else:
-                await self._attempt(session, elements, deliver)
+            if len(elements) > 1:
+                await attempt()
+            elif failure := await session.persist(lambda _: attempt(), "this element"):
+                deliver([None], {0: RuntimeError(failure)}, 0.0)
         except Lost:
             return False
         finally:
             self._idle.append(session)
         return True
-
-    async def _attempt_until_answered(
-        self, session: Session, elements: list[Any], deliver: Deliver
-    ) -> None:
-        for left in range(ATTEMPTS, 0, -1):
-            try:
-                async with self._lease.last_attempt if left == 1 else contextlib.nullcontext():
-                    await self._attempt(session, elements, deliver)
-                return
-            except Lost as lost:
-                cause = str(lost)
-        error = RuntimeError(f"{ATTEMPTS} workers in a row died over this element: {cause}")
-        deliver([None], {0: error}, 0.0)
 
     async def _attempt(self, session: Session, elements: list[Any], deliver: Deliver) -> None:
         if not session.is_open:

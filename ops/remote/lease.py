@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ops.calls.steps import Step
+from ops.calls import Step
 from ops.remote import wire
 from ops.remote.pool import Answer, Cluster, Pool, Remote, RemoteWorker
 from ops.remote.server import Service
-from ops.runtime.failure import Failure, annotate
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Owner, Stage
+from ops.runtime import Failure, Owner, Scope, Stage, annotate
 
 
 class Lease(Owner):
@@ -42,7 +40,7 @@ class Lease(Owner):
             lease = scope.run.services[key] = cls(scope, executor, processes)
         return lease
 
-    def job(self, user: Stage[Any], step: Step, kind: type[Service], content: object) -> "Job":
+    def job(self, user: Stage, step: Step, kind: type[Service], content: object) -> "Job":
         """The job of `step`, kept until `user` has stopped and another step comes."""
         for other, job in list(self._jobs.items()):
             job.users = [each for each in job.users if not each.stopped]
@@ -67,12 +65,10 @@ class Job:
     def __init__(self, lease: Lease, content: object) -> None:
         self.lease = lease
         self.id = os.urandom(16)
-        self.users: list[Stage[Any]] = []
+        self.users: list[Stage] = []
         self._content = content
         self._pickled: asyncio.Future[bytes] | None = None
-        self._installs: WeakKeyDictionary[RemoteWorker, asyncio.Future[Answer]] = (
-            WeakKeyDictionary()
-        )
+        self._installs = WeakKeyDictionary[RemoteWorker, asyncio.Future[Answer]]()
 
     async def install(self, worker: RemoteWorker) -> Answer:
         """Have `worker` hold the job."""

@@ -5,14 +5,10 @@ from collections import deque
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from ops.calls.caller import Caller
-from ops.calls.chain import Chain, Suspended
-from ops.calls.options import Policy
-from ops.calls.steps import DROP, Step
+from ops.calls import DROP, Caller, Chain, Policy, Step, Suspended
 from ops.remote import wire
 from ops.remote.server import CHUNK_DEADLINE, Service
-from ops.runtime.failure import Failure
-from ops.runtime.run import Signal
+from ops.runtime import Failure, Signal
 
 
 class Mapped(NamedTuple):

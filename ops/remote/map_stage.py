@@ -3,19 +3,12 @@
 from functools import partial
 from typing import Any
 
-from ops.calls.options import CallOptions
-from ops.calls.steps import Step
-from ops.calls.window import NO_KEY, Call, OrderedWindow
-from ops.elements.sizes import estimate_bytes
+from ops.calls import NO_KEY, Call, CallOptions, OrderedWindow, Step
+from ops.elements import estimate_bytes
 from ops.remote import wire
 from ops.remote.lanes import Lanes
-from ops.remote.pool import Remote
 from ops.remote.server import CHUNK_DEADLINE
-from ops.runtime.chunk_stage import take_first
-from ops.runtime.failure import blame
-from ops.runtime.run import MAX_CHUNK, Signal
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.runtime import MAX_CHUNK, Scope, Signal, Stage, blame, take_first
 
 _CHUNKS_PER_LANE = 3
 _CHUNK_SECONDS = CHUNK_DEADLINE / 2
@@ -28,18 +21,9 @@ class RemoteMapStage(OrderedWindow):
     nothing, and a checkpoint never has to ask a worker.
     """
 
-    def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[Any],
-        step: Step,
-        options: CallOptions,
-        executor: Remote,
-        *,
-        keyed: bool,
-    ) -> None:
-        super().__init__(scope, upstream, step, options, keyed=keyed)
-        self._lanes = Lanes(scope, step, options.policy, executor, options.parallelism or 1)
+    def __init__(self, scope: Scope, upstream: Stage, step: Step, options: CallOptions) -> None:
+        super().__init__(scope, upstream, step, options)
+        self._lanes = Lanes(scope, step, options)
         self.inputs.append(self._lanes)
         self._width = self.meter.parallelism = self._lanes.width
         self._on_demand = scope.on_demand and options.parallelism is None

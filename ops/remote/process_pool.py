@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import socket
+from functools import partial
 from typing import Any
 
 from ops.remote import process_main
@@ -95,12 +96,8 @@ class ProcessWorker(RemoteWorker):
         sockets += ours, our_monitor
         with theirs, their_monitor:
             # As a daemon, it does not hold up our exit if a stream was never closed.
-            process = get_context("loky").Process(
-                target=process_main.main,
-                args=(theirs, their_monitor),
-                name="aiodataset",
-                daemon=True,
-            )
+            main = partial(process_main.main, theirs, their_monitor)
+            process = get_context("loky").Process(target=main, name="aiodataset", daemon=True)
             process.start()
         self._process = process
 

@@ -31,12 +31,8 @@ def _check_connected() -> None:
 @functools.cache
 def _actor_class(cls: type) -> Any:
     # Ray must neither restart nor retry: only we know what can be done again.
-    return _ray().remote(
-        max_restarts=0,
-        max_task_retries=0,
-        max_concurrency=_CONCURRENT_REQUESTS,
-        enable_task_events=False,
-    )(cls)
+    options = {"max_concurrency": _CONCURRENT_REQUESTS, "enable_task_events": False}
+    return _ray().remote(max_restarts=0, max_task_retries=0, **options)(cls)
 
 
 class RayActor:

@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 
 from ops.remote import wire
 from ops.remote.pool import Answer
+from ops.runtime import Label, Meter, Owner, Run, Scope
 from ops.runtime.graph import Graph
-from ops.runtime.meter import Label, Meter
-from ops.runtime.run import Run
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Owner
 
 CHUNK_DEADLINE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""
@@ -36,12 +33,7 @@ class Service(Owner):
     """The worker's side of a session. Its public coroutines are the requests."""
 
     def __init__(self, scope: PortableScope, meter: Meter) -> None:
-        run = Run(
-            contextvars.Context(),
-            read_ahead=scope.read_ahead,
-            close_timeout=scope.close_timeout,
-            checkpoints=True,
-        )
+        run = Run(contextvars.Context(), scope.read_ahead, scope.close_timeout, checkpoints=True)
         super().__init__(Scope(run, meter, **scope.fields))
         self._sent: tuple[list[Any], wire.Errors] = [], {}
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 from ops.remote import wire
 from ops.remote.lease import Job
 from ops.remote.pool import Answer, RemoteWorker
 from ops.remote.server import PortableScope
-from ops.runtime.stage import Stage
+from ops.runtime import Stage
 
 ATTEMPTS = 3
 """How many workers may die over one piece of work before it fails."""
@@ -21,7 +23,7 @@ class Lost(Exception):
 class Session:
     """It can be opened again, on another worker, after it has been closed or lost."""
 
-    def __init__(self, stage: Stage[Any], job: Job) -> None:
+    def __init__(self, stage: Stage, job: Job) -> None:
         self._stage = stage
         self._job = job
         self._id = b""
@@ -48,6 +50,21 @@ class Session:
             except Lost as error:
                 cause = str(error)
         raise RuntimeError(f"the workers of {scope.label} keep dying as they start: {cause}")
+
+    async def persist(self, attempt: Callable[[str], Awaitable[None]], work: str) -> str | None:
+        """Repeat `attempt` while workers die under it. If it has to give up, return the message.
+
+        Each attempt is told how the last worker died.
+        """
+        cause = "it was found dead"
+        for left in range(ATTEMPTS, 0, -1):
+            try:
+                async with self._job.lease.last_attempt if left == 1 else nullcontext():
+                    await attempt(cause)
+                return None
+            except Lost as lost:
+                cause = str(lost)
+        return f"{ATTEMPTS} workers in a row died over {work}: {cause}"
 
     def send(self, method: str, *args: Any) -> asyncio.Future[Answer]:
         """Send a request to the service."""
@@ -77,9 +94,7 @@ class Session:
         if self._opening is not None and not worker.lost:
             self._stage.let_finish(self._stage.spawn(self._close(worker, self._id, self._opening)))
 
-    async def _close(
-        self, worker: RemoteWorker, session: bytes, opening: asyncio.Future[Answer]
-    ) -> None:
+    async def _close(self, worker: RemoteWorker, session: bytes, opening: Awaitable[Any]) -> None:
         await asyncio.shield(opening)  # Or else closing could overtake it.
         kind, errors = await asyncio.shield(worker.send("close", session))
         if kind != "lost":

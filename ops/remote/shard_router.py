@@ -108,9 +108,8 @@ class ShardRouter:
             state[name] = np.concatenate([part[name] for part in parts])
         starts = np.cumsum([0] + [len(part["keys"]) for part in parts[:-1]])
         for order in {"by_use", "by_write"} & state.keys():
-            state[order] = np.concatenate(
-                [p[order] + at for p, at in zip(parts, starts, strict=True)]
-            )
+            logs = [part[order] + start for part, start in zip(parts, starts, strict=True)]
+            state[order] = np.concatenate(logs)
         if "by_use" in state:
             # Nothing tells which of two shards used a key later, so interleave their logs,
             # aligned at the most recent end.
@@ -141,9 +140,7 @@ class ShardRouter:
         owners = hashes % np.uint64(self._count)
         return [np.flatnonzero(owners == shard) for shard in range(self._count)]
 
-    def _by_key(
-        self, flat: Array, shape: Shape, *columns: Array, shared: tuple[Any, ...] = ()
-    ) -> Routing:
+    def _by_key(self, flat: Array, shape: Shape, *columns: Array, shared: Any = ()) -> Routing:
         """Give each shard its keys, its rows of `columns`, and then the `shared` arguments."""
         parts = self._partition(flat)
         # A call with no keys still goes to one shard, whose answer has the right type and shape.
@@ -157,10 +154,8 @@ class ShardRouter:
                 result[at] = answer
             return result.reshape(shape + result.shape[1:]) if shape else result[0]
 
-        arrays = flat, *columns
-        return Routing(
-            {i: (*(a[at] for a in arrays), *shared) for i, at in positions.items()}, join
-        )
+        rows = {i: [array[at] for array in (flat, *columns)] for i, at in positions.items()}
+        return Routing({i: (*its_rows, *shared) for i, its_rows in rows.items()}, join)
 
     def _to_all(self, join: Callable[[list[Any]], Any]) -> Routing:
         return Routing(dict.fromkeys(range(self._count), ()), join)

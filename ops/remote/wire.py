@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ops.runtime.failure import annotate
+from ops.runtime import annotate
 from ops.storage import exceptions
 
 CHUNK_BYTES = 2 * 2**20

@@ -1,19 +1,17 @@
 """The buffer between a producer, in a task or a thread, and the stage that pulls from it."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
-from ops.elements.sizes import estimate_bytes
+from ops.elements import estimate_bytes
 from ops.runtime.failure import Failure, from_entry, to_entry
 from ops.runtime.run import Signal
 from ops.runtime.scope import Scope
 from ops.runtime.snapshots import State
 from ops.runtime.stage import Stage
 
-T = TypeVar("T")
 
-
-class Buffered(Stage[T]):
+class Buffered(Stage):
     """A stage whose elements are made in the background.
 
     The producer appends each element to `items` the moment that it exists, so chunks form
@@ -22,9 +20,11 @@ class Buffered(Stage[T]):
     has been taken, which keeps it in its place in the order.
     """
 
-    def __init__(self, scope: Scope, *inputs: Stage[Any], changed: Signal | None = None) -> None:
+    buffers: ClassVar[tuple[str, ...]] = ("items",)
+
+    def __init__(self, scope: Scope, *inputs: Stage, changed: Signal | None = None) -> None:
         super().__init__(scope, *inputs)
-        self.items: list[T] = []
+        self.items: list[Any] = []
         self.failure: Failure | None = None
         self.ended = False
         self.changed = changed or Signal(self.run)
@@ -35,10 +35,6 @@ class Buffered(Stage[T]):
         """How many items stay within the scope's `max_bytes`, going by those that were weighed."""
         self._item_bytes = 0
         self._weighed_in = -1
-
-    @property
-    def buffered(self) -> int:
-        return len(self.items)
 
     def ready(self) -> bool:
         """Whether `take` has an answer."""
@@ -72,7 +68,7 @@ class Buffered(Stage[T]):
             self._weighed_in = self.run.slicer.turn
             self.weigh(self.items[-1:])
 
-    def take(self, n: int) -> list[T]:
+    def take(self, n: int) -> list[Any]:
         """Remove up to `n` items. If there are none, raise the failure or return `[]`."""
         # In this order, a thread that appends and then fails cannot be overtaken by its failure.
         failure = self.failure

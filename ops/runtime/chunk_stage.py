@@ -12,15 +12,16 @@ T = TypeVar("T")
 OpT = TypeVar("OpT")
 
 
-class ChunkStage(Stage[Any], Generic[OpT]):
+class ChunkStage(Stage, Generic[OpT]):
     """Absorbs its input a chunk at a time, and is flushed at the end.
 
     A failure upstream passes through, and leaves what has been gathered in place.
     """
 
     saved: ClassVar[tuple[str, ...]] = ("out",)
+    buffers = saved
 
-    def __init__(self, scope: Scope, upstream: Stage[Any], op: OpT) -> None:
+    def __init__(self, scope: Scope, upstream: Stage, op: OpT) -> None:
         super().__init__(scope, upstream)
         self.op = op
         self.out: list[Any] = []
@@ -43,10 +44,6 @@ class ChunkStage(Stage[Any], Generic[OpT]):
 
     def failed(self) -> None:
         """Take note of a failure in the input."""
-
-    @property
-    def buffered(self) -> int:
-        return len(self.out)
 
     async def _pull(self, n: int) -> list[Any]:
         while not self.out:

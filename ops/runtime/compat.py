@@ -1,6 +1,7 @@
 """Every private name of CPython that we use, so that a new version is checked in one place."""
 
 import asyncio
+import operator
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -11,6 +12,9 @@ running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_runn
 
 calling_frame: Callable[[int], FrameType] = sys._getframe
 """The frame so many calls up the stack."""
+
+is_owned: Callable[[Any], bool] = operator.methodcaller("_is_owned")
+"""Whether this thread holds an `RLock`."""
 
 
 def disown(task: asyncio.Task[Any]) -> None:

@@ -1,7 +1,6 @@
 """All the stages of a run, and how they end together."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from ops.runtime.run import Run
 from ops.runtime.stage import Stage
@@ -10,12 +9,12 @@ from ops.runtime.stage import Stage
 class Graph:
     """The owner of a run holds this. The run does not, or its stages would be in a cycle."""
 
-    def __init__(self, run: Run, *roots: Stage[Any]) -> None:
+    def __init__(self, run: Run, *roots: Stage) -> None:
         self._run = run
         self.roots = list(roots)
         """The stages that the owner has built. The run's branches and services come on top."""
 
-    def walk(self) -> Iterator[Stage[Any]]:
+    def walk(self) -> Iterator[Stage]:
         """Every stage that there is now."""
         for root in self._all_roots():
             yield from root.walk()
@@ -40,5 +39,5 @@ class Graph:
             await root.close()
         await self._run.threads.join()
 
-    def _all_roots(self) -> list[Stage[Any]]:
+    def _all_roots(self) -> list[Stage]:
         return [*self.roots, *self._run.branches, *self._run.services.values()]

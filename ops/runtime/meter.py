@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ops.runtime.placement import Profile
@@ -38,6 +39,7 @@ class Label(NamedTuple):
         return f"{self.name}{named}, declared at {self.file}:{self.line}"
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Meter:
     """The counters of one place in a plan.
 
@@ -45,26 +47,14 @@ class Meter:
     dataset of an interleave, counts on the same ones, so their number stays flat.
     """
 
-    __slots__ = (
-        "busy",
-        "children",
-        "elements",
-        "errors",
-        "executor",
-        "label",
-        "parallelism",
-        "profiles",
-    )
-
-    def __init__(self, label: Label) -> None:
-        self.label = label
-        self.elements = 0
-        self.errors = 0
-        self.busy = 0.0
-        self.parallelism = 1
-        self.executor = "inline"
-        self.profiles: dict[Hashable, Profile] = {}
-        self.children: dict[tuple[Hashable, ...], Meter] = {}
+    label: Label
+    elements: int = 0
+    errors: int = 0
+    busy: float = 0.0
+    parallelism: int = 1
+    executor: str = "inline"
+    profiles: dict[Hashable, Profile] = field(default_factory=dict)
+    children: dict[tuple[Hashable, ...], Meter] = field(default_factory=dict)
 
     def child(self, place: Hashable, label: Label) -> Meter:
         """The meter of the operator at `place` among those that feed this one.
@@ -86,8 +76,6 @@ class Stopwatch:
 
     Reading the clock for each call of an async function can cost more than the call does.
     """
-
-    __slots__ = ("_clock", "_meter", "_running", "_since")
 
     def __init__(self, meter: Meter, clock: Callable[[], float]) -> None:
         self._meter = meter

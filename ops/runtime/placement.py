@@ -31,23 +31,12 @@ class Profile:
     one hiccup of the machine would make it ten times slower for the life of the process.
     """
 
-    __slots__ = (
-        "_calls_until_reset",
-        "_calls_without_stall",
-        "_needed",
-        "_stalls",
-        "_streak",
-        "cheap",
-    )
-
-    def __init__(self) -> None:
-        self.cheap = False
-        self._needed = _FIRST_TRIAL
-        self._streak = 0
-        self._stalls = 0
-        self._calls_until_reset: float = _RESET_AFTER
-        self._calls_without_stall = 0
-        """Calls in a thread since the last one that was long enough to be a stall."""
+    cheap = False
+    _needed = _FIRST_TRIAL
+    _streak = _stalls = 0
+    _calls_until_reset: float = _RESET_AFTER
+    _calls_without_stall = 0
+    """Calls in a thread since the last one that was long enough to be a stall."""
 
     def tried(self, seconds: float, *, complete: bool) -> None:
         """Record one call in a thread. It is `complete` if it reached every fused function."""

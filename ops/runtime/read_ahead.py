@@ -1,6 +1,6 @@
 """The stage that pulls its input in a task of its own, ahead of its consumer."""
 
-from typing import TypeVar
+from typing import Any
 
 from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure
@@ -10,29 +10,24 @@ from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage import Stage
 from ops.runtime.tuner import AUTOTUNE, BufferTuner
 
-T = TypeVar("T")
-
 _MAX_TUNED_CAPACITY = 4096
 
 
-class ReadAhead(Buffered[T]):
+class ReadAhead(Buffered):
     """Keeps up to `capacity` elements ready; with 0, fetches only what has been asked for.
 
     It is the stage of `prefetch`, and operators with several inputs put one on each of them.
     """
 
+    _min_tuned = 2
+
     def __init__(
-        self,
-        scope: Scope,
-        upstream: Stage[T],
-        *,
-        capacity: int = 0,
-        min_tuned: int = 2,
-        changed: Signal | None = None,
+        self, scope: Scope, upstream: Stage, capacity: int = 0, changed: Signal | None = None
     ) -> None:
         super().__init__(scope, upstream, changed=changed)
-        self._tuner = BufferTuner(min_tuned, _MAX_TUNED_CAPACITY) if capacity == AUTOTUNE else None
-        self._capacity = self.wanted = min_tuned if self._tuner else capacity
+        tuned = capacity == AUTOTUNE
+        self._tuner = BufferTuner(self._min_tuned, _MAX_TUNED_CAPACITY) if tuned else None
+        self._capacity = self.wanted = self._min_tuned if tuned else capacity
         self._room = Signal(self.run)
         self.started = False
 
@@ -53,14 +48,14 @@ class ReadAhead(Buffered[T]):
         self.upstream.stop()
         self.failure = failure
 
-    async def _pull(self, n: int) -> list[T]:
+    async def _pull(self, n: int) -> list[Any]:
         self.start()
         if not self.ready():
             self.ask(self._capacity or n)
             await self.changed.until(self.ready)
         return self.take(n)
 
-    def take(self, n: int) -> list[T]:
+    def take(self, n: int) -> list[Any]:
         if self._tuner is not None:
             self._tuner.taking(len(self.items), n)
             self._capacity = self._tuner.capacity

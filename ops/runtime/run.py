@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import time
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from ops.runtime import compat
@@ -84,11 +84,9 @@ class Cleanup:
         self._left_behind.clear()
         self.errors.clear()
         for label in labels:
-            label.warn(
-                f"A call in the pipeline stage {label} did not stop within "
-                f"close_timeout={self.timeout:g} seconds, and was left behind.",
-                RuntimeWarning,
-            )
+            limit = f"close_timeout={self.timeout:g} seconds"
+            message = f"A call in the pipeline stage {label} did not stop within {limit}"
+            label.warn(f"{message}, and was left behind.", RuntimeWarning)
         return errors
 
 
@@ -99,14 +97,7 @@ class Run:
     on one of its parts.
     """
 
-    def __init__(
-        self,
-        context: contextvars.Context,
-        *,
-        read_ahead: bool,
-        close_timeout: float,
-        checkpoints: bool,
-    ) -> None:
+    def __init__(self, context: Context, read_ahead: bool, close_timeout: float, checkpoints: bool):
         self.loop: Final = asyncio.get_running_loop()
         self.context: Final = context
         self.started_at: Final = time.monotonic_ns()
@@ -121,7 +112,7 @@ class Run:
         self.cleanup: Final = Cleanup(close_timeout)
         self.branches: Final[list[Any]] = []
         """The `Branch` of each `tap` that still has to be drained."""
-        self.services: Final[dict[Hashable, Stage[Any]]] = {}
+        self.services: Final[dict[Hashable, Stage]] = {}
         """Stages with no elements that outlive a pass, such as a pool's. They close last."""
         self._kept: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 
@@ -132,10 +123,9 @@ class Run:
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
 
-    def kept_for(self, owner: object, make: Callable[[], T]) -> T:
-        """What `owner` keeps from one pass to the next. `make` gives it the first time."""
-        kept: T = self._kept.setdefault(owner, make())
-        return kept
+    def kept_for(self, owner: object, initial: T) -> T:
+        """What `owner` keeps from one pass to the next, which is `initial` the first time."""
+        return cast(T, self._kept.setdefault(owner, initial))
 
     def forbid_checkpoints(self, culprit: Label) -> None:
         """Make every later checkpoint fail, with a message that names `culprit`."""
@@ -190,11 +180,9 @@ class Signal:
         """Wake the waiters, from the loop."""
         while self.waiters:
             try:
-                waiter = self.waiters.pop()
+                resolve(self.waiters.pop())
             except IndexError:  # A thread took the last one.
                 return
-            if not waiter.done():
-                waiter.set_result(None)
 
     def notify_from_thread(self) -> None:
         """Wake the waiters, from any thread."""

@@ -161,10 +161,7 @@ _slicers: WeakKeyDictionary[asyncio.AbstractEventLoop, Slicer] = WeakKeyDictiona
 def current_slicer() -> Slicer:
     """The running loop's slicer."""
     loop = asyncio.get_running_loop()
-    try:
-        return _slicers[loop]
-    except KeyError:
-        return _slicers.setdefault(loop, Slicer(loop))
+    return _slicers.get(loop) or _slicers.setdefault(loop, Slicer(loop))
 
 
 def has_time() -> bool:

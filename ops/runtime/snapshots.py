@@ -19,9 +19,9 @@ class Snapshot:
         """Each comes before those of its inputs."""
         self.reopens = False
         """Whether restoring will call a user's function again, to open an inner dataset."""
-        self._unread: list[tuple[Stage[Any], State]] = []
+        self._unread: list[tuple[Stage, State]] = []
 
-    def of(self, stage: Stage[Any]) -> State | None:
+    def of(self, stage: Stage) -> State | None:
         """The state of `stage`, which stays empty until `complete`; `None` if it has stopped."""
         if stage.stopped:
             return None

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
 from operator import attrgetter
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 from ops.runtime.scope import Scope
@@ -37,7 +37,7 @@ def _has_returned(work: asyncio.Future[Any]) -> bool:
     return isinstance(work, asyncio.Task) and work.done() and not work.cancelled()
 
 
-class Stage(ABC, Generic[T]):
+class Stage(ABC):
     """One operator at work. Its consumer pulls it, a chunk at a time.
 
     Invariant: at every `await` in `_pull`, all that the stage has taken from its inputs is
@@ -56,8 +56,12 @@ class Stage(ABC, Generic[T]):
     """Whether elements leave at set times, so that queueing them would undo a rate limit."""
     saved: ClassVar[tuple[str, ...]] = ()
     """The attributes that a checkpoint holds, under these names less their underscore."""
+    buffers: ClassVar[tuple[str, ...]] = ()
+    """The lists whose elements count as `buffered`."""
+    drains: bool = False
+    """Whether, though it may have no input, it goes on to its end when the run is finishing."""
 
-    def __init__(self, scope: Scope, *inputs: Stage[Any]) -> None:
+    def __init__(self, scope: Scope, *inputs: Stage) -> None:
         self.scope = scope
         self.run = scope.run
         self.meter = scope.meter
@@ -77,7 +81,7 @@ class Stage(ABC, Generic[T]):
         """Count this stage's elements as its operator's, which may be made of several stages."""
         self._counted = True
 
-    async def pull(self, n: int) -> list[T]:
+    async def pull(self, n: int) -> list[Any]:
         """Return 1 to `n` elements as soon as one is ready, or `[]` at the end and ever after.
 
         The list is the caller's to change. A `Failure` is raised in its element's place, and
@@ -96,16 +100,16 @@ class Stage(ABC, Generic[T]):
         return chunk
 
     @abstractmethod
-    async def _pull(self, n: int) -> list[T]: ...
+    async def _pull(self, n: int) -> list[Any]: ...
 
     @property
     def buffered(self) -> int:
         """How many elements this stage holds."""
-        return 0
+        return sum(len(getattr(self, name)) for name in self.buffers)
 
-    def walk(self, *, skip: Callable[[Stage[Any]], bool] | None = None) -> Iterator[Stage[Any]]:
+    def walk(self, *, skip: Callable[[Stage], bool] | None = None) -> Iterator[Stage]:
         """This stage, and every stage that feeds it now, but for those at or above a `skip`."""
-        stack: list[Stage[Any]] = [self]
+        stack: list[Stage] = [self]
         while stack:
             stage = stack.pop()
             if skip is None or not skip(stage):
@@ -115,7 +119,7 @@ class Stage(ABC, Generic[T]):
     @property
     def pauses(self) -> bool:
         """Whether this stage gives nothing more once the run is finishing. Sources do so."""
-        return not self.inputs
+        return not (self.inputs or self.drains)
 
     def is_paused(self) -> bool:
         """Whether this stage, having returned `[]`, may have more for a resumed run."""
@@ -202,16 +206,15 @@ class Stage(ABC, Generic[T]):
                 self.run.calls.leave(work)
                 self.run.cleanup.leave_behind(work, self.meter.label)
 
-    async def drop(self, stage: Stage[Any]) -> None:
+    async def drop(self, stage: Stage) -> None:
         """Close one of the inputs and forget it."""
         await stage.close()
         self.inputs.remove(stage)
 
     def spawn(self, work: Coroutine[Any, Any, None], *, calls: bool = False) -> asyncio.Task[None]:
         """Start a task that this stage owns. A checkpoint waits for one that `calls` users."""
-        task = self.run.loop.create_task(
-            work, name=f"aiodataset: {self.meter.label.name}", context=self.run.context.copy()
-        )
+        name = f"aiodataset: {self.meter.label.name}"
+        task = self.run.loop.create_task(work, name=name, context=self.run.context.copy())
         self._owned.add(task)
         if calls:
             self.run.calls.enter(task)
@@ -232,7 +235,7 @@ class Stage(ABC, Generic[T]):
     def thread(self, context: Context | None = None, *, calls: bool = False) -> StageThread:
         """A thread that this stage owns. A checkpoint waits for one that `calls` users."""
         context = (context or self.run.context).copy()
-        thread = StageThread(self.run, self.meter, context, self._owned, calls=calls)
+        thread = StageThread(self.run, self.meter, context, self._owned, calls)
         self._threads.append(thread)
         return thread
 
@@ -241,15 +244,10 @@ class Stage(ABC, Generic[T]):
         return thread.submit(job, owned=self._owned)
 
 
-AnyStage = Stage[Any]
-
-
-class Owner(Stage[Any]):
+class Owner(Stage):
     """A stage with no elements, which is there for the tasks and threads that it owns."""
 
-    @property
-    def pauses(self) -> bool:
-        return False
+    drains = True
 
     async def _pull(self, n: int) -> list[Any]:
         return []

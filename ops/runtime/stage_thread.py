@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,24 +16,22 @@ R = TypeVar("R")
 Jobs = set[asyncio.Future[Any]]
 
 
+@dataclass(eq=False)
 class StageThread:
     """A stage's hold on one worker and one context. The worker is borrowed at the first job.
 
-    Each job stands in the stage's set `owned` while it runs, so that closing waits for it. If the
-    thread `calls` users' functions, a checkpoint waits for it too.
+    Each job stands in the stage's set `_owned` while it runs, so that closing waits for it. If the
+    thread `_calls` users' functions, a checkpoint waits for it too.
     """
 
-    def __init__(
-        self, run: Run, place: object, context: Context, owned: Jobs, *, calls: bool
-    ) -> None:
-        self._run = run
-        self._place = place
-        self._context = context
-        self._owned = owned
-        self._calls = calls
-        self._worker: Worker | None = None
-        self._last: asyncio.Future[Any] | None = None
-        self._released = False
+    _run: Run
+    _place: object
+    _context: Context
+    _owned: Jobs
+    _calls: bool
+    _worker: Worker | None = None
+    _last: asyncio.Future[Any] | None = None
+    _released = False
 
     def submit(
         self, job: Callable[..., R], *args: object, owned: Jobs | None = None

@@ -1,19 +1,21 @@
 """Answers one batch of requests: collates them, calls the function and deals out its results."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.calls.caller import Caller
-from ops.calls.chain import Chain
-from ops.calls.steps import Step
+from ops.calls import Caller, Chain, Step
 from ops.elements import rows, structure
 from ops.operators.batch import is_heavy
-from ops.runtime.failure import Failure, annotate, blame
-from ops.runtime.run import Run
-from ops.runtime.stage_thread import StageThread
+from ops.runtime import Failure, Run, StageThread, annotate, blame
 from ops.runtime.threads import resolve
+
+_MISFIT = (
+    "This request cannot be collated with the others of its batch. If requests may differ, give "
+    "the Batcher collate=list or collate=pad_and_stack."
+)
 
 
 class Request(NamedTuple):
@@ -62,17 +64,14 @@ class Chains(NamedTuple):
 class Slot:
     """Serves one batch at a time, with one thread."""
 
-    def __init__(
-        self, run: Run, chains: Chains, thread: StageThread, sizes: dict[int, int]
-    ) -> None:
+    def __init__(self, run: Run, chains: Chains, thread: StageThread, sizes: dict[int, int]):
         self._answer, self._light, self._heavy = (Caller(run, c, thread, None) for c in chains)
         self._meter = chains.answer.meters[0]
         self._sizes = sizes
 
     async def serve(self, requests: list[Request]) -> int:
         """Reply to every request, and return how many the function has answered."""
-        batch = await self._collate(requests)
-        if type(batch) is Failure:
+        if type(batch := await self._collate(requests)) is Failure:
             return await self._serve_mixed(requests)
         return await self._call(requests, batch)
 
@@ -88,12 +87,11 @@ class Slot:
         results = await self._answer.call(Collated(count, batch))
         self._answer.stop()
         if type(results) is Failure:
-            for request in requests:
-                reject(request, results.error)
+            reject(requests, results.error)
             return 0
         for request, result in zip(requests, results, strict=True):
             if isinstance(result, BaseException):
-                reject(request, blame(self._meter, result).error)
+                reject([request], blame(self._meter, result).error)
             else:
                 resolve(request.reply, result)
         return count
@@ -131,7 +129,7 @@ class Slot:
         elif group:
             return others
         else:
-            reject(others[0], outcome.error)
+            reject(others, outcome.error)
         return []
 
     async def _serve_group(self, group: list[Request]) -> int:
@@ -140,25 +138,21 @@ class Slot:
         batch = await self._collate(group)
         if type(batch) is not Failure:
             return await self._call(group, batch)
-        for request in group:
-            reject(request, batch.error)
+        reject(group, batch.error)
         return 0
 
     async def _reject_misfit(self, request: Request, taken: list[Request]) -> None:
         await asyncio.sleep(0)
         outcome = await self._collate([*taken, request])
         if type(outcome) is Failure:
-            annotate(
-                outcome.error,
-                "This request cannot be collated with the others of its batch. If requests may "
-                "differ, give the Batcher collate=list or collate=pad_and_stack.",
-            )
-            reject(request, outcome.error)
+            annotate(outcome.error, _MISFIT)
+            reject([request], outcome.error)
         else:
             await self._serve_group([request])
 
 
-def reject(request: Request, error: BaseException) -> None:
-    """Raise `error` to the request's caller, unless that has gone."""
-    if not request.reply.done():
-        request.reply.set_exception(error)
+def reject(requests: Iterable[Request], error: BaseException) -> None:
+    """Raise `error` to the callers of these requests, but for those who have gone."""
+    for request in requests:
+        if not request.reply.done():
+            request.reply.set_exception(error)

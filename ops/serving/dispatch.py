@@ -6,17 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ops.calls.chain import Chain
-from ops.calls.steps import Step
+from ops.calls import Chain, Step
 from ops.errors import Overloaded
-from ops.plan.op import Op, opaque, tuning
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage, Stage
-from ops.runtime.tuner import AUTOTUNE, ParallelismTuner
+from ops.plan import Op, opaque, tuning
+from ops.runtime import AUTOTUNE, ParallelismTuner, Scope, Signal, Stage
 from ops.serving.answering import Chains, Request, Slot, reject
 
 _MAX_TUNED_CALLS = 64
+_CLOSED = "the Batcher was closed before it answered this request"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +49,11 @@ class Dispatch(Op):
     max_pending: int = tuning()
     parallelism: int = tuning()
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return Dispatcher(scope, self)
 
 
-class Dispatcher(Stage[Any]):
+class Dispatcher(Stage):
     """Answers requests in batches. It gives no elements, and ends once it has drained.
 
     A batch is formed only when a slot is free for it. Until then its requests can still be
@@ -114,16 +111,9 @@ class Dispatcher(Stage[Any]):
         return result
 
     def stats(self) -> BatcherStats:
-        return BatcherStats(
-            self._answered,
-            self._failed,
-            self._refused,
-            self._cancelled,
-            len(self._waiting),
-            self._limit,
-            self.meter.busy,
-            dict(sorted(self._sizes.copy().items())),
-        )
+        callers = self._answered, self._failed, self._refused, self._cancelled
+        sizes = dict(sorted(self._sizes.copy().items()))
+        return BatcherStats(*callers, len(self._waiting), self._limit, self.meter.busy, sizes)
 
     async def _pull(self, n: int) -> list[Any]:
         await self._idle.until(lambda: not (self._waiting or self._workers))
@@ -136,12 +126,8 @@ class Dispatcher(Stage[Any]):
         if self._timer is not None:
             self._timer.cancel()
         for requests in (self._waiting.values(), *self._workers.values()):
-            self._reject_unanswered(list(requests))
+            reject(requests, RuntimeError(_CLOSED))
         self._waiting.clear()
-
-    def _reject_unanswered(self, requests: list[Request]) -> None:
-        for request in requests:
-            reject(request, RuntimeError("the Batcher was closed before it answered this request"))
 
     def _oldest(self) -> Request:
         return next(iter(self._waiting.values()))
@@ -205,7 +191,7 @@ class Dispatcher(Stage[Any]):
         self._limit = tuner.limit
 
     def _on_worker_done(self, task: asyncio.Task[None]) -> None:
-        self._reject_unanswered(self._workers.pop(task, []))
+        reject(self._workers.pop(task, []), RuntimeError(_CLOSED))
         if self.run.error is not None:  # Cancelled from outside: nobody may be left waiting.
             self.stop()
         self._schedule()

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from numpy.typing import ArrayLike, DTypeLike
 
 from ops.elements.arrays import Array
-from ops.elements.convert import element_type, infer_type
+from ops.elements.convert import infer_type
 from ops.runtime.compat import running_loop
 from ops.state.actor import Actor, BlockingActor, LookupStats, blocking
 from ops.state.mailbox import Cost
@@ -59,9 +59,8 @@ class LookupTable(Actor[TableStore]):
             raise ValueError(f"max_size must be at least 1, or None for no limit, got {max_size}")
         if ttl is not None and not 0 < ttl < inf:
             raise ValueError(f"ttl must be a positive number of seconds, or None, got {ttl}")
-        types = element_type(key_dtype), element_type(value_dtype)
-        store = TableStore(*types, default_value, max_size, None if ttl is None else float(ttl))
-        super().__init__(store, name)
+        ttl = None if ttl is None else float(ttl)
+        super().__init__(TableStore((key_dtype, value_dtype), default_value, max_size, ttl), name)
         self._loads = PendingLoads()
 
     @classmethod

@@ -20,6 +20,7 @@ from weakref import WeakSet
 
 from ops.elements.convert import detached
 from ops.pieces import Pacer
+from ops.runtime import compat
 from ops.runtime.slices import SLICE, current_slicer, has_time
 from ops.runtime.threads import JobThread, start_thread
 from ops.state.reply import Reply
@@ -112,7 +113,7 @@ class Mailbox:
 
     def call(self, cost: Cost, apply: Callable[..., T], *args: Any, inline: bool) -> T:
         """Apply a message, blocking. It may run in the calling thread only if `inline` is set."""
-        if self._lock._is_owned():
+        if compat.is_owned(self._lock):
             raise RuntimeError(
                 "an actor was called in the middle of one of its own messages, as from a signal "
                 "handler. Let the handler set a flag or raise, and call the actor afterwards."

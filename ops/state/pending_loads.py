@@ -86,9 +86,7 @@ class PendingLoads:
                     results.append(load.value)
         return results
 
-    def _join_or_start(
-        self, keys: Iterable[Any], fetch: Fetch, client: Client
-    ) -> dict[_Load, list[Any]]:
+    def _join_or_start(self, keys: Iterable[Any], fetch: Fetch, client: Client) -> dict[_Load, Any]:
         """Group `keys` by the load that will give them. Start one for those that have none."""
         loop = running_loop()
         new = _Load(None if client.blocks else loop)

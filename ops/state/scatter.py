@@ -33,9 +33,8 @@ def combine(ufunc: np.ufunc, target: Array, indices: Rows, updates: Array) -> No
     with np.errstate(all="ignore"):
         if width < _WIDE or len(indices) * width <= _FEW_ELEMENTS:
             for piece in pieces(len(indices), max(1, _FLAT_PIECE // max(1, width))):
-                _by_element(
-                    ufunc, target, indices[piece], updates[piece] if updates.ndim else updates
-                )
+                part = updates[piece] if updates.ndim else updates
+                _by_element(ufunc, target, indices[piece], part)
         else:
             if not updates.ndim:
                 updates = np.broadcast_to(updates, (len(indices), 1))

@@ -30,11 +30,8 @@ class TableArrays:
     def has_room(self, count: int) -> bool:
         """Whether adding `count` keys would need no array to grow."""
         last = len(self.index) + count
-        return (
-            last < len(self.values)
-            and self.index.has_room(count)
-            and all(log.has_room(count, last) for log in self.logs)
-        )
+        fits = last < len(self.values) and self.index.has_room(count)
+        return fits and all(log.has_room(count, last) for log in self.logs)
 
     def add(self, keys: Any) -> Rows:
         """The row of each key, new or not. The caller must fill the new rows with values.

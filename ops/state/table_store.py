@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ops.elements.arrays import Array, Rows, Shape, put_rows, resized, take_rows
-from ops.elements.convert import ElementType, as_array, as_objects, shape_of, type_name
+from ops.elements.convert import as_array, as_objects, element_type, shape_of, type_name
 from ops.state import scatter
 from ops.state.costs import BYTE_COST, OBJECT_COST, measure
 from ops.state.store import State, Store
@@ -35,15 +35,9 @@ class TableStore(Store):
     """
 
     def __init__(
-        self,
-        key_type: ElementType,
-        value_type: ElementType,
-        default: Any,
-        max_size: int | None,
-        ttl: float | None,
+        self, dtypes: tuple[Any, Any], default: Any, max_size: int | None, ttl: float | None
     ) -> None:
-        self.key_type = key_type
-        self.value_type = value_type
+        self.key_type, self.value_type = key_type, value_type = tuple(map(element_type, dtypes))
         self.max_size = max_size
         self.ttl = ttl
         self.reads_mutate = max_size is not None or ttl is not None
@@ -56,11 +50,8 @@ class TableStore(Store):
         else:
             self.default = as_array(default, value_type, "default_value").copy()
         self.value_shape: Shape = self.default.shape
-        self.layout = {
-            "key_dtype": type_name(key_type),
-            "value_dtype": type_name(value_type),
-            "value_shape": self.value_shape,
-        }
+        names = {"key_dtype": type_name(key_type), "value_dtype": type_name(value_type)}
+        self.layout = {**names, "value_shape": self.value_shape}
         each = OBJECT_COST if self.default.dtype.hasobject else self.default.itemsize * BYTE_COST
         self._row_cost = self.default.size * each
         self.arrays = self._empty()
@@ -213,14 +204,8 @@ class TableStore(Store):
 
     def export_state(self) -> State:
         keys, values = self.export()
-        state = {
-            "default_value": self.default.copy(),
-            "max_size": self.max_size,
-            "ttl": self.ttl,
-            "frozen": self.frozen,
-            "keys": keys,
-            "values": values,
-        }
+        state: State = {"max_size": self.max_size, "ttl": self.ttl, "frozen": self.frozen}
+        state |= {"default_value": self.default.copy(), "keys": keys, "values": values}
         # The two logs are saved as positions in `keys`, the oldest first.
         if self.arrays.by_use is not None:
             state["by_use"] = self.arrays.by_use.entries()[0] - 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ops.elements import PartialShape, fits_shape
 from ops.elements.arrays import Array, Rows, Shape, with_room
 from ops.elements.convert import as_numbers
 from ops.errors import CheckpointError, UninitializedError
@@ -12,17 +13,11 @@ from ops.state import scatter
 from ops.state.costs import BYTE_COST, measure
 from ops.state.store import State, Store
 
-PartialShape = tuple[int | None, ...] | None
-"""A shape in which a size may be unknown, or `None` if even the rank is."""
-
 _INDEX = np.dtype(np.intp)
-_UFUNCS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-}
+_ARITHMETIC: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+_UFUNCS = _ARITHMETIC | {"min": np.minimum, "max": np.maximum}
+_UNDEFINED = {"b": (*_ARITHMETIC, "div"), "c": ("min", "max")}
+"""The operations that a kind of dtype does not have."""
 
 
 class VariableStore(Store):
@@ -70,7 +65,7 @@ class VariableStore(Store):
 
     def assign(self, value: Any, any_shape: bool = False) -> None:
         array = as_numbers(value, self.dtype, "the value")
-        if not any_shape and not _fits(array.shape, allowed := self._assignable_shape()):
+        if not any_shape and not fits_shape(array.shape, allowed := self._assignable_shape()):
             raise ValueError(f"cannot assign shape {array.shape} to a variable of shape {allowed}")
         self._buffer = self._value = array.copy()
 
@@ -138,7 +133,7 @@ class VariableStore(Store):
         super().check_state(state)
         # A variable that was declared like this one may have grown since.
         shape = state["shape"] if state["value"] is None else state["value"].shape
-        if state["shape"] != self._declared and not _fits(shape, self._declared):
+        if state["shape"] != self._declared and not fits_shape(shape, self._declared):
             raise CheckpointError(
                 f"the saved Variable has shape {shape}, but this one has {self._declared}"
             )
@@ -170,19 +165,8 @@ class VariableStore(Store):
         return tuple(None if declared is None else size for declared, size in sizes)
 
     def _check_supports(self, operation: str) -> None:
-        kind = self.dtype.kind
-        if (kind == "b" and operation in ("add", "sub", "mul", "div")) or (
-            kind == "c" and operation in ("min", "max")
-        ):
+        if operation in _UNDEFINED.get(self.dtype.kind, ()):
             raise TypeError(f"{operation} is not defined for a variable of {self.dtype}")
-
-
-def _fits(shape: PartialShape, pattern: PartialShape) -> bool:
-    if pattern is None or shape is None:
-        return pattern is None
-    return len(shape) == len(pattern) and all(
-        wanted in (None, size) for size, wanted in zip(shape, pattern, strict=True)
-    )
 
 
 def _as_indices(indices: Any) -> Rows:

@@ -35,9 +35,5 @@ def _undecodable(path: str, encoding: str) -> DataError:
             file.read().decode(encoding)
         except UnicodeDecodeError as error:
             number += error.object[: error.start].decode(encoding, "replace").count("\n")
-    return DataError(
-        f"{path}: line {number} is not valid {encoding}. Pass the file's encoding=, "
-        'such as "utf-16" or "cp1252".',
-        path,
-        number,
-    )
+    advice = 'Pass the file\'s encoding=, such as "utf-16" or "cp1252".'
+    return DataError(f"{path}: line {number} is not valid {encoding}. {advice}", path, number)

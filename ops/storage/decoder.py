@@ -19,7 +19,7 @@ _FLOAT = struct.Struct("<d")
 
 
 class Decoder:
-    """Reads type_name `Encoder` wrote. Only a pickle can make it run code that the data names."""
+    """Reads what `Encoder` wrote. Only a pickle can make it run code that the data names."""
 
     def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
         self._frames = frames

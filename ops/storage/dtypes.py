@@ -1,6 +1,6 @@
 """Describes numpy dtypes in plain values, and builds them again."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,9 +12,7 @@ def describe(dtype: np.dtype[Any]) -> Any:
     structure, and a string any other dtype.
     """
     if isinstance(dtype, np.dtypes.StringDType):
-        return {
-            name: getattr(dtype, name) for name in ("coerce", "na_object") if hasattr(dtype, name)
-        }
+        return {key: getattr(dtype, key) for key in ("coerce", "na_object") if hasattr(dtype, key)}
     if dtype.subdtype is not None:
         base = describe(dtype.subdtype[0])
         return base and (base, dtype.subdtype[1])
@@ -43,5 +41,4 @@ def build(description: Any) -> np.dtype[Any]:
         "titles": [field[3] if len(field) > 3 else None for field in fields],
         "itemsize": itemsize,
     }
-    structured: np.dtype[Any] = np.dtype(layout, align=aligned)
-    return structured
+    return cast(np.dtype[Any], np.dtype(layout, align=aligned))

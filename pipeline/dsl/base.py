@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, cast
 
-from ops.calls.functions import Function
-from ops.plan.epochs import Epochs
-from ops.plan.op import Op
-from ops.plan.plan import InnerDataset, Plan
-from ops.runtime import compat
-from ops.runtime.meter import Label
-from ops.runtime.scope import Scope
-from ops.runtime.stage import Stage
+from ops.calls import Function
+from ops.plan import Epochs, InnerDataset, Op, Plan
+from ops.runtime import Label, Scope, Stage, compat
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
 T = TypeVar("T", covariant=True)
-P = ParamSpec("P")
+U = TypeVar("U")
+Fields = TypeVarTuple("Fields")
 
 
 class Base(InnerDataset, Generic[T]):
@@ -36,17 +32,12 @@ class Base(InnerDataset, Generic[T]):
         return cast("Dataset[Any]", cls(op))
 
     def _then(
-        self,
-        label: Label,
-        kind: Callable[Concatenate[Label, tuple[Op, ...], P], Op],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
+        self, label: Label, kind: Callable[[Label, tuple[Op, ...], *Fields], Op], *fields: *Fields
     ) -> Dataset[Any]:
         """Add an operator of this `kind`, with these fields."""
-        return self._of(kind(label, (self._op,), *args, **kwargs))
+        return self._of(kind(label, (self._op,), *fields))
 
-    def _build_inner(self, scope: Scope) -> Stage[Any]:
+    def _build_inner(self, scope: Scope) -> Stage:
         return self._plan.build_inner(scope)
 
     def _operators(self) -> Iterable[Op]:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ops.operators.batch import PAD_AND_STACK, STACK, Batch, PaddedBatch
 from ops.operators.grouping import BucketBySequenceLength
 from ops.operators.unbatch import Rebatch, Unbatch
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
 
 class Batching(Base[T]):
@@ -74,9 +71,8 @@ class Batching(Base[T]):
             if drop_remainder:
                 raise ValueError("timeout gives short batches, which drop_remainder forbids")
         function = checks.optional_function("collate", collate, unpack=False) or STACK
-        return self._then(
-            declare("batch", name), Batch, size, bool(drop_remainder), function, timeout
-        )
+        label = declare("batch", name)
+        return self._then(label, Batch, size, bool(drop_remainder), function, timeout)
 
     def padded_batch(
         self,
@@ -129,16 +125,10 @@ class Batching(Base[T]):
                 f"{len(bounds)} bucket_boundaries make {len(bounds) + 1} buckets, but there are "
                 f"{len(sizes)} bucket_batch_sizes"
             )
-        padding = (
-            checks.padded_shapes(padded_shapes),
-            padding_values,
-            pad_to_bucket_boundary,
-            no_padding,
-        )
+        shapes = checks.padded_shapes(padded_shapes)
+        batching = shapes, padding_values, pad_to_bucket_boundary, no_padding, drop_remainder
         label = declare("bucket_by_sequence_length", name)
-        return self._then(
-            label, BucketBySequenceLength, function, bounds, sizes, *padding, drop_remainder
-        )
+        return self._then(label, BucketBySequenceLength, function, bounds, sizes, *batching)
 
     def unbatch(self, name: str | None = None) -> Dataset[Any]:
         """Give the rows of each element, as `from_tensor_slices` would.

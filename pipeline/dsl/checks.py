@@ -7,18 +7,14 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from ops.calls.functions import Function
-from ops.calls.options import Workers
-from ops.calls.steps import Executor
+from ops.calls import Executor, Function, Workers
 from ops.checkpoint.named_state import NamedState
-from ops.elements import structure
-from ops.elements.padding import as_shapes
-from ops.elements.spec import Spec
+from ops.elements import Spec, as_shapes, structure
 from ops.extras import require
 from ops.operators.sources.iterator_position import Resume
 from ops.remote.pool import Cluster, Remote
 from ops.remote.workers import RemoteWorkers
-from ops.runtime.tuner import AUTOTUNE
+from ops.runtime import AUTOTUNE
 from pipeline.stream import Options
 
 AnyExecutor = Executor | Remote
@@ -139,6 +135,11 @@ def any_executor(value: Any) -> tuple[Executor, Workers | None]:
 def resume(value: Resume) -> Resume:
     one_of("resume", value, (None, "replay", "live"))
     return value
+
+
+def reading(executor: Any, resume_as: Resume) -> tuple[Executor, Workers | None, Resume]:
+    """Where and how inner datasets are read."""
+    return *any_executor(executor), resume(resume_as)
 
 
 def error_types(name: str, value: Any) -> tuple[type[BaseException], ...]:

@@ -13,16 +13,13 @@ from ops.operators.choose import ChooseFromDatasets, SampleFromDatasets
 from ops.operators.interleave import Merge
 from ops.operators.sequence import Concatenate
 from ops.operators.zip import Zip
-from ops.plan.op import Op
-from ops.plan.seed import Seed
+from ops.plan import Op, Seed
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 V = TypeVar("V")
 W = TypeVar("W")
 
@@ -104,9 +101,8 @@ class Combining(Base[T]):
             raise TypeError(
                 "weights must be numbers; for weights that change, use choose_from_datasets"
             )
-        shares = (
-            [1.0] * len(inputs) if weights is None else [checks.real("weights", w) for w in weights]
-        )
+        weights = [1] * len(inputs) if weights is None else weights
+        shares = [checks.real("weights", weight) for weight in weights]
         if len(shares) != len(inputs):
             raise ValueError(f"there are {len(inputs)} datasets, but {len(shares)} weights")
         if not any(shares):
@@ -134,10 +130,8 @@ class Combining(Base[T]):
         >>> list(Dataset.choose_from_datasets(letters, Dataset.from_iterable([1, 0, 0, 1])))
         ['X', 'a', 'b', 'Y']
         """
-        inputs, label = (
-            _ops(datasets) + _ops([choice_dataset]),
-            declare("choose_from_datasets", name),
-        )
+        label = declare("choose_from_datasets", name)
+        inputs = _ops(datasets) + _ops([choice_dataset])
         return cls._of(ChooseFromDatasets(label, inputs, stop_on_empty_dataset))
 
 

@@ -7,24 +7,20 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 
 import numpy as np
 
-from ops.calls.functions import Function
-from ops.calls.options import CallOptions, Policy
-from ops.calls.steps import Executor
+from ops.calls import CallOptions, Executor, Policy
 from ops.operators.filters import EnsureSpec, TakeWhile, Unique
 from ops.operators.map import Filter, Map, RandomMap
 from ops.operators.scan import Scan
 from ops.operators.transform import UserTransform
-from ops.plan.seed import Seed
+from ops.plan import Seed
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 from pipeline.dsl.checks import AnyExecutor
 from pipeline.extend import Transform
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 S = TypeVar("S")
 Ts = TypeVarTuple("Ts")
 
@@ -114,10 +110,9 @@ class Elementwise(Base[T]):
         [0, 2, 4, 6]
         """
         function = checks.function("map_func", map_func)
-        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
-        return self._then(
-            declare("map", name, function), Map, function, _key(key, options), options
-        )
+        policy = _policy(timeout, retries, retry_on)
+        options = _options(executor, num_parallel_calls, deterministic, key, policy)
+        return self._then(declare("map", name, function), Map, function, options)
 
     @overload
     def filter(
@@ -148,9 +143,9 @@ class Elementwise(Base[T]):
         [1, 3, 5]
         """
         function = checks.function("predicate", predicate)
-        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
-        label = declare("filter", name, function)
-        return self._then(label, Filter, function, _key(key, options), options)
+        policy = _policy(timeout, retries, retry_on)
+        options = _options(executor, num_parallel_calls, deterministic, key, policy)
+        return self._then(declare("filter", name, function), Filter, function, options)
 
     @overload
     def random_map(
@@ -190,10 +185,11 @@ class Elementwise(Base[T]):
         [0, 1, 2]
         """
         function = checks.function("map_func", map_func, unpack=False)
-        options = _options(executor, num_parallel_calls, deterministic, timeout, retries, retry_on)
+        policy = _policy(timeout, retries, retry_on)
+        options = _options(executor, num_parallel_calls, deterministic, key, policy)
         drawn = Seed(checks.optional_integer("seed", seed), renews=True)
         label = declare("random_map", name, function)
-        return self._then(label, RandomMap, function, _key(key, options), options, drawn)
+        return self._then(label, RandomMap, function, options, drawn)
 
     @overload
     def scan(
@@ -273,9 +269,8 @@ class Elementwise(Base[T]):
         [1, 2, 3]
         """
         max_size = checks.optional_integer("max_size", max_size, least=1)
-        return self._then(
-            declare("unique", name), Unique, checks.optional_function("key", key), max_size
-        )
+        function = checks.optional_function("key", key)
+        return self._then(declare("unique", name), Unique, function, max_size)
 
     def ensure_spec(self, spec: Any, *, name: str | None = None) -> Dataset[T]:
         """Fail each element that does not match `spec`, a structure of `Spec`s.
@@ -290,26 +285,20 @@ class Elementwise(Base[T]):
 
 
 def _options(
-    executor: AnyExecutor,
-    parallelism: int | None,
-    deterministic: bool | None,
-    timeout: float | None,
-    retries: int,
-    retry_on: ErrorMatch,
+    executor: AnyExecutor, calls: int | None, ordered: bool | None, key: Any, policy: Policy | None
 ) -> CallOptions:
-    """The options of `map`, checked."""
-    if parallelism is not None:
-        parallelism = checks.tunable("num_parallel_calls", parallelism)
-    ordered = parallelism is None or deterministic is None or bool(deterministic)
+    """The options of `map`, checked. Calls that are not parallel need no key, and keep order."""
+    where, key = checks.any_executor(executor), checks.optional_function("key", key)
+    if calls is None:
+        return CallOptions(*where, None, True, policy, None)
+    calls = checks.tunable("num_parallel_calls", calls)
+    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key)
+
+
+def _policy(timeout: float | None, retries: int, retry_on: ErrorMatch) -> Policy | None:
     retries = checks.integer("retries", retries, least=0)
     if timeout is not None:
         timeout = checks.seconds("timeout", timeout, positive=True)
     if isinstance(retry_on, type) or not callable(retry_on):
         retry_on = checks.error_types("retry_on", retry_on)
-    policy = Policy(timeout, retries, retry_on) if retries or timeout else None
-    return CallOptions(*checks.any_executor(executor), parallelism, ordered, policy)
-
-
-def _key(key: Callable[..., Hashable] | None, options: CallOptions) -> Function | None:
-    function = checks.optional_function("key", key)
-    return function if options.parallelism else None
+    return Policy(timeout, retries, retry_on) if retries or timeout else None

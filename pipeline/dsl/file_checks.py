@@ -59,9 +59,7 @@ def column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
         return None, {}
     names = column_names(columns)
     given = columns if isinstance(columns, Mapping) else dict.fromkeys(names, str)
-    converters = {
-        name: kind for name, kind in given.items() if not any(kind is own for own in TYPES)
-    }
+    converters = {name: f for name, f in given.items() if not any(f is own for own in TYPES)}
     for name, convert in converters.items():
         if checks.function(f"columns[{name!r}]", convert).is_async:
             raise TypeError(f"columns[{name!r}] cannot be async. Await it in a map() instead.")

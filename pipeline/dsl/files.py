@@ -8,24 +8,23 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
-from ops.elements.spec import Spec
+from ops.elements import Spec
 from ops.extras import require
 from ops.files.compression import CHOICES
 from ops.files.locations import Location, shown
 from ops.files.parser import MAX_RECORD_BYTES
 from ops.files.reader import ListFiles, ReadCsv, ReadFiles, ReadParquet
 from ops.files.text import Lines
-from ops.runtime.meter import Label
+from ops.runtime import Label
 from pipeline.dsl import checks, file_checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, declare
 from pipeline.dsl.file_checks import Compression, Paths, StorageOptions
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
-T = TypeVar("T", covariant=True)
 
 _TEXT = Spec((), str)
 _BYTES = Spec((), bytes)
@@ -148,9 +147,8 @@ class Files(Base[T]):
         from ops.files.csv import CsvRows
 
         checks.one_of("decimal", decimal, (".", ","))
-        if delimiter is not None and not (
-            isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'
-        ):
+        single = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'
+        if not (single or delimiter is None):
             raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}")
         types, converters = file_checks.column_types(columns)
         options: dict[str, Any] = {
@@ -209,11 +207,9 @@ class Files(Base[T]):
         """
         from ops.files.fixed_length import FixedLength
 
-        sizes = {
-            "record_bytes": checks.integer("record_bytes", record_bytes, least=1),
-            "header_bytes": checks.integer("header_bytes", header_bytes, least=0),
-            "footer_bytes": checks.integer("footer_bytes", footer_bytes, least=0),
-        }
+        sizes = {"record_bytes": checks.integer("record_bytes", record_bytes, least=1)}
+        sizes["header_bytes"] = checks.integer("header_bytes", header_bytes, least=0)
+        sizes["footer_bytes"] = checks.integer("footer_bytes", footer_bytes, least=0)
         source = _source("from_fixed_length", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, FixedLength, sizes, _BYTES))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ops.operators.cache import Cache, Memory
 from ops.operators.ignore_errors import IgnoreErrors
@@ -12,15 +12,12 @@ from ops.operators.prefetch import Prefetch
 from ops.operators.progress import Progress, bar_class
 from ops.operators.tap import Tap, Tapped
 from ops.operators.throttle import Allowance, Throttle
-from ops.runtime.scope import MAX_BYTES
-from ops.runtime.tuner import AUTOTUNE
+from ops.runtime import AUTOTUNE, MAX_BYTES
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
 
 
 class Flow(Base[T]):
@@ -85,9 +82,8 @@ class Flow(Base[T]):
         types = checks.error_types("types", types) or (Exception,)
         handler = checks.optional_function("on_error", on_error, unpack=False)
         most = checks.optional_integer("max_errors", max_errors, least=0)
-        return self._then(
-            declare("ignore_errors", name), IgnoreErrors, types, handler, log_warning, most
-        )
+        label = declare("ignore_errors", name)
+        return self._then(label, IgnoreErrors, types, handler, log_warning, most)
 
     def throttle(self, count: int, per: float = 1.0, *, name: str | None = None) -> Dataset[T]:
         """Let at most `count` elements pass in any `per` seconds.

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ops.operators.fan_in import Schedule
 from ops.operators.flat_map import FlatMap
 from ops.operators.interleave import Interleave
 from ops.operators.sources.iterator_position import Resume
-from ops.runtime.tuner import AUTOTUNE
+from ops.runtime import AUTOTUNE
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 from pipeline.dsl.checks import AnyExecutor
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
 
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
-Inner: TypeAlias = (
-    Iterable[U] | AsyncIterable[U] | Coroutine[Any, Any, Iterable[U] | AsyncIterable[U]]
-)
+Elements: TypeAlias = Iterable[U] | AsyncIterable[U]
+Inner: TypeAlias = Elements[U] | Coroutine[Any, Any, Elements[U]]
 
 _DEFAULT_CYCLE = 16
 
@@ -45,7 +42,7 @@ class Nesting(Base[T]):
         ['a', 'b', 'c']
         """
         function = checks.function("map_func", map_func)
-        reading = *checks.any_executor(executor), checks.resume(resume)
+        reading = checks.reading(executor, resume)
         return self._then(declare("flat_map", name, function), FlatMap, function, *reading)
 
     def interleave(
@@ -68,6 +65,7 @@ class Nesting(Base[T]):
         >>> list(Dataset.range(3).interleave(lambda i: [i] * 3, cycle_length=2, block_length=2))
         [0, 0, 1, 1, 0, 1, 2, 2, 2]
         """
+        function = checks.function("map_func", map_func)
         cycle = checks.tunable("cycle_length", AUTOTUNE if cycle_length is None else cycle_length)
         cycle = _DEFAULT_CYCLE if cycle == AUTOTUNE else cycle
         block = checks.optional_integer("block_length", block_length, least=1) or 1
@@ -77,7 +75,8 @@ class Nesting(Base[T]):
             readers = cycle if readers == AUTOTUNE else min(readers, cycle)
         sloppy = readers > 0 and deterministic is not None and not deterministic
         schedule = Schedule(cycle, block, readers, sloppy)
-        return self._interleaved("interleave", map_func, schedule, executor, resume, name)
+        label = declare("interleave", name, function)
+        return self._then(label, Interleave, function, *checks.reading(executor, resume), schedule)
 
     def parallel_interleave(
         self,
@@ -108,30 +107,12 @@ class Nesting(Base[T]):
         >>> list(Dataset.from_iterable("ab").parallel_interleave(pages, cycle_length=2))
         ['a0', 'b0', 'a1', 'b1']
         """
-        cycle = checks.integer("cycle_length", cycle_length, least=1)
-        ahead = checks.optional_integer("prefetch_input_elements", prefetch_input_elements, least=0)
-        capacity = AUTOTUNE if buffer_output_elements is None else buffer_output_elements
-        schedule = Schedule(
-            cycle,
-            checks.integer("block_length", block_length, least=1),
-            readers=cycle + (ahead or 0),
-            sloppy=bool(sloppy),
-            capacity=checks.tunable("buffer_output_elements", capacity),
-            opened_ahead=ahead or 0,
-        )
-        return self._interleaved("parallel_interleave", map_func, schedule, executor, resume, name)
-
-    def _interleaved(
-        self,
-        operator: str,
-        map_func: Any,
-        schedule: Schedule,
-        executor: AnyExecutor,
-        resume: Resume,
-        name: str | None,
-    ) -> Dataset[Any]:
         function = checks.function("map_func", map_func)
-        reading = *checks.any_executor(executor), checks.resume(resume)
-        return self._then(
-            declare(operator, name, function), Interleave, function, *reading, schedule
-        )
+        cycle = checks.integer("cycle_length", cycle_length, least=1)
+        ahead = checks.integer("prefetch_input_elements", prefetch_input_elements or 0, least=0)
+        capacity = AUTOTUNE if buffer_output_elements is None else buffer_output_elements
+        capacity = checks.tunable("buffer_output_elements", capacity)
+        block = checks.integer("block_length", block_length, least=1)
+        schedule = Schedule(cycle, block, cycle + ahead, bool(sloppy), capacity, opened_ahead=ahead)
+        label = declare("parallel_interleave", name, function)
+        return self._then(label, Interleave, function, *checks.reading(executor, resume), schedule)

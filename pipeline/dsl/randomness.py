@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ops.operators.partition import Split, SplitByKey
 from ops.operators.shuffle import Shuffle
-from ops.plan.properties import INFINITE, UNKNOWN
-from ops.plan.seed import Seed
+from ops.plan import INFINITE, UNKNOWN, Seed
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
 
 
 class Randomness(Base[T]):

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ops.operators.partition import Shard
 from ops.operators.sequence import Repeat
 from ops.operators.slicing import Enumerate, Skip, Take
-from ops.plan.op import Op
-from ops.runtime.determinism import Varies
-from ops.runtime.meter import Label
+from ops.plan import Op
+from ops.runtime import Label, Varies
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
 
 
 class Slicing(Base[T]):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from ops.calls.steps import Executor
+from ops.calls import Executor
 from ops.elements import rows, structure
 from ops.operators.from_generator import FromGenerator
 from ops.operators.sources.from_iterable import FromIterable, is_iterable
@@ -15,13 +15,10 @@ from ops.operators.sources.from_queue import NO_SENTINEL, FromQueue
 from ops.operators.sources.in_memory import Counter, FromTensors, FromTensorSlices, Range
 from ops.operators.sources.iterator_position import Resume
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
 
 class Sources(Base[T]):
@@ -76,9 +73,8 @@ class Sources(Base[T]):
         >>> list(Dataset.from_tensor_slices({"x": [1, 2], "y": ["a", "b"]}))
         [{'x': 1, 'y': 'a'}, {'x': 2, 'y': 'b'}]
         """
-        value = structure.map_leaves(
-            rows.sliceable, checks.either("value", value, "tensors", tensors)
-        )
+        value = checks.either("value", value, "tensors", tensors)
+        value = structure.map_leaves(rows.sliceable, value)
         return cls._of(FromTensorSlices(declare("from_tensor_slices", name), (), value))
 
     @classmethod

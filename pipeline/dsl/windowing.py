@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ops.operators.grouping import GroupByWindow
 from ops.operators.window import Window
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, U, declare
 from pipeline.dsl.nesting import Inner
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
 
 class Windowing(Base[T]):
@@ -57,14 +54,11 @@ class Windowing(Base[T]):
         """
         if (window_size is None) == (window_size_func is None):
             raise ValueError("pass either window_size or window_size_func")
-        return self._then(
-            declare("group_by_window", name),
-            GroupByWindow,
-            checks.function("key_func", key_func),
-            checks.function("reduce_func", reduce_func, unpack=False),
-            checks.optional_integer("window_size", window_size, least=1),
-            checks.optional_function("window_size_func", window_size_func, unpack=False),
-        )
+        key = checks.function("key_func", key_func)
+        reduce = checks.function("reduce_func", reduce_func, unpack=False)
+        size = checks.optional_integer("window_size", window_size, least=1)
+        sizes = checks.optional_function("window_size_func", window_size_func, unpack=False)
+        return self._then(declare("group_by_window", name), GroupByWindow, key, reduce, size, sizes)
 
     def window_by_time(
         self,
@@ -93,12 +87,8 @@ class Windowing(Base[T]):
         lateness = checks.seconds("lateness", lateness)
         if timestamp is None and (lateness or on_late is not None):
             raise ValueError("lateness and on_late need timestamp=: no element can arrive late")
-        return self._then(
-            declare("window_by_time", name),
-            WindowByTime,
-            seconds,
-            checks.optional_function("key", key),
-            checks.optional_function("timestamp", timestamp),
-            None if timestamp is None else lateness,
-            checks.optional_function("on_late", on_late),
-        )
+        keys = checks.optional_function("key", key)
+        times = checks.optional_function("timestamp", timestamp)
+        late = lateness if times else None, checks.optional_function("on_late", on_late)
+        label = declare("window_by_time", name)
+        return self._then(label, WindowByTime, seconds, keys, times, *late)

@@ -1,25 +1,20 @@
 """Running a dataset into files. As for the readers, each format is imported where it is used."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ops.extras import require
 from ops.files.compression import CHOICES, resolve
-from ops.files.encoders import ByteEncoder, FileEncoder
+from ops.files.encoders import ByteEncoder
+from ops.files.locations import Location
 from ops.files.writer import SHARD, WriteFiles, WriterStage
-from ops.plan.plan import Plan
-from ops.plan.properties import INFINITE
-from ops.runtime.meter import Label
+from ops.plan import INFINITE, Plan
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, declare
+from pipeline.dsl.base import Base, T, declare
 from pipeline.dsl.file_checks import Compression, Path, StorageOptions, locations
 from pipeline.stream import Options, Stream
-
-T = TypeVar("T", covariant=True)
 
 
 class Writers(Base[T]):
@@ -49,8 +44,9 @@ class Writers(Base[T]):
         """
         from ops.files.jsonl import json_lines
 
-        label, encoder = declare("to_jsonl", name), partial(ByteEncoder, json_lines)
-        op = self._writer(label, path, storage_options, rows_per_file, compression, encoder)
+        target, rows, packing = _files(path, storage_options, rows_per_file, compression)
+        encoder = partial(ByteEncoder, json_lines, packing)
+        op = WriteFiles(declare("to_jsonl", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_tfrecord(
@@ -74,8 +70,9 @@ class Writers(Base[T]):
         from ops.files.tfrecord import crc32c, framed
 
         crc32c()
-        label, encoder = declare("to_tfrecord", name), partial(ByteEncoder, framed)
-        op = self._writer(label, path, storage_options, rows_per_file, compression, encoder)
+        target, rows, packing = _files(path, storage_options, rows_per_file, compression)
+        encoder = partial(ByteEncoder, framed, packing)
+        op = WriteFiles(declare("to_tfrecord", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_parquet(
@@ -103,32 +100,14 @@ class Writers(Base[T]):
         pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
         if not isinstance(schema, pyarrow.Schema | None):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
-        label, encoder = declare("to_parquet", name), lambda _: ParquetEncoder(schema)
-        op = self._writer(label, path, storage_options, rows_per_file, None, encoder)
+        target, rows, packing = _files(path, storage_options, rows_per_file, None)
+        encoder = partial(ParquetEncoder, schema)
+        op = WriteFiles(declare("to_parquet", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
-    def _writer(
-        self,
-        label: Label,
-        path: Path,
-        storage_options: StorageOptions,
-        rows_per_file: int | None,
-        compression: Compression,
-        new_encoder: Callable[[str | None], FileEncoder],
-    ) -> WriteFiles:
-        if not isinstance(path, str | bytes | os.PathLike):
-            raise TypeError(f"path must be a path or a URL, not a {type(path).__name__}")
-        [target] = locations("path", path, storage_options)
-        checks.one_of("compression", compression, CHOICES)
-        rows = checks.optional_integer("rows_per_file", rows_per_file, least=1)
-        if rows and not SHARD.search(target.path):
-            raise ValueError('rows_per_file needs "{shard}" in the path, as in "part-{shard}.x"')
-        if not rows and self._op.properties.cardinality == INFINITE:
-            raise ValueError("an endless dataset never completes a file: pass rows_per_file=")
-        packing = resolve(compression, target.path)
-        return WriteFiles(label, (self._op,), target, rows, packing, new_encoder)
-
     async def _write(self, op: WriteFiles, checkpoint: Any, state: Any, allow_pickle: bool) -> int:
+        if not op.rows_per_file and self._op.properties.cardinality == INFINITE:
+            raise ValueError("an endless dataset never completes a file: pass rows_per_file=")
         given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle)
         # It counts as a run of `self`.
         async with Stream[int](Plan(op), self._epochs, checks.run_options(given, state)) as stream:
@@ -139,3 +118,17 @@ class Writers(Base[T]):
                     await stream.save()
                 if not more:
                     return cast(WriterStage, stream._root).written
+
+
+def _files(
+    path: Path, storage_options: StorageOptions, rows_per_file: int | None, compression: Compression
+) -> tuple[Location, int | None, str | None]:
+    """The fields of `WriteFiles` that say where the elements go, checked."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"path must be a path or a URL, not a {type(path).__name__}")
+    [target] = locations("path", path, storage_options)
+    checks.one_of("compression", compression, CHOICES)
+    rows = checks.optional_integer("rows_per_file", rows_per_file, least=1)
+    if rows and not SHARD.search(target.path):
+        raise ValueError('rows_per_file needs "{shard}" in the path, as in "part-{shard}.x"')
+    return target, rows, resolve(compression, target.path)

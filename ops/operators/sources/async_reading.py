@@ -6,13 +6,9 @@ from collections.abc import AsyncIterable
 from time import perf_counter
 from typing import Any
 
-from ops.calls.caller import is_interruption
+from ops.calls import is_interruption
 from ops.operators.sources.iterator_position import Continuing, IteratorStage, Resume
-from ops.runtime import compat
-from ops.runtime.buffer import Buffered
-from ops.runtime.run import Signal
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT
+from ops.runtime import MOMENT, Buffered, Scope, Signal, compat
 
 _BURST = MOMENT / 4
 """Seconds for which an iterator that has just been woken may go on beyond the slice."""
@@ -26,9 +22,9 @@ class AsyncIteratorStage(IteratorStage):
         self._room = Signal(self.run)
         self._task: asyncio.Task[None] | None = None
         self._begun = self._advancing = False
-        self._target: Buffered[Any] | None = None
+        self._target: Buffered | None = None
 
-    def write_directly_to(self, target: Buffered[Any], room: Signal) -> None:
+    def write_directly_to(self, target: Buffered, room: Signal) -> None:
         """From the start, put the elements straight into the buffer of the stage that pulls this.
 
         That spares each a hand-over between two tasks. A pull then gives only the failure or the

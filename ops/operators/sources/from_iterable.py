@@ -3,24 +3,18 @@
 import sys
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 import numpy as np
 
-from ops.calls.steps import Executor
+from ops.calls import Executor
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
 from ops.operators.sources.sync_reading import InlineIteratorStage, ThreadIteratorStage
-from ops.plan.op import Op, opaque
-from ops.plan.plan import InnerDataset
-from ops.plan.properties import UNKNOWN, Properties
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.failure import blame
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage, Stage
-from ops.runtime.stage_thread import StageThread
+from ops.plan import UNKNOWN, InnerDataset, Op, Properties, opaque
+from ops.runtime import Determinism, Scope, Stage, StageThread, Varies
 
 SLICEABLE = frozenset({list, tuple, range, str, bytes, np.ndarray})
 _DICT_VIEWS = {type({}.keys()), type({}.values()), type({}.items())}
@@ -34,9 +28,8 @@ def is_iterable(value: object) -> bool:
     """Whether `read` can take `value`."""
     if isinstance(value, np.ndarray):
         return value.ndim > 0
-    return isinstance(value, Iterable | AsyncIterable | InnerDataset) or hasattr(
-        type(value), "__getitem__"
-    )
+    indexable = hasattr(type(value), "__getitem__")
+    return indexable or isinstance(value, Iterable | AsyncIterable | InnerDataset)
 
 
 def read(
@@ -47,7 +40,7 @@ def read(
     *,
     in_flight: bool = False,
     home: StageThread | None = None,
-) -> AnyStage:
+) -> Stage:
     """The stage that reads `value`. See `ItemsStage` for `in_flight`."""
     if type(value) in SLICEABLE:
         return ItemsStage(scope, value, in_flight=in_flight)
@@ -91,7 +84,7 @@ class FromIterable(Op):
         count = self.properties.cardinality
         return {"length": None if count == UNKNOWN else count}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         iterable = self.iterable
         streams = sys.modules.get("anyio.streams.memory")
         if streams is not None and isinstance(iterable, streams.MemoryObjectReceiveStream):
@@ -101,7 +94,7 @@ class FromIterable(Op):
             finished = getattr(iterable, "gi_frame", getattr(iterable, "ag_frame", True)) is None
             rewinds = scope.restored and hasattr(iterable, "load_state_dict")
             if finished or (self in _used and self.resume != "live" and not rewinds):
-                return _UsedUpStage(scope, type(iterable).__name__)
+                return InlineIteratorStage(scope, map(_used_up, [type(iterable).__name__]), "live")
             _used.add(self)
         return read(scope, iterable, self.executor, self.resume)
 
@@ -119,19 +112,8 @@ async def _receive(receive: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:
         yield item
 
 
-class _UsedUpStage(Stage[Any]):
-    """Fails once, and ends."""
-
-    def __init__(self, scope: Scope, kind: str) -> None:
-        super().__init__(scope)
-        self._kind = kind
-
-    async def _pull(self, n: int) -> list[Any]:
-        if kind := self._kind:
-            self._kind = ""
-            message = (
-                f"this {kind} is an iterator, and has been used up. To run a dataset again, or to "
-                "repeat it, use from_generator(function) or a list."
-            )
-            raise blame(self.meter, RuntimeError(message))
-        return []
+def _used_up(kind: str) -> NoReturn:
+    raise RuntimeError(
+        f"this {kind} is an iterator, and has been used up. To run a dataset again, or to "
+        "repeat it, use from_generator(function) or a list."
+    )

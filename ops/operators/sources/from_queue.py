@@ -5,10 +5,8 @@ from collections.abc import AsyncIterator
 from typing import Any, Final
 
 from ops.operators.sources.async_reading import AsyncIteratorStage
-from ops.plan.describe import immutable_part
-from ops.plan.op import Op, opaque
-from ops.runtime.scope import Scope
-from ops.runtime.stage import AnyStage
+from ops.plan import Op, immutable_part, opaque
+from ops.runtime import Scope, Stage
 
 
 class _NoSentinel:
@@ -32,7 +30,7 @@ class FromQueue(Op):
     def arguments(self) -> dict[str, Any]:
         return {"sentinel": immutable_part(self.sentinel)}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return AsyncIteratorStage(scope, self._items(), "live")
 
     async def _items(self) -> AsyncIterator[Any]:

@@ -6,19 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ops.elements import rows, structure
-from ops.elements.collate import is_numeric
-from ops.elements.spec import spec_of
+from ops.elements import is_numeric, rows, spec_of, structure
 from ops.operators.slicing import INTEGER
-from ops.plan.describe import immutable_part
-from ops.plan.op import Op, opaque
-from ops.plan.properties import INFINITE, Properties
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
-from ops.runtime.stage import AnyStage, Stage
+from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
+from ops.runtime import Scope, Snapshot, Stage, State
 
 
-class ItemsStage(Stage[Any]):
+class ItemsStage(Stage):
     """The items of a list, a tuple, a range or an array.
 
     Items are `in_flight` if they have already left a source, as those that a user's function
@@ -29,12 +23,7 @@ class ItemsStage(Stage[Any]):
     passive = True
 
     def __init__(
-        self,
-        scope: Scope,
-        items: Sequence[Any],
-        *,
-        in_flight: bool = False,
-        repeatable: bool = True,
+        self, scope: Scope, items: Sequence[Any], in_flight: bool = False, repeatable: bool = True
     ) -> None:
         super().__init__(scope)
         self.in_flight = in_flight
@@ -88,7 +77,7 @@ class Range(Op):
     def derive(self, given: Properties) -> Properties:
         return Properties(max(0, -((self.start - self.stop) // self.step)), INTEGER)
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, range(self.start, self.stop, self.step))
 
 
@@ -101,7 +90,7 @@ class Counter(Op):
     def derive(self, given: Properties) -> Properties:
         return Properties(INFINITE, INTEGER)
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return _ComputedStage(scope, self._read, like=range(0))
 
     def _read(self, part: slice) -> list[int]:
@@ -124,7 +113,7 @@ class FromTensors(Op):
     def arguments(self) -> dict[str, Any]:
         return {"value": immutable_part(self.value)}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, [self.value])
 
 
@@ -149,13 +138,13 @@ class FromTensorSlices(Op):
         known = self.properties
         return {"rows": known.cardinality, "numeric": self.numeric, "spec": known.spec}
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         return _ComputedStage(scope, partial(rows.cut, self.value))
 
 
 class RowNumbers(FromTensorSlices):
     """Stands in for `FromTensorSlices`, with the numbers of the rows."""
 
-    def lower(self, scope: Scope) -> AnyStage:
+    def lower(self, scope: Scope) -> Stage:
         numbers = range(self.properties.cardinality)
         return _ComputedStage(scope, lambda part: list(numbers[part]))

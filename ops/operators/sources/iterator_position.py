@@ -7,12 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from ops.checkpoint.named_state import has_state
 from ops.errors import CheckpointError
-from ops.runtime.buffer import Buffered
-from ops.runtime.determinism import Determinism, Varies
-from ops.runtime.failure import blame
-from ops.runtime.run import MAX_CHUNK
-from ops.runtime.scope import Scope
-from ops.runtime.snapshots import Snapshot, State
+from ops.runtime import MAX_CHUNK, Buffered, Determinism, Scope, Snapshot, State, Varies, blame
 
 Resume = Literal["replay", "live"] | None
 
@@ -22,7 +17,7 @@ _DID_NOT_REPEAT = (
 )
 
 
-class IteratorStage(Buffered[Any]):
+class IteratorStage(Buffered):
     """Advances an iterator only as far as the consumer has asked.
 
     An iterator that raises has ended. However it ends, it is closed in its home.
@@ -86,17 +81,18 @@ class IteratorStage(Buffered[Any]):
 
     def _begin(self, start: Callable[[Any], Any]) -> tuple[Any, "Continuing"]:
         """In the iterator's home: the iterator that `start` makes, and what to loop over."""
-        state, iterable = self._source_state, self._iterable
-        tracks_state = self._resume is None and self.run.checkpoints
-        if tracks_state and has_state(iterable):
-            self._stateful = iterable
-            if state is not None:
-                iterable.load_state_dict(state)
-        iterator = self._iterable = start(iterable)
-        if tracks_state and self._stateful is None and has_state(iterator):
-            self._stateful = iterator
-            if state is not None:
-                iterator.load_state_dict(state)
+        state, tracks_state = self._source_state, self._resume is None and self.run.checkpoints
+
+        def adopt(holder: Any) -> Any:
+            if tracks_state and self._stateful is None and has_state(holder):
+                self._stateful = holder
+                if state is not None:
+                    holder.load_state_dict(state)
+            return holder
+
+        # Either the iterable or its iterator may keep the position.
+        iterator = self._iterable = start(adopt(self._iterable))
+        adopt(iterator)
         if self._stateful is None:
             if tracks_state:
                 self.run.forbid_checkpoints(self.meter.label)

@@ -6,9 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ops.operators.sources.iterator_position import Continuing, IteratorStage, Resume
-from ops.runtime.scope import Scope
-from ops.runtime.slices import MOMENT
-from ops.runtime.stage_thread import StageThread
+from ops.runtime import MOMENT, Scope, StageThread
 from ops.runtime.threads import Worker
 
 

@@ -16,6 +16,7 @@ import pytest
 from pipeline import AUTOTUNE, Dataset, Spec
 from tests import reference as ref
 from tests.reference import BadElement, Failed
+from tests.transforms import PairSums, stateless
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ OPERATORS = [
     ),
     Operator("random_map", lambda d: d.random_map(lambda x, g: x + int(g.integers(9)), 1), None),
     Operator("scan", lambda d: d.scan(0, lambda s, x: (s + x, s + x)), ref.running_total),
+    Operator("transform", lambda d: d.transform(PairSums), ref.pair_sums),
+    Operator("transform async", lambda d: d.transform(stateless(generate_slowly)), _flattened),
     Operator(
         "take_while",
         lambda d: d.take_while(lambda x: x != 27),
@@ -304,6 +307,7 @@ CALLERS = {
     "filter": lambda d, f: d.filter(then(f, lambda _: True)),
     "random_map": lambda d, f: d.random_map(_given(f, lambda x, _: x)),
     "scan": lambda d, f: d.scan(0, _given(then(f, lambda x: (0, x)), lambda _, x: x)),
+    "transform": lambda d, f: d.transform(stateless(_listed(f))),
     "take_while": lambda d, f: d.take_while(then(f, lambda _: True)),
     "unique": lambda d, f: d.unique(key=f),
     "split": lambda d, f: d.split([1], key=f)[0],

@@ -96,6 +96,10 @@ def groups(events, size, key=lambda _: 0, drop_remainder=False):
         yield from (group for _, group in sorted(held.items()))
 
 
+def pair_sums(events):
+    return map_(groups(events, 2), sum)
+
+
 def windows(events, size, shift):
     held = []
     for event in events:

@@ -159,3 +159,39 @@ async def test_a_live_generator_that_a_run_has_closed_is_not_taken_for_empty():
 
     with pytest.raises(RuntimeError, match="used up"):
         await dataset.drain()
+
+
+async def test_the_keywords_of_tf_data_work_beside_ours(tmp_path):
+    (path := tmp_path / "a.txt").touch()
+
+    for keyword in ("value", "tensors"):
+        assert await Dataset.from_tensors(**{keyword: None}).collect() == [None]
+        assert await Dataset.from_tensor_slices(**{keyword: [1, 2]}).collect() == [1, 2]
+    for keyword in ("pattern", "file_pattern"):
+        assert await Dataset.list_files(**{keyword: tmp_path / "*.txt"}).collect() == [str(path)]
+
+
+async def test_zip_takes_a_structure_as_datasets():
+    a, b = Dataset.range(2), Dataset.counter(5)
+
+    assert await Dataset.zip(datasets=(a, b)).collect() == [(0, 5), (1, 6)]
+    assert await Dataset.zip(datasets={"a": a, "b": (b,)}).take(1).collect() == [
+        {"a": 0, "b": (5,)}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Dataset.from_tensors(1, tensors=1), "tensors"),
+        (lambda: Dataset.from_tensor_slices([1], tensors=[1]), "tensors"),
+        (lambda: Dataset.list_files("*", file_pattern="*"), "file_pattern"),
+        (lambda: Dataset.zip(Dataset.range(1), datasets=(Dataset.range(1),)), "not both"),
+        (Dataset.from_tensors, "value"),
+        (Dataset.from_tensor_slices, "value"),
+        (Dataset.list_files, "pattern"),
+    ],
+)
+def test_exactly_one_spelling_of_an_argument_is_needed(build, message):
+    with pytest.raises(TypeError, match=message):
+        build()

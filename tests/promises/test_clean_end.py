@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import io
 import subprocess
 import sys
 import threading
@@ -283,6 +284,27 @@ async def test_files_that_a_function_returns_are_closed(method, tmp_path):
         await by_break(getattr(Dataset.counter(), method)(open_file, *arguments))
 
     assert len(files) >= 10
+    assert all(file.closed for file in files)
+
+
+@pytest.mark.parametrize("executor", ["auto", "inline", "thread"])
+@pytest.mark.parametrize("count", [99, 100, 101, 104])
+async def test_files_that_were_opened_in_a_chunk_of_lists_are_closed(
+    executor, count, virtual_clock
+):
+    files = []
+
+    def inner(x):
+        if x < 100:
+            return [x]
+        files.append(io.StringIO("a\nb\n"))
+        return files[-1]
+
+    async with Dataset.counter().flat_map(inner, executor=executor).open() as stream:
+        for _ in range(count):
+            await anext(stream)
+
+    assert files or count <= 100
     assert all(file.closed for file in files)
 
 

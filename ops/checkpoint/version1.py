@@ -6,6 +6,7 @@ Its stages' states are read as they are. The names of classes that it may hold a
 
 import re
 
+from ops.calls import Function
 from ops.plan import FUSE_STEPS, GATHER_ROWS, Op
 
 REWRITES = frozenset({FUSE_STEPS, GATHER_ROWS})
@@ -21,6 +22,8 @@ _RECORDED = (
 )
 """The arguments that it compared. An operator's others are not held against it."""
 
+_NAMED_THEIR_FUNCTIONS = ("batch", "filter", "map", "padded_batch", "random_map")
+
 
 def outline_line(op: Op) -> str:
     """The line that version 1 had for this operator."""
@@ -28,8 +31,9 @@ def outline_line(op: Op) -> str:
     for key, value in sorted(op.arguments().items()):
         if key in ("on_error", "on_late"):  # Only whether there was such a function.
             value = value is not None
-        recorded = key in _RECORDED.split("|") and (key != "key" or isinstance(value, str))
-        if recorded and value is not None and value is not False:
+        elif isinstance(value, Function):
+            value = value.name if op.label.operator in _NAMED_THEIR_FUNCTIONS else None
+        if key in _RECORDED.split("|") and value is not None and value is not False:
             words.append(f"{key}={value!r}")
     return " ".join(words)
 

@@ -80,6 +80,7 @@ class ReadCsv(ReadFiles):
         types = self.options["columns"]
         return super().arguments() | {
             "columns": types and {name: kind and kind.__name__ for name, kind in types.items()},
+            "columns in order": types and list(types),  # That of a dict's keys is not compared.
             "na_values": sorted(self.options["na_values"]),
             **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
         }

@@ -57,8 +57,8 @@ class Batch(Op):
         return super().pass_on(given)
 
     def arguments(self) -> dict[str, Any]:
-        name = None if self.collate.original is stack else self.collate.name
-        return super().arguments() | {"collate": name}
+        collate = None if self.collate.original is stack else self.collate
+        return super().arguments() | {"collate": collate}
 
     def rewrite(self, enabled: frozenset[str]) -> Op:
         """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""

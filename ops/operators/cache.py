@@ -14,8 +14,10 @@ class Memory(Kept):
 
     def __init__(self) -> None:
         self.elements: list[Any] | None = None
-        self.doubtful_passes = 0
-        """Counts the passes that were discarded though they may have been whole."""
+        self.doubtful_runs: list[int] = []
+        """When the last two runs began that discarded a pass which may have been whole."""
+        self.first_pass: tuple[int, ...] | None = None
+        """The path of the first pass that a `split` has relied on to fill it."""
 
     def fill(self, elements: list[Any]) -> None:
         """Keep a whole pass, unless another has been first."""
@@ -44,7 +46,10 @@ class Cache(Op):
         above = super().input_scope(scope)
         if not above.downstream or any(scope.path):
             return above
-        # Later epochs will read what the first has cached, or else be refused in their turn.
+        self.memory.first_pass = self.memory.first_pass or scope.path
+        if scope.path != self.memory.first_pass:
+            return above
+        # Later passes will read what the first has cached, or else be refused in their turn.
         return above._replace(downstream=(_in_first_epoch, *above.downstream))
 
     def lower(self, scope: Scope) -> Stage:
@@ -52,7 +57,9 @@ class Cache(Op):
 
     def begin_pass(self, scope: Scope) -> Stage:
         """The input's stage, for a pass that fills the cache."""
-        if self.memory.doubtful_passes > 1:
+        # One run that has left early has only had a look, and one that is resumed has to leave.
+        runs = self.memory.doubtful_runs
+        if scope.run.started_at in runs or (len(runs) > 1 and not scope.restored):
             self.label.warn(
                 "This cache was discarded, and its input runs again, because a pass was stopped "
                 "before the end of the input was seen. Read it to its end once, or put the take "
@@ -63,8 +70,7 @@ class Cache(Op):
     def keeps_stopped_pass(self, scope: Scope, count: int) -> bool:
         """Whether a pass that was stopped after `count` elements is known to have had them all."""
         if count and self.properties.cardinality == UNKNOWN:
-            # A consumer that leaves once has only had a look. An operator will do so every time.
-            self.memory.doubtful_passes += 1 if scope.run.error else 2
+            self.memory.doubtful_runs = [*self.memory.doubtful_runs[-1:], scope.run.started_at]
         return count == self.properties.cardinality
 
 

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
-from ops.operators.cache import Cache
-from ops.plan import opaque
+from ops.operators.cache import Cache, Memory
+from ops.plan import opaque, tuning
 from ops.runtime import Failure, Run, Scope, Signal, Stage, State, blame, take_first
 from ops.storage import codec
 from ops.storage.atomic import atomic_write
@@ -21,7 +21,7 @@ _VERSION = 1
 class FileCache(Cache):
     """Keeps them in a local file. A checkpoint knows that by its identity, not by its path."""
 
-    path: str = opaque()
+    path: str = tuning()
     allow_pickle: bool = opaque()
 
     kept = None
@@ -32,6 +32,12 @@ class FileCache(Cache):
 
     def lower(self, scope: Scope) -> Stage:
         return _FileCacheStage(scope, self)
+
+
+@lru_cache(maxsize=256)
+def memory_of(path: str) -> Memory:
+    """The one for all that cache in this file, such as the inner datasets of a `flat_map`."""
+    return Memory()
 
 
 class _Abandoned(Exception):

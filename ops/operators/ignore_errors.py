@@ -17,7 +17,7 @@ class IgnoreErrors(Op):
     log_warning: bool = tuning()
     max_errors: int | None = tuning()
 
-    keeps_elements = True
+    keeps_elements = selects_by_value = True
 
     def arguments(self) -> dict[str, Any]:
         names = sorted({each.__name__ for each in self.types})

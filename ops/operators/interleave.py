@@ -19,7 +19,9 @@ class Interleave(FlatMap):
     schedule: Schedule = opaque()
 
     def pass_on(self, given: Determinism) -> Determinism:
-        return Op.pass_on(self, given.adding(Varies.BY_TIMING) if self.schedule.sloppy else given)
+        given = given.adding(Varies.BY_TIMING) if self.schedule.sloppy else given
+        # With a cycle of one, it is a `flat_map`. Otherwise the order depends on any timed cuts.
+        return (FlatMap if self.schedule.cycle == 1 else Op).pass_on(self, given)
 
     def arguments(self) -> dict[str, Any]:
         return {"cycle_length": self.schedule.cycle, "block_length": self.schedule.block}

@@ -24,7 +24,7 @@ class Map(StepOp):
         return super().pass_on(given if self.options.ordered else given.adding(Varies.BY_TIMING))
 
     def arguments(self) -> dict[str, Any]:
-        return {"key": self.options.key and self.options.key.name}
+        return {"key": self.options.key}
 
     def settings(self) -> dict[str, Any]:
         executor, workers, parallelism, ordered, policy, _ = self.options

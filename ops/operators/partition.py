@@ -10,7 +10,7 @@ from ops.calls import DROP, Function, Step
 from ops.elements.draws import SPAN, digest, draws
 from ops.operators.filters import Selection
 from ops.operators.slicing import CountingStage
-from ops.plan import Op, Properties, opaque
+from ops.plan import Op, Properties
 from ops.runtime import Determinism, Label, Scope, Stage, Varies
 
 _CAUSES = {
@@ -80,10 +80,11 @@ class Split(Op):
     fractions: list[float]
     part: int
     seed: int
-    earlier_splits: int = opaque()
-    """A part that is split again must not meet the hashes that chose its elements."""
 
     positional = checks_order = True
+
+    def derive(self, given: Properties) -> Properties:
+        return super().derive(given)._replace(splits=given.splits + 1)
 
     def pass_on(self, given: Determinism) -> Determinism:
         harm = "split by position would leak between the parts"
@@ -95,7 +96,7 @@ class Split(Op):
         """The key of the hash, and the hashes that are this part's."""
         totals = [0, *accumulate(self.fractions)]
         low, high = (int(total / totals[-1] * SPAN) for total in totals[self.part : self.part + 2])
-        return digest((self.seed, self.earlier_splits)), range(low, high)
+        return digest((self.seed, self.properties.splits - 1)), range(low, high)
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _SplitStage(scope, upstream, self)

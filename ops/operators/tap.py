@@ -46,6 +46,8 @@ class Tap(Op):
         for op in self.inputs[1].walk():
             for each in reached.keys() & op.inputs:
                 reached[op] = op.pass_on(reached[each])
+                if isinstance(op, Tap) and each in op.feeds:
+                    op._check_branch(reached[each])
         return given
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import weakref
 from collections.abc import AsyncIterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -42,8 +43,17 @@ def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
     method: Any = transform.process if arguments else getattr(transform, "flush", list)
     result = method(*arguments)
     if type(result) is not list and (inspect.isawaitable(result) or hasattr(result, "__aiter__")):
-        return _gather_async(result, arguments)
+        gathering = _gather_async(result, arguments)
+        _close_with(gathering, result)
+        return gathering
     return _gather(result, arguments)
+
+
+def _close_with(owner: object, result: Any) -> Any:
+    """Spare a coroutine the warning that it was never awaited, if the run is left too soon."""
+    if inspect.iscoroutine(result):
+        weakref.finalize(owner, result.close)
+    return result
 
 
 def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
@@ -179,7 +189,7 @@ class _TransformStage(Stage):
 
         def make() -> Any:
             try:
-                return factory.original()
+                return _close_with(self, factory.original())
             except Exception as error:
                 raise blame(self.meter, error) from None
 

@@ -38,7 +38,8 @@ class Unbatch(Op):
         return given.reshaped(lambda shape: shape[1:])
 
     def pass_on(self, given: Determinism) -> Determinism:
-        return given.unbatched()
+        # Straight after a map, the number of rows is the function's choice.
+        return (given.selected() if self.inputs[0].one_to_one else given).unbatched()
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _UnbatchStage(scope, upstream, self)

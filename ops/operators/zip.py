@@ -45,22 +45,17 @@ class _ZipStage(Stage):
         if not self._failures:
             for column in self._columns:
                 column.ask(n)
-            await self._changed.until(self._decided)
+            for column in self._columns:  # Wait for each answer, up to an input that has ended.
+                if not column.ready():
+                    await self._changed.until(column.ready)
+                if not column.items and column.failure is None:
+                    break
             if count := min(n, *[len(column.items) for column in self._columns]):
                 return list(zip(*[column.take(count) for column in self._columns], strict=True))
             await self._drop_row()
         if self._failures:
             raise self._failures.pop(0)
         return []
-
-    def _decided(self) -> bool:
-        """Whether the next row is known: every input has answered, up to one that has ended."""
-        for column in self._columns:
-            if not column.ready():
-                return False
-            if not column.items and column.failure is None:
-                break
-        return True
 
     async def _drop_row(self) -> None:
         """Deal with a row in which an input has failed, or has ended."""

@@ -5,14 +5,13 @@ dataset each time, which would always be in epoch 0. So a dataset that has a *tw
 the same parent in the same way, starts after the last epoch that its twin has run.
 """
 
-import contextlib
 import os
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 from ops.calls import Function
@@ -20,6 +19,7 @@ from ops.plan.describe import describe_all
 from ops.plan.op import Op
 from ops.plan.plan import Plan
 
+_BUILTIN_METHOD = BuiltinMethodType | MethodWrapperType
 _REMEMBERED = 10_000
 """How many kinds of twin a source remembers. A service may derive one for each request."""
 
@@ -28,6 +28,8 @@ _REMEMBERED = 10_000
 class _History:
     """What twins share."""
 
+    owners: list[Callable[[], object]]
+    """Refers to the objects whose ids are in its key. Once one is gone, its id may be reused."""
     last_epoch: int = -1
 
 
@@ -42,13 +44,13 @@ class Epochs:
     def __init__(self, plan: Plan, upcoming: int | None = None) -> None:
         self._plan = plan
         self._upcoming = upcoming
-        """`None` until the dataset has counted a run of its own."""
+        """`None` until the dataset has had a run of its own."""
         self._history: _History | None = None
         self._made_by: set[int] = set()
         """The processes in which the seeds that it draws anew for each epoch were made."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Epochs, (self._plan, self._upcoming)
+        return Epochs, (self._plan, self._next(self._history or self._find_twins(warn=False)))
 
     def begin(self, epoch: int | None, *, resumed: bool = False) -> int:
         """The epoch of a run that is starting: the given one, or else the next.
@@ -56,33 +58,35 @@ class Epochs:
         The count goes on from a checkpoint's epoch, but not from one that the user passed.
         """
         if self._history is None:
-            self._made_by = {seed.made_by for seed in self._plan.seeds() if seed.renews}
-            self._history = self._find_twins(warn=epoch is None and bool(self._made_by))
-        if epoch is None:
-            if self._made_by - {os.getpid()}:
-                self._plan.root.label.warn(
-                    "This dataset is reshuffled in each epoch, but runs in a forked process, whose "
-                    "count of epochs never reaches its parent. Workers that are forked for each "
-                    "epoch would all repeat one order. Pass the epoch: dataset.open_sync(epoch=)."
-                )
-            epoch = self._history.last_epoch + 1 if self._upcoming is None else self._upcoming
+            self._history = self._find_twins(warn=epoch is None)
+            self._upcoming = self._next(self._history)
+        if epoch is None and self._made_by - {os.getpid()}:
+            self._plan.root.label.warn(
+                "This dataset is reshuffled in each epoch, but runs in a forked process, whose "
+                "count of epochs never reaches its parent. Workers that are forked for each "
+                "epoch would all repeat one order. Pass the epoch: dataset.open_sync(epoch=)."
+            )
+        counted = epoch is None or resumed
+        self._history.last_epoch = epoch = self._next(self._history) if epoch is None else epoch
+        if counted:
             self._upcoming = epoch + 1
-        elif resumed:
-            self._upcoming = epoch + 1
-        self._history.last_epoch = epoch
         return epoch
+
+    def _next(self, history: _History) -> int:
+        return history.last_epoch + 1 if self._upcoming is None else self._upcoming
 
     def _find_twins(self, *, warn: bool) -> _History:
         ops = list(self._plan.root.walk())
+        self._made_by = {seed.made_by for seed in self._plan.seeds() if seed.renews}
         if not (self._made_by or any(op.has_inner_datasets for op in ops)):
-            return _History()  # Its epoch makes no difference.
+            return _History([])  # Its epoch makes no difference.
         recipe = tuple(map(_recipe, ops))
         functions = [each.original for op in ops for each in _functions(op)]
         sources = [op for op in dict.fromkeys(ops) if not op.inputs]
-        history, found = _look_up(sources, (recipe, *map(_identity, functions)))
-        if warn:
-            lines = [(op.label.file, op.label.line) for op in ops]
-            _, same_code = _look_up(sources, (recipe, *lines, *map(_code, functions)))
+        history, found = _look_up(sources, recipe, functions)
+        if warn and self._made_by:
+            lines = tuple([(op.label.file, op.label.line) for op in ops])
+            _, same_code = _look_up(sources, (recipe, lines), list(map(_code, functions)))
             if same_code and not found:
                 self._plan.root.label.warn(
                     "This dataset is made again with a new function object, such as a lambda in a "
@@ -92,15 +96,17 @@ class Epochs:
         return history
 
 
-def _look_up(sources: list[Op], key: Hashable) -> tuple[_History, bool]:
-    """The history that any of the sources has under `key`, or a new one; and if it was found."""
-    key = frozenset([key])  # Unlike a tuple it remembers its hash, and there may be many sources.
+def _look_up(sources: list[Op], recipe: Hashable, functions: list[Any]) -> tuple[_History, bool]:
+    """The history that any of the sources has for these, or a new one; and if it was found."""
+    identities = list(map(_identity, functions))
+    # Unlike a tuple, a frozenset remembers its hash, and there may be many sources.
+    key = frozenset([(recipe, *[(id(owner), method) for owner, method in identities])])
     tables = [_histories.setdefault(source, OrderedDict()) for source in sources]
     for table in tables:
-        if (history := table.pop(key, None)) is not None:
+        if (history := table.pop(key, None)) and all(each() is not None for each in history.owners):
             table[key] = history
             return history, True
-    history = _History()
+    history = _History([_reference(owner) for owner, _ in identities])
     for table in tables:
         table[key] = history
         if len(table) > _REMEMBERED:
@@ -117,34 +123,28 @@ def _recipe(op: Op) -> tuple[Any, ...]:
 
 
 def _functions(op: Op) -> list[Function]:
-    return [value for value in vars(op).values() if isinstance(value, Function)]
+    values = [*vars(op).values(), *op.arguments().values()]
+    return [value for value in values if isinstance(value, Function)]
 
 
-def _identity(function: Any) -> Hashable:
-    """Equal only for the same function."""
-    if isinstance(function, MethodType | BuiltinMethodType):  # Each look-up makes a new object.
-        return function.__qualname__, _Same(function.__self__)
-    return _Same(function)
+def _identity(function: Any) -> tuple[object, Hashable]:
+    """The object that stands for a function, and which of its methods that is."""
+    if isinstance(function, MethodType):  # Each look-up of a method makes a new object.
+        return function.__self__, id(function.__func__)
+    if isinstance(function, _BUILTIN_METHOD) and function.__self__ is not None:
+        return function.__self__, function.__name__
+    return function, None
 
 
-class _Same:
-    """Compares an object by identity. Unless it has no weak references, it is not kept alive."""
-
-    def __init__(self, target: object) -> None:
-        self._id = id(target)
-        self._target: Callable[[], object] = lambda: target
-        with contextlib.suppress(TypeError):
-            self._target = weakref.ref(target)
-
-    def __hash__(self) -> int:
-        return self._id
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self._target() is other._target()
+def _reference(target: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(target)
+    except TypeError:  # A list or a dict has no weak references.
+        return lambda: target
 
 
-def _code(function: Any) -> Hashable:
-    """Equal also for a lambda, a closure or a partial that the same line has made anew."""
+def _code(function: Any) -> object:
+    """The same also for a lambda, a closure or a partial that the same line has made anew."""
     while isinstance(function, partial):
         function = function.func
-    return function.__code__ if isinstance(function, FunctionType) else _identity(function)
+    return function.__code__ if isinstance(function, FunctionType) else function

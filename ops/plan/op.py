@@ -95,9 +95,7 @@ class Op(_FrozenDataclass):
             return given
         if given.timed_levels:  # Which rows come out, or in which order, now depends on the cuts.
             given = given.adding(Varies.BY_TIMING)
-        if self.selects_by_value:
-            given = given._replace(selection=given.selection | given.values)
-        return given
+        return given.selected() if self.selects_by_value else given
 
     def expand(self) -> Op:
         """This operator, with the primitives that prepare its input put in front of it."""

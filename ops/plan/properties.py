@@ -25,6 +25,8 @@ class Properties(NamedTuple):
     determinism: Determinism = DETERMINISTIC
     shards: tuple[int, ...] = ()
     """The index of each `shard` upstream, so that each worker draws its own random numbers."""
+    splits: int = 0
+    """How many there are upstream. A part that is split again must meet other hashes."""
 
     def with_count(self, cardinality: int) -> Properties:
         """For that many of the same elements."""
@@ -59,7 +61,7 @@ def union(parts: Sequence[Properties]) -> Properties:
     spec = reduce(_common_spec, [part.spec for part in parts])
     determinism = reduce(Determinism.union, {part.determinism for part in parts})
     shards = tuple([index for part in parts for index in part.shards])
-    return Properties(count, spec, None, determinism, shards)
+    return Properties(count, spec, None, determinism, shards, sum(part.splits for part in parts))
 
 
 def _common_spec(first: Any, second: Any) -> Any:

@@ -51,6 +51,10 @@ class Determinism(NamedTuple):
             max(self.timed_levels, other.timed_levels),
         )
 
+    def selected(self) -> "Determinism":
+        """That of what is chosen from these elements by what they hold."""
+        return self._replace(selection=self.selection | self.values)
+
     def unbatched(self) -> "Determinism":
         """That of the rows of these elements."""
         return self._replace(timed_levels=max(0, self.timed_levels - 1))

@@ -57,10 +57,10 @@ class Flow(Base[T]):
         label = declare("cache", name)
         if filename is None or filename == "":
             return self._then(label, Cache, Memory())
-        from ops.operators.file_cache import FileCache  # Importing stays quick without it.
+        from ops.operators.file_cache import FileCache, memory_of  # It is slow to import.
 
         path = checks.local_path("filename", filename)
-        return self._then(label, FileCache, Memory(), path, allow_pickle)
+        return self._then(label, FileCache, memory_of(path), path, allow_pickle)
 
     def ignore_errors(
         self,

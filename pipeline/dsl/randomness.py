@@ -65,8 +65,7 @@ class Randomness(Base[T]):
             raise ValueError(f"fractions must add up to 1, but {shares} add up to {sum(shares):g}")
         seed, label = checks.integer("seed", seed), declare("split", name)
         function = checks.optional_function("key", key)
-        earlier = sum(isinstance(op, Split) for op in self._op.walk())
-        parts = [(shares, part, seed, earlier) for part in range(len(shares))]
+        parts = [(shares, part, seed) for part in range(len(shares))]
         if function is None:
             return tuple([self._then(label, Split, *part) for part in parts])
         return tuple([self._then(label, SplitByKey, *part, function) for part in parts])

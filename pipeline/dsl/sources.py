@@ -99,7 +99,9 @@ class Sources(Base[T]):
             advice = "; for a function, use from_generator" if callable(iterable) else ""
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
         reading = checks.executor(executor), checks.resume(resume)
-        return cls._of(FromIterable(declare("from_iterable", name), (), iterable, *reading))
+        return cls._of(
+            FromIterable(declare("from_iterable", name), (), iterable, *reading, [False])
+        )
 
     @classmethod
     def from_generator(

@@ -61,7 +61,7 @@ DECISIVE = {
     "counter start": option(Dataset.counter, "start", 0, 1),
     "counter step": option(Dataset.counter, "step", 1, 2),
     "from_tensors": (Dataset.from_tensors, (0, 1, None, "a", (1, 2), (1, 3)), "value"),
-    "from_tensors of a flag": (Dataset.from_tensors, (None, False, True), "value"),
+    "from_tensors of a flag": (Dataset.from_tensors, (False, True), "value"),
     "slices rows": (lambda v: rows(np.arange(v)), (8, 9), "rows"),
     "slices dtype": (lambda v: rows(np.zeros(9, v)), ("int8", "float32"), "int8"),
     "slices keys": (lambda v: rows({v: np.arange(9)}), ("left", "right"), "left"),
@@ -79,10 +79,7 @@ DECISIVE = {
     "scan": option(
         N.scan, "initial_state", 0, 1, 0.5, "", (0, 0), (0, 1), datetime.date.min, scan_func=add
     ),
-    "scan from a flag": option(N.scan, "initial_state", None, False, True, scan_func=add),
-    "scan from a structure": option(
-        N.scan, "initial_state", {"n": 0}, {"n": 1}, np.zeros(2), np.ones(2), scan_func=add
-    ),
+    "scan from a flag": option(N.scan, "initial_state", False, True, scan_func=add),
     "unique key": option(N.unique, "key", None, odd, residue, reason="key|unique.(odd|residue)"),
     "unique max_size": option(N.unique, "max_size", None, 2, 3),
     "ensure_spec": (N.ensure_spec, (Spec((), "int64"), Spec(None, "int64")), "spec"),

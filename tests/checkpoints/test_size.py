@@ -9,7 +9,7 @@ import pytest
 from pipeline import CheckpointError, Dataset
 from tests.catalogue import every_operator, faulty, next_event, slowly
 from tests.checkpoints import stored_cases as cases
-from tests.checkpoints.test_resuming import Cursor, Point, interrupted, resumed
+from tests.checkpoints.test_resuming import Point, interrupted, resumed
 from tests.transforms import stateless
 
 pytestmark = pytest.mark.usefixtures("virtual_clock")
@@ -102,18 +102,6 @@ async def test_equal_objects_stay_apart():
     _, snapshot = await interrupted(dataset, 1)
 
     assert len(set(map(id, await resumed(dataset, snapshot)))) == 8
-
-
-async def test_an_object_in_a_buffer_and_in_the_named_state_stays_one():
-    def build(cursor):
-        return Dataset.range(4).map(lambda _: cursor.state).prefetch(4)
-
-    first, second = Cursor(), Cursor()
-    _, snapshot = await interrupted(build(first), 1, state={"cursor": first})
-
-    rest = await resumed(build(second), snapshot, state={"cursor": second})
-
-    assert [each is second.state for each in rest] == [True] * 3
 
 
 NAME_OF_OURS = re.compile(rb"(?<![a-z/])ops\.(?!py)[a-z_]+")

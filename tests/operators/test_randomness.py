@@ -9,34 +9,38 @@ from pipeline import UNKNOWN, Dataset
 from tests.catalogue import events_of, faulty
 from tests.reference import failed
 
-NUMBERS = Dataset.range(50)
+
+def numbers():
+    """New each time, so that no test finds a twin from another."""
+    return Dataset.range(50)
+
 
 RANDOM = {
     "shuffle": lambda d, seed: d.shuffle(10, seed),
     "random_map": lambda d, seed: d.random_map(lambda _, rng: rng.random(), seed),
-    "sample": lambda d, seed: Dataset.sample_from_datasets([d, NUMBERS], None, seed, False, True),
+    "sample": lambda d, seed: Dataset.sample_from_datasets([d, numbers()], None, seed, False, True),
 }
 every_random_operator = pytest.mark.parametrize("apply", RANDOM.values(), ids=RANDOM)
 
 
 @every_random_operator
 async def test_results_follow_from_the_seed_and_the_epoch(apply):
-    dataset = apply(NUMBERS, 1)
+    dataset = apply(numbers(), 1)
     epochs = [await dataset.collect() for _ in range(3)]
 
     assert epochs[0] != epochs[1] != epochs[2]
-    assert epochs[0] != await apply(NUMBERS, 2).collect()
-    assert await apply(NUMBERS, None).collect() != await apply(NUMBERS, None).collect()
+    assert epochs[0] != await apply(numbers(), 2).collect()
+    assert await apply(numbers(), None).collect() != await apply(numbers(), None).collect()
     for epoch in (2, 0):
-        async with apply(NUMBERS.prefetch(3), 1).open(epoch=epoch, read_ahead=False) as stream:
+        async with apply(numbers().prefetch(3), 1).open(epoch=epoch, read_ahead=False) as stream:
             assert [x async for x in stream] == epochs[epoch]
 
 
 @every_random_operator
 async def test_passes_inner_datasets_and_shards_each_draw_their_own(apply):
-    once = len(await apply(NUMBERS, 1).collect())
-    repeated = await apply(NUMBERS, 1).repeat(2).collect()
-    nested = await Dataset.range(2).flat_map(lambda _: apply(NUMBERS, 1)).collect()
+    once = len(await apply(numbers(), 1).collect())
+    repeated = await apply(numbers(), 1).repeat(2).collect()
+    nested = await Dataset.range(2).flat_map(lambda _: apply(numbers(), 1)).collect()
     halves = Dataset.range(100).map(lambda x: x // 2)
 
     assert repeated[:once] != repeated[once:]
@@ -64,7 +68,7 @@ async def test_the_draws_never_change():
 
 @pytest.mark.parametrize("seed", [None, 3])
 async def test_a_shuffle_can_stay_the_same(seed):
-    dataset = NUMBERS.shuffle(UNKNOWN, seed, reshuffle_each_iteration=False)
+    dataset = numbers().shuffle(UNKNOWN, seed, reshuffle_each_iteration=False)
     first = await dataset.collect()
 
     assert first != sorted(first) == list(range(50))
@@ -101,8 +105,8 @@ async def test_random_map_ignores_parallelism_retries_and_failures(virtual_clock
             raise OSError
         return x, draw
 
-    plain = await NUMBERS.random_map(lambda x, rng: (x, rng.random()), 5).collect()
-    troubled = NUMBERS.map(faulty).random_map(flaky, 5, num_parallel_calls=4, retries=1)
+    plain = await numbers().random_map(lambda x, rng: (x, rng.random()), 5).collect()
+    troubled = numbers().map(faulty).random_map(flaky, 5, num_parallel_calls=4, retries=1)
 
     assert await troubled.ignore_errors().collect() == [p for p in plain if p[0] % 10 not in (3, 4)]
 
@@ -120,25 +124,29 @@ async def test_splits_are_disjoint_complete_and_in_proportion(key):
 
 
 async def test_a_failure_moves_no_other_element_between_splits():
-    clean = await NUMBERS.split([0.5, 0.5])[0].collect()
-    events = await events_of(NUMBERS.map(faulty).split([0.5, 0.5])[0])
+    clean = await numbers().split([0.5, 0.5])[0].collect()
+    events = await events_of(numbers().map(faulty).split([0.5, 0.5])[0])
 
     assert [x for x in events if not failed(x)] == [x for x in clean if x % 10 not in (3, 4)]
 
 
 async def test_a_split_by_key_survives_a_shuffle():
-    train, _ = NUMBERS.shuffle(50).split([0.5, 0.5], key=int)
+    train, _ = numbers().shuffle(50).split([0.5, 0.5], key=int)
 
     assert sorted(await train.collect()) == sorted(await train.collect())
 
 
 def test_an_order_that_would_leak_or_overlap_is_refused():
-    sloppy = NUMBERS.map(abs, 2, deterministic=False)
-    for changing in (NUMBERS.shuffle(5, seed=1).batch(2), sloppy, Dataset.merge(NUMBERS, NUMBERS)):
+    sloppy = numbers().map(abs, 2, deterministic=False)
+    for changing in (
+        numbers().shuffle(5, seed=1).batch(2),
+        sloppy,
+        Dataset.merge(numbers(), numbers()),
+    ):
         with pytest.raises(ValueError, match="key="):
             changing.split([0.5, 0.5])
     for arbitrary in (
-        Dataset.zip(NUMBERS, NUMBERS.shuffle(5)),
+        Dataset.zip(numbers(), numbers().shuffle(5)),
         sloppy,
         Dataset.from_iterable({"a"}),
     ):
@@ -147,6 +155,6 @@ def test_an_order_that_would_leak_or_overlap_is_refused():
 
 
 async def test_shards_of_a_seeded_shuffle_are_disjoint():
-    shards = [await NUMBERS.shuffle(50, seed=1).shard(3, i).collect() for i in range(3)]
+    shards = [await numbers().shuffle(50, seed=1).shard(3, i).collect() for i in range(3)]
 
     assert sorted(itertools.chain(*shards)) == list(range(50))

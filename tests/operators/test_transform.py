@@ -288,15 +288,9 @@ async def test_an_error_of_no_element_cannot_be_ignored(failing, executor):
     assert seen == ([1, 2] if failing == "exit" else [])
 
 
-async def test_an_error_in_exiting_comes_after_the_elements_that_were_read_ahead():
-    async with connected(Dataset.range(5), [], "exit").prefetch(9).open() as stream:
-        seen = [await anext(stream)]
-        await asyncio.sleep(9)
-        seen += [await anext(stream), await anext(stream)]
-        with pytest.raises(BadElement, match="exit"):
-            await anext(stream)
-
-    assert seen == [1, 5, 4]
+async def test_an_error_in_exiting_ends_the_run_whatever_is_ignored():
+    with pytest.raises(BadElement, match="exit"):
+        await connected(Dataset.range(5), [], "exit").prefetch(9).ignore_errors().drain()
 
 
 @pytest.mark.parametrize("count", [1, 99])

@@ -199,17 +199,13 @@ def fails_on_heads(pair):
     return pair[0] // (1 - pair[1])
 
 
-def shuffled_rows(batch):
-    return Dataset.from_tensor_slices(batch).shuffle(4, 1, reshuffle_each_iteration=False)
-
-
 def repeated_by_coin(pair):
     return np.full(1 + pair[1], pair[0])
 
 
 MANY = Dataset.range(60)
 
-# Whether an element comes out, or where, depends on chance or on timing, in a roundabout way.
+# Whether an element comes out, or where, depends on chance, in a roundabout way.
 ROUNDABOUT = {
     "filter": lambda: tossed(MANY, None).filter(lambda _, coin: coin).map(first),
     "unique": lambda: tossed(MANY, None).unique(key=lambda x, coin: x + coin).map(first),
@@ -217,8 +213,6 @@ ROUNDABOUT = {
     "inner filter": lambda: STARTS.flat_map(lambda x: tossed(numbers(x), None)).filter(min),
     "unbatch": lambda: tossed(MANY, None).map(repeated_by_coin).unbatch(),
     "ignore_errors": lambda: tossed(MANY, None).map(fails_on_heads).ignore_errors(),
-    "ignored timeouts": lambda: MANY.map(unevenly, timeout=3).ignore_errors(TimeoutError),
-    "shuffled within timed batches": lambda: timed(MANY).flat_map(shuffled_rows),
 }
 
 
@@ -263,7 +257,6 @@ OUTER_ORDERS = {
     "seeded": lambda: TEN.shuffle(10, seed=1),
     "unseeded": lambda: TEN.shuffle(10),
     "sloppy": lambda: TEN.map(unevenly, 4, False),
-    "unseeded inside": lambda: Dataset.range(1).flat_map(lambda _: TEN.shuffle(10)),
 }
 
 

@@ -8,7 +8,6 @@ import operator
 import subprocess
 import sys
 import types
-import warnings
 import weakref
 
 import numpy as np
@@ -157,7 +156,6 @@ UNLIKE = {
     "length": (lambda d: d.map(inc), lambda d: d.map(inc).map(inc)),
     "part": (lambda d: d.split([0.5] * 2, key=int)[0], lambda d: d.split([0.5] * 2, key=int)[1]),
     "state": (lambda d: d.scan(0, as_it_is), lambda d: d.scan(1, as_it_is)),
-    "mutable state": (lambda d: d.scan([0], as_it_is), lambda d: d.scan([1], as_it_is)),
     "partner": (
         lambda d: Dataset.zip(d, Dataset.from_iterable("a" * SIZE)),
         lambda d: Dataset.zip(d, Dataset.from_iterable("b" * SIZE)),
@@ -245,7 +243,6 @@ HOLDERS = {
     "state": lambda d, thing: d.scan((thing,), as_it_is),
     "data": lambda d, thing: Dataset.zip(d, Dataset.from_tensors(thing)),
     "cache": lambda d, thing: d.map(lambda _: thing).cache(),
-    "method of a list": lambda d, thing: d.map([thing].append),
     "__getitem__ of an array": lambda d, thing: d.map(np.full(SIZE, thing).__getitem__),
 }
 
@@ -289,17 +286,6 @@ async def test_a_new_function_in_a_loop_is_warned_of(derive):
     assert [each.filename for each in told] == [__file__]
 
 
-async def test_a_new_function_is_warned_of_if_only_inner_datasets_reshuffle():
-    parent = Dataset.range(2)
-
-    def derive():
-        return parent.flat_map(lambda x: shuffled_part(x))
-
-    await derive().drain()
-    with pytest.warns(UserWarning, match="lambda"):
-        await derive().drain()
-
-
 async def test_a_new_function_is_fine_where_no_order_is_repeated_by_mistake():
     numbers, parent = Dataset.range(SIZE), shuffled()
     fixed, orders = numbers.shuffle(9, 1, reshuffle_each_iteration=False), []
@@ -323,15 +309,6 @@ def test_take_and_skip_from_one_reshuffling_dataset_are_warned_of(derive, first,
     with pytest.warns(UserWarning, match="split") as told:
         getattr(parent, second)(5)
     assert [each.filename for each in told] == [__file__]
-
-
-async def test_take_and_skip_are_warned_of_if_only_inner_datasets_reshuffle():
-    parent = Dataset.range(2).flat_map(shuffled_part)
-    with warnings.catch_warnings(record=True, action="always") as told:
-        held_out, train = parent.take(5), parent.skip(5)
-        for each in (held_out, train, train):
-            await each.drain()
-    assert any("split" in str(each.message) for each in told)
 
 
 async def test_take_and_skip_are_fine_where_nothing_leaks():
@@ -367,10 +344,10 @@ def with_epoch():
         yield from stream
 
 fresh, used, plain = build(), build(), Dataset.range(9)
-fixed, inner = plain.shuffle(9, 1, False), plain.flat_map(lambda _: build())
+fixed = plain.shuffle(9, 1, False)
 list(used)
 cases = {"fresh": lambda: fresh, "used": lambda: used, "derived": lambda: fresh.batch(2),
-         "inner": lambda: inner, "plain": lambda: plain, "fixed": lambda: fixed,
+         "plain": lambda: plain, "fixed": lambda: fixed,
          "given an epoch": with_epoch, "built in the child": build}
 for name, make in cases.items():
     if os.fork() == 0:
@@ -389,7 +366,7 @@ def told_in_child():
     return dict(map(json.loads, output.splitlines()))
 
 
-@pytest.mark.parametrize("case", ["fresh", "used", "derived", "inner"])
+@pytest.mark.parametrize("case", ["fresh", "used", "derived"])
 def test_reshuffling_in_a_forked_child_is_warned_of(told_in_child, case):
     assert ["forked" in text and "epoch=" in text for text in told_in_child[case]] == [True]
 

@@ -3,8 +3,8 @@
 import sys
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from numbers import Number
 from typing import Any, NoReturn
-from weakref import WeakSet
 
 import numpy as np
 
@@ -46,11 +46,10 @@ def read(
         return ItemsStage(scope, value, in_flight=in_flight)
     if isinstance(value, InnerDataset):
         return value._build_inner(scope)
-    is_set = type(value) in (set, frozenset)
-    if is_set or ((in_flight or scope.nested) and type(value) in CONTAINERS):
-        # Of the common hashes, only those of integers are the same in every process.
-        if is_set and scope.downstream and set(map(type, value)) - {int}:
-            scope.report(_HASH_ORDER)
+    is_set = isinstance(value, set | frozenset)
+    if is_set and scope.downstream and not _hashes_alike(value):
+        scope.report(_HASH_ORDER)
+    if type(value) in CONTAINERS and (in_flight or scope.nested or is_set):
         return ItemsStage(scope, list(value), in_flight=in_flight, repeatable=False)
     if type(value) in CONTAINERS:
         return InlineIteratorStage(scope, value, "replay")
@@ -61,12 +60,19 @@ def read(
     return ThreadIteratorStage(scope, value, resume, home)
 
 
+def _hashes_alike(items: Iterable[Any]) -> bool:
+    """Whether each has one hash in every process. Of the common types, only numbers do."""
+    return all(_hashes_alike(x) if type(x) is tuple else isinstance(x, Number) for x in items)
+
+
 class FromIterable(Op):
     """Reads an iterable in each run, or just in the first if it is an iterator."""
 
     iterable: Any = opaque()
     executor: Executor = opaque()
     resume: Resume = opaque()
+    used: list[bool] = opaque()
+    """Holds whether a run has begun to read the iterator."""
 
     holds_data = True
 
@@ -93,14 +99,10 @@ class FromIterable(Op):
         if isinstance(iterable, Iterator | AsyncIterator):
             finished = getattr(iterable, "gi_frame", getattr(iterable, "ag_frame", True)) is None
             rewinds = scope.restored and hasattr(iterable, "load_state_dict")
-            if finished or (self in _used and self.resume != "live" and not rewinds):
+            if finished or (self.used[0] and self.resume != "live" and not rewinds):
                 return InlineIteratorStage(scope, map(_used_up, [type(iterable).__name__]), "live")
-            _used.add(self)
+            self.used[0] = True
         return read(scope, iterable, self.executor, self.resume)
-
-
-_used: WeakSet[FromIterable] = WeakSet()
-"""Those whose iterator a run has begun to read."""
 
 
 async def _receive(receive: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:

@@ -44,7 +44,7 @@ def unmetered_pipeline() -> ModuleType:
     get_code = SourceFileLoader.get_code
 
     def stripped(loader: SourceFileLoader, name: str) -> CodeType | None:
-        if not name.startswith(("ops.runtime.", "ops.stages.")):
+        if not name.startswith(("ops.runtime.", "ops.calls.", "ops.operators.")):
             return get_code(loader, name)
         tree = _Strip().visit(ast.parse(loader.get_data(loader.path)))
         return compile(ast.fix_missing_locations(tree), loader.path, "exec")

@@ -10,9 +10,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from ops.runtime import compat
+from ops.runtime import Worker, compat, start_thread
 from ops.runtime.placement import about_to_block
-from ops.runtime.threads import Worker, start_thread
 from pipeline.stats import Stats
 from pipeline.stream import Stream
 

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar
 
 from ops.operators.scan import Reduce
 from ops.plan import explain
 from pipeline.blocking import BlockingStream
 from pipeline.dsl import checks
-from pipeline.dsl.base import declare
+from pipeline.dsl.base import T, declare
 from pipeline.dsl.batching import Batching
 from pipeline.dsl.combining import Combining
 from pipeline.dsl.elementwise import Elementwise
 from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
-from pipeline.dsl.randomness import Randomness
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
-from pipeline.dsl.windowing import Windowing
 from pipeline.dsl.writers import Writers
 from pipeline.stream import BareIterator, Options, Stream
 
-T = TypeVar("T", covariant=True)
 R = TypeVar("R")
 
 _SHORT_FORM = Options()
@@ -37,9 +34,7 @@ class Dataset(
     Nesting[T],
     Slicing[T],
     Batching[T],
-    Windowing[T],
     Combining[T],
-    Randomness[T],
     Flow[T],
     Writers[T],
 ):
@@ -129,20 +124,12 @@ class Dataset(
         """
         return await self._consume(self._stream(), len)
 
-    @overload
     async def reduce(
         self,
         initial_state: R,
-        reduce_func: Callable[[R, T], Coroutine[Any, Any, R]],
+        reduce_func: Callable[[R, T], R | Coroutine[Any, Any, R]],
         name: str | None = None,
-    ) -> R: ...
-    @overload
-    async def reduce(
-        self, initial_state: R, reduce_func: Callable[[R, T], R], name: str | None = None
-    ) -> R: ...
-    async def reduce(
-        self, initial_state: Any, reduce_func: Callable[[Any, T], Any], name: str | None = None
-    ) -> Any:
+    ) -> R:
         """Run to the end, and return the last of `state = reduce_func(state, element)`.
 
         >>> asyncio.run(Dataset.range(5).reduce(0, lambda total, x: total + x))

@@ -9,10 +9,8 @@ from ops.checkpoint.checkpoints import Checkpoints
 from ops.checkpoint.named_state import NamedState
 from ops.errors import CheckpointError
 from ops.plan import REWRITES, Epochs, Plan, build
-from ops.runtime import MOMENT, ChunkSizer, Failure, Meter, Run, Scope, annotate
-from ops.runtime.graph import Graph
+from ops.runtime import MOMENT, ChunkSizer, Failure, Graph, Meter, Run, Scope, annotate, on_loop
 from ops.runtime.shielding import see_through
-from ops.runtime.threads import on_loop
 from pipeline.stats import Stats, collect_stats
 
 T = TypeVar("T", covariant=True)
@@ -139,9 +137,7 @@ class Stream(_Reading[T]):
         """Write a snapshot to the file `checkpoint`. If that fails, the last one stays intact."""
         self._check_opened()
         if (path := self._options.checkpoint) is None:
-            raise CheckpointError(
-                "save() needs a file: pass checkpoint= to open(), or use snapshot()"
-            )
+            raise CheckpointError("save() needs a file: open with checkpoint=, or use snapshot()")
         await self._checkpoints.take(self._root, self._ready, self._epoch, path)
 
     def _check_opened(self) -> None:

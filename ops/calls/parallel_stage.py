@@ -8,8 +8,7 @@ from ops.calls.chain import Chain, Suspended
 from ops.calls.options import CallOptions
 from ops.calls.steps import DROP, Step
 from ops.calls.window import NO_KEY, Call, OrderedWindow
-from ops.runtime import AUTOTUNE, Failure, ParallelismTuner, Scope, Stage
-from ops.runtime.threads import post, resolve
+from ops.runtime import AUTOTUNE, Failure, ParallelismTuner, Scope, Stage, post, resolve
 
 _WINDOW_PER_CALL = 4
 _MAX_TUNED_TASKS = 1024

@@ -131,9 +131,7 @@ class Checkpoints(Owner):
         except FileNotFoundError:
             if os.path.isdir(os.path.dirname(source)):
                 return None
-            raise CheckpointError(
-                f"the folder for the checkpoint {source} does not exist"
-            ) from None
+            raise CheckpointError(f"the checkpoint's folder does not exist: {source}") from None
         except (CheckpointError, OSError) as error:
             raise CheckpointError(f"cannot resume from {source}: {error}") from error
 

@@ -5,8 +5,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ops.checkpoint import version1
-from ops.plan import Op
-from ops.plan.describe import FUNCTION, describe_all
+from ops.plan import FUNCTION, Op, describe_all
 
 
 class Outlined(NamedTuple):

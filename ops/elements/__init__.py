@@ -3,7 +3,7 @@
 `arrays` and `convert` serve the actors, and are imported from their own modules.
 """
 
-from ops.elements.collate import Piece, as_array, concatenate, is_numeric, stack
+from ops.elements.collate import Piece, concatenate, is_numeric, leaf_array, stack
 from ops.elements.padding import Lengths, as_shapes, pad, pad_and_stack
 from ops.elements.sizes import estimate_bytes
 from ops.elements.spec import PartialShape, Spec, conform, fits_shape, spec_of

@@ -117,7 +117,7 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         except ValueError:
             pass  # The general way, below, tells which element is at fault.
     if any(issubclass(kind, list | np.ndarray) for kind in kinds):
-        return _stack_arrays([as_array(value, path) for value in values], path)
+        return _stack_arrays([leaf_array(value, path) for value in values], path)
     if rows.is_sparse(values[0]):
         return _stack_sparse(values, path)
     if any(issubclass(kind, _NUMBERS) for kind in kinds):
@@ -141,7 +141,7 @@ def _stack_items(lists: Sequence[list[Any]], path: str) -> Array:
     return np.asarray(stack_leaf(flat, set(map(type, flat)) or {int}, path))
 
 
-def as_array(value: Any, path: str) -> Array:
+def leaf_array(value: Any, path: str) -> Array:
     """One leaf as an array, by the rules of `stack`."""
     if isinstance(value, np.ndarray):
         return value.astype(object) if value.dtype.kind in _TEXT_KINDS else value

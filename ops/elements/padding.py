@@ -8,7 +8,7 @@ import numpy as np
 
 from ops.elements import structure
 from ops.elements.arrays import Array, Shape
-from ops.elements.collate import as_array, columns, common_dtype, stack_leaf
+from ops.elements.collate import columns, common_dtype, leaf_array, stack_leaf
 
 
 def pad_and_stack(
@@ -98,13 +98,13 @@ def _pad_leaf(
             batch[np.arange(width) < np.array(lengths)[:, None]] = data
             return batch
 
-    arrays = [as_array(value, path) for value in values]
+    arrays = [leaf_array(value, path) for value in values]
     rank = max(array.ndim for array in arrays)
     # An empty list fits any number of axes.
     arrays = [a.reshape((0,) * rank) if a.shape == (0,) and rank > 1 else a for a in arrays]
     dtype = common_dtype(arrays, path)
     if kinds == {list} and padding is not None and not any(array.size for array in arrays):
-        dtype = as_array(padding, path).dtype  # All lists are empty, so only this has a type.
+        dtype = leaf_array(padding, path).dtype  # All lists are empty, so only this has a type.
     sample = next((array.flat[0] for array in arrays if array.size), padding)
     full = len(arrays), *_padded_shape([array.shape for array in arrays], shape, least, path)
     batch = _filled(full, dtype, sample, padding, path)

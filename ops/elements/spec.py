@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ops.elements import rows, structure
-from ops.elements.collate import as_array
+from ops.elements.collate import leaf_array
 from ops.elements.convert import RANKS
 
 PartialShape = tuple[int | None, ...] | None
@@ -71,7 +71,7 @@ def spec_of(value: Any) -> Any:
 def _shape_and_dtype(leaf: Any, path: str) -> tuple[tuple[int, ...], Any]:
     """The shape and dtype that `leaf` has as an array. Text has the dtype `str` or `bytes`."""
     is_array = isinstance(leaf, np.ndarray | np.generic) or rows.is_sparse(leaf)
-    array = leaf if is_array else as_array(leaf, path)
+    array = leaf if is_array else leaf_array(leaf, path)
     if array.dtype.kind in "UTS":
         return array.shape, bytes if array.dtype.kind == "S" else str
     if array.dtype == "O" and array.size:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.elements import Spec, as_array
+from ops.elements import Spec, leaf_array
 from ops.errors import DataError
 from ops.extras import require
 from ops.files.example_uniform import parse_uniform
@@ -81,7 +81,7 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 
 def _flattened(name: str, value: Any) -> tuple[str | None, list[Any]]:
     """The kind of a feature, and its values. An empty list has no kind."""
-    array = as_array(list(value) if isinstance(value, tuple) else value, f"the feature {name!r}")
+    array = leaf_array(list(value) if isinstance(value, tuple) else value, f"the feature {name!r}")
     kind, values = _KINDS.get(array.dtype.kind), array.ravel().tolist()
     if not values and not isinstance(value, np.ndarray):
         return None, []

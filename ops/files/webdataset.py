@@ -113,9 +113,7 @@ class Samples(BinaryParser):
 
     def finish(self) -> None:
         if not self._ended:
-            raise self.error(
-                "the tar archive is cut short. Fetch it again, or pass its compression=."
-            )
+            raise self.error("the tar archive is cut short. Fetch it again, or pass compression=.")
 
 
 def _parse_extension(kind: bytes, body: bytes) -> dict[str, str]:

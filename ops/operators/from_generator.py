@@ -7,8 +7,7 @@ from ops.calls import Executor, Function, MapStage, Step
 from ops.elements import conform
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.operators.sources.iterator_position import Resume
-from ops.plan import Op, Properties, opaque
-from ops.plan.describe import checksum, describe, immutable_part
+from ops.plan import Op, Properties, checksum, describe, immutable_part, opaque
 from ops.runtime import Scope, Stage
 
 

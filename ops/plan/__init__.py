@@ -1,7 +1,7 @@
 """The plan: operators as data, their properties, and how they are compiled and shown."""
 
 from ops.plan.compiler import FLATTEN_CONCATENATIONS, FUSE_STEPS, GATHER_ROWS, REWRITES
-from ops.plan.describe import describe_all, immutable_part
+from ops.plan.describe import FUNCTION, checksum, describe, describe_all, immutable_part
 from ops.plan.epochs import Epochs
 from ops.plan.lowering import build, build_input
 from ops.plan.op import Kept, Op, opaque, tuning

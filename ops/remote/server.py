@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ops.remote import wire
 from ops.remote.pool import Answer
-from ops.runtime import Label, Meter, Owner, Run, Scope
-from ops.runtime.graph import Graph
+from ops.runtime import Graph, Label, Meter, Owner, Run, Scope
 
 CHUNK_DEADLINE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""

@@ -1,6 +1,6 @@
 """What every stage is built on: the stage protocol, the run, buffers, time slices and threads.
 
-The names here are those that stages commonly need. Threads, tuners and the placement of functions
+The names here are those that stages commonly need. Rarer ones, such as the placement of functions,
 are imported from their own modules.
 """
 
@@ -8,6 +8,7 @@ from ops.runtime.buffer import Buffered
 from ops.runtime.chunk_stage import ChunkStage, take_first
 from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
 from ops.runtime.failure import Entry, Failure, annotate, blame, from_entry, to_entry
+from ops.runtime.graph import Graph
 from ops.runtime.meter import Label, Meter
 from ops.runtime.read_ahead import ReadAhead
 from ops.runtime.run import MAX_CHUNK, Run, Signal
@@ -16,4 +17,5 @@ from ops.runtime.slices import MOMENT, ChunkSizer
 from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage import Owner, Stage, is_stopping
 from ops.runtime.stage_thread import StageThread
+from ops.runtime.threads import JobThread, Worker, on_loop, post, resolve, start_thread
 from ops.runtime.tuner import AUTOTUNE, ParallelismTuner

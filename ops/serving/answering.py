@@ -9,8 +9,7 @@ import numpy as np
 from ops.calls import Caller, Chain, Step
 from ops.elements import rows, structure
 from ops.operators.batch import is_heavy
-from ops.runtime import Failure, Run, StageThread, annotate, blame
-from ops.runtime.threads import resolve
+from ops.runtime import Failure, Run, StageThread, annotate, blame, resolve
 
 _MISFIT = (
     "This request cannot be collated with the others of its batch. If requests may differ, give "

@@ -20,9 +20,8 @@ from weakref import WeakSet
 
 from ops.elements.convert import detached
 from ops.pieces import Pacer
-from ops.runtime import compat
+from ops.runtime import JobThread, compat, start_thread
 from ops.runtime.slices import SLICE, current_slicer, has_time
-from ops.runtime.threads import JobThread, start_thread
 from ops.state.reply import Reply
 
 T = TypeVar("T")

@@ -103,9 +103,7 @@ def local_path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
     if "://" in os.fspath(value):
-        raise ValueError(
-            f"{name} must be a local file, which can be replaced atomically, not a URL"
-        )
+        raise ValueError(f"{name} must be a local file, which is replaced atomically, not a URL")
     from pathlib import Path  # Not at the top, so that importing stays quick.
 
     return str(Path(value).absolute())
@@ -153,9 +151,7 @@ def error_types(name: str, value: Any) -> tuple[type[BaseException], ...]:
 def spec(name: str, value: Any) -> Any:
     for path, leaf in structure.leaves(value, name):
         if not (isinstance(leaf, Spec) or (leaf is None and value is not None)):
-            raise TypeError(
-                f"{path} must be a Spec, such as Spec((None, 3), 'float32'), not {leaf!r}"
-            )
+            raise TypeError(f"{path} must be a Spec, as in Spec([None, 3], 'int8'), not {leaf!r}")
     return value
 
 

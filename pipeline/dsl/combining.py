@@ -98,9 +98,7 @@ class Combining(Base[T]):
         """
         inputs = _ops(datasets)
         if isinstance(weights, Base):
-            raise TypeError(
-                "weights must be numbers; for weights that change, use choose_from_datasets"
-            )
+            raise TypeError("weights must be numbers; if they change, use choose_from_datasets")
         weights = [1] * len(inputs) if weights is None else weights
         shares = [checks.real("weights", weight) for weight in weights]
         if len(shares) != len(inputs):

@@ -191,20 +191,12 @@ class Elementwise(Base[T]):
         label = declare("random_map", name, function)
         return self._then(label, RandomMap, function, options, drawn)
 
-    @overload
     def scan(
         self,
         initial_state: S,
-        scan_func: Callable[[S, T], Coroutine[Any, Any, tuple[S, U]]],
+        scan_func: Callable[[S, T], tuple[S, U] | Coroutine[Any, Any, tuple[S, U]]],
         name: str | None = None,
-    ) -> Dataset[U]: ...
-    @overload
-    def scan(
-        self, initial_state: S, scan_func: Callable[[S, T], tuple[S, U]], name: str | None = None
-    ) -> Dataset[U]: ...
-    def scan(
-        self, initial_state: Any, scan_func: Callable[[Any, T], Any], name: str | None = None
-    ) -> Dataset[Any]:
+    ) -> Dataset[U]:
         """Give the outputs of `state, output = scan_func(state, element)`.
 
         Each run starts from its own deep copy of `initial_state`.

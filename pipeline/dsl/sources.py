@@ -98,10 +98,8 @@ class Sources(Base[T]):
         if not is_iterable(iterable):
             advice = "; for a function, use from_generator" if callable(iterable) else ""
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
-        reading = checks.executor(executor), checks.resume(resume)
-        return cls._of(
-            FromIterable(declare("from_iterable", name), (), iterable, *reading, [False])
-        )
+        fields = iterable, checks.executor(executor), checks.resume(resume), [False]
+        return cls._of(FromIterable(declare("from_iterable", name), (), *fields))
 
     @classmethod
     def from_generator(

@@ -6,8 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ops.operators.sources.iterator_position import Continuing, IteratorStage, Resume
-from ops.runtime import MOMENT, Scope, StageThread
-from ops.runtime.threads import Worker
+from ops.runtime import MOMENT, Scope, StageThread, Worker
 
 
 class SyncIteratorStage(IteratorStage):

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections.abc import Coroutine
 from typing import Any
 
 from ops.calls.chain import Chain, Suspended
@@ -23,7 +22,7 @@ class Caller:
         self._run = run
         self._chain = chain
         self._policy = policy
-        self._is_async = chain.steps[0].function.is_async
+        self._async_step = chain.steps[0] if chain.steps[0].function.is_async else None
         # An attempt on the loop could not be timed out.
         self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
         self._stopwatch = chain.stopwatch if policy is None else None
@@ -47,30 +46,30 @@ class Caller:
         await self._run.slicer.next_slice()
         self.start()
 
-    def call(self, element: Any, first: int = 0) -> Coroutine[Any, Any, Any]:
+    async def call(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element` from the step `first` on, which is never `Suspended`."""
         if self._policy is not None:
-            return self._with_retries(element, self._policy)
-        return self.await_step(0, element) if self._is_async else self._attempt(element, first)
-
-    async def await_step(self, index: int, element: Any, coroutine: Any = None) -> Any:
-        """The outcome of one step whose result must be awaited: `coroutine`, or a new call's."""
-        step = self._chain.steps[index]
-        try:
-            result = await (step.call(element) if coroutine is None else coroutine)
+            return await self._with_retries(element, self._policy)
+        if (step := self._async_step) is None:
+            return await self._attempt(element, first)
+        try:  # What `_attempt` does for a lone async function, in one frame instead of three.
+            result = await step.call(element)
         except BaseException as error:
             if is_interruption(error):
                 raise
-            return self._fail(index, element, error)
-        if self._is_async and step.kind == "map":
-            return result
-        return self._chain.finish(index, element, result)
+            return self.fail(0, element, error)
+        return result if step.kind == "map" else self._chain.finish(0, element, result)
 
     async def resume(self, suspended: Suspended) -> Any:
         """Await a step's coroutine, and go on through the steps after it."""
         chain, index, now = self._chain, suspended.index, self._run.loop.time
         start = now()
-        outcome = await self.await_step(index, suspended.element, suspended.coroutine)
+        try:
+            outcome = chain.finish(index, suspended.element, await suspended.coroutine)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            outcome = self.fail(index, suspended.element, error)
         chain.meters[index].busy += now() - start
         stopped = outcome is DROP or outcome is END or type(outcome) is Failure
         if stopped or index + 1 == len(chain.steps):
@@ -114,7 +113,8 @@ class Caller:
             annotate(outcome.error, f"Gave up after {attempt + 1} attempts")
         return outcome
 
-    def _fail(self, index: int, element: Any, error: BaseException) -> Failure:
+    def fail(self, index: int, element: Any, error: BaseException) -> Failure:
+        """The outcome of a call that has raised `error`."""
         failure = self._chain.fail(index, element, error)
         if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup.errors.append(failure.error)  # A `finally` of the user's raised it.

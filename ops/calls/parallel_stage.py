@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from ops.calls.caller import Caller
+from ops.calls.caller import Caller, is_interruption
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import CallOptions
 from ops.calls.steps import DROP, Step
@@ -33,6 +33,7 @@ class ParallelMapStage(OrderedWindow):
         loop_decides = options.policy or options.key or upstream.rate_limited or self._tuner
         self._threads_go_on = not (step.function.is_async or loop_decides)
         """Whether a thread may go from call to call, as the loop has nothing to decide between."""
+        self._is_plain = step.function.is_async and step.kind == "map" and not loop_decides
 
         self._active = 0
         """How many runners are not idle."""
@@ -82,7 +83,7 @@ class ParallelMapStage(OrderedWindow):
         caller, calls = Caller(self.run, self._chain, thread, self._policy), self.run.calls
         while not self.stopped:
             caller.start()
-            await self._make_calls(caller)
+            await (self._make_plain_calls if self._is_plain else self._make_calls)(caller)
             caller.stop()
             calls.leave(asyncio.current_task(loop))
             if calls.on_hold:
@@ -121,6 +122,22 @@ class ParallelMapStage(OrderedWindow):
                 await caller.thread.idle()  # A call that timed out keeps its slot and its key.
             if call.key is not NO_KEY:
                 self._unblock(call.key)
+            if self._must_yield(caller):
+                await caller.next_slice()
+
+    async def _make_plain_calls(self, caller: Caller) -> None:
+        """`_make_calls` for an async `map` with no options, whose quick calls feel every frame."""
+        runnable, calls, function = self._runnable, self.run.calls, self._step.call
+        while runnable and not (self.stopped or calls.on_hold):
+            call = runnable.popleft()
+            try:
+                self._record(call, await function(call.element))
+            except BaseException as error:
+                if is_interruption(error):
+                    raise
+                self._record(call, caller.fail(0, call.element, error))
+            if not self.items:
+                self._release()
             if self._must_yield(caller):
                 await caller.next_slice()
 

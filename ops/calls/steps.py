@@ -19,6 +19,10 @@ END: Final = object()
 """The outcome of an element at which a step has ended the stream."""
 
 
+new_record = tuple.__new__
+"""Makes a `NamedTuple` from a plain one, in half the time that calling its class takes."""
+
+
 class Keyed(NamedTuple):
     """An element with the key that the user's function gave it."""
 
@@ -105,4 +109,4 @@ class KeyStep(Step):
 
     def finish(self, element: Any, result: Any) -> Keyed:
         hash(result)
-        return Keyed(result, element)
+        return new_record(Keyed, (result, element))

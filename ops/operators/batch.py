@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ops.calls import Function, MapStage, SizedMapStage, Step
-from ops.elements import Spec, estimate_bytes, rows, stack, structure
+from ops.elements import Spec, rows, stack, structure
 from ops.elements.padding import Lengths, as_shapes, pad_and_stack
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
 from ops.plan import GATHER_ROWS, UNKNOWN, Op, Properties, opaque, reshape, tuning
-from ops.runtime import ChunkStage, Determinism, Scope, Stage
+from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes
 
 STACK = Function(stack, unpack=False)
 PAD_AND_STACK = Function(pad_and_stack, unpack=False)

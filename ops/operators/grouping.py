@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from ops.calls import Function, Keyed, KeyStep, SizedMapStage, Step
+from ops.calls.steps import new_record
 from ops.elements import pad, stack
 from ops.operators.batch import is_heavy, padded_spec
 from ops.operators.flat_map import FlatMapStage
@@ -55,12 +56,15 @@ class GroupByWindow(Op):
     def expand(self) -> Op:
         part = self.label.for_part
         if self.window_size_func is None:
-            sizes = _SizeStep.ours(lambda _: self.window_size, part("size"), takes=Keyed)
+            sizes = _MemberStep.ours(self._member, part("size"), takes=Keyed)
         else:
             function = self.window_size_func.on_field("key")
             sizes = _SizeStep(function, "auto", part("size"), takes=Keyed)
         keyed = Apply.after(self.inputs[0], KeyStep(self.key_func, "auto", part("key")))
         return self.with_inputs(GroupByKey(part("group"), (Apply.after(keyed, sizes),), False))
+
+    def _member(self, keyed: Keyed) -> Member:
+        return new_record(Member, (self.window_size, keyed))
 
     def lower(self, scope: Scope, groups: Stage) -> Stage:
         step = OpenStep(self.reduce_func.on_all_fields(), "auto", self.label, None)
@@ -103,7 +107,8 @@ class BucketBySequenceLength(Op):
                 f"with pad_to_bucket_boundary, the length {measured.length} must be below the last "
                 f"of bucket_boundaries={self.boundaries}"
             )
-        return Member(self.sizes[bucket], Keyed(bucket, measured.element))
+        keyed = new_record(Keyed, (bucket, measured.element))
+        return new_record(Member, (self.sizes[bucket], keyed))
 
     def _collate(self, group: Group) -> Any:
         bucket, elements = group

@@ -5,6 +5,7 @@ from types import GeneratorType
 from typing import Any, Literal, NamedTuple
 
 from ops.calls import Executor, Function, MapStage, Step
+from ops.calls.steps import new_record
 from ops.checkpoint.outline import Outlined, difference, outline
 from ops.errors import CheckpointError
 from ops.operators.sources.async_reading import AsyncIteratorStage
@@ -67,11 +68,7 @@ class OpenStep(Step):
     def finish(self, element: Any, result: Any) -> Opened:
         if type(result) is not list:
             check_gives_elements(result, "a Dataset, an iterable or an async iterable")
-        return _new_tuple(Opened, (result, element))
-
-
-_new_tuple = tuple.__new__
-"""Makes a record in half the time that calling its class takes."""
+        return new_record(Opened, (result, element))
 
 
 class OpenerStage(MapStage):

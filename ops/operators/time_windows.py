@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ops.calls import Function, Keyed, KeyStep, Step
+from ops.calls.steps import new_record
 from ops.errors import _LateError
 from ops.operators.batch import pull_until
 from ops.operators.ignore_errors import IgnoreErrors
@@ -134,7 +135,7 @@ class _TimestampStep(Step):
                 "window. Raise lateness=, or pass on_late= to take such elements."
             )
         self._latest = max(latest, time)
-        return Timed(time, element.key, element.element)
+        return new_record(Timed, (time, *element))
 
 
 class _TimeWindowsStage(Stage):

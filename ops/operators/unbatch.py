@@ -6,10 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ops.calls import MapStage, SizedMapStage, Step
-from ops.elements import Piece, concatenate, estimate_bytes, rows, structure
+from ops.calls.steps import new_record
+from ops.elements import Piece, concatenate, rows, structure
 from ops.operators.batch import LIGHT_BYTES
 from ops.plan import UNKNOWN, Op, Properties
-from ops.runtime import Determinism, Scope, Stage, State
+from ops.runtime import Determinism, Scope, Stage, State, estimate_bytes
 
 
 class Measured(NamedTuple):
@@ -25,7 +26,7 @@ class MeasureStep(Step):
     kind, gives = "general", Measured
 
     def finish(self, element: Any, result: Any) -> Measured:
-        return Measured(result, element)
+        return new_record(Measured, (result, element))
 
 
 class Unbatch(Op):

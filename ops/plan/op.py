@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -11,6 +12,9 @@ from ops.plan.properties import UNKNOWN, Properties, union
 from ops.runtime import DETERMINISTIC, Determinism, Label, Scope, Stage, Varies
 
 _NOTHING_KNOWN = Properties()
+_frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)
+_dataclasses: set[type] = set()
+_making_dataclasses = threading.RLock()
 
 
 def tuning() -> Any:
@@ -38,11 +42,19 @@ class Kept:
     eq_default=False, frozen_default=True, field_specifiers=(tuning, opaque, dataclasses.field)
 )
 class _FrozenDataclass:
-    """Makes each subclass a frozen dataclass, which is equal only to itself."""
+    """Makes each subclass a frozen dataclass, which is equal only to itself.
 
-    def __init_subclass__(cls) -> None:
-        if "__annotations__" in vars(cls) or "__annotate_func__" in vars(cls):
-            dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    That takes a millisecond, and a program uses few of the operators. So it is put off from
+    `import pipeline` until the class has its first instance.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls not in _dataclasses:
+            with _making_dataclasses:
+                for each in reversed(cls.__mro__):
+                    if issubclass(each, Op) and each not in _dataclasses:
+                        _dataclasses.add(_frozen(each))
+        return object.__new__(cls)
 
 
 class Op(_FrozenDataclass):

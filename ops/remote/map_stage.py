@@ -4,11 +4,10 @@ from functools import partial
 from typing import Any
 
 from ops.calls import NO_KEY, Call, CallOptions, OrderedWindow, Step
-from ops.elements import estimate_bytes
 from ops.remote import wire
 from ops.remote.lanes import Lanes
 from ops.remote.server import CHUNK_DEADLINE
-from ops.runtime import MAX_CHUNK, Scope, Signal, Stage, blame, take_first
+from ops.runtime import MAX_CHUNK, Scope, Signal, Stage, blame, estimate_bytes, take_first
 
 _CHUNKS_PER_LANE = 3
 _CHUNK_SECONDS = CHUNK_DEADLINE / 2

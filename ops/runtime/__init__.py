@@ -13,6 +13,7 @@ from ops.runtime.meter import Label, Meter
 from ops.runtime.read_ahead import ReadAhead
 from ops.runtime.run import MAX_CHUNK, Run, Signal
 from ops.runtime.scope import MAX_BYTES, Scope
+from ops.runtime.sizes import estimate_bytes
 from ops.runtime.slices import MOMENT, ChunkSizer
 from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage import Owner, Stage, is_stopping

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from ops.elements import estimate_bytes
 from ops.runtime.failure import Failure, from_entry, to_entry
 from ops.runtime.run import Signal
 from ops.runtime.scope import Scope
+from ops.runtime.sizes import estimate_bytes
 from ops.runtime.snapshots import State
 from ops.runtime.stage import Stage
 

@@ -276,3 +276,17 @@ async def test_only_a_function_that_does_not_pickle_is_in_the_way():
     with pytest.raises((pickle.PicklingError, AttributeError), match="lambda"):
         pickle.dumps(dataset)
     assert await copy.deepcopy(dataset).collect() == [0, -1, -2]
+
+
+def test_an_operator_is_a_frozen_dataclass_even_where_it_was_first_unpickled():
+    program = (
+        "import dataclasses, pickle, sys\n"
+        "op = pickle.load(sys.stdin.buffer)._op\n"
+        "print([field.name for field in dataclasses.fields(op)][-2:])\n"
+        "op.index = 0\n"
+    )
+    data = pickle.dumps(Dataset.range(9).shard(2, 1))
+    child = subprocess.run([sys.executable, "-c", program], input=data, capture_output=True)
+
+    assert child.stdout.strip() == b"['num_shards', 'index']"
+    assert b"FrozenInstanceError" in child.stderr

@@ -110,3 +110,9 @@ def test_the_missing_extra_is_named(monkeypatch):
 
     with pytest.raises(ModuleNotFoundError, match=r"aiodataset\[process\]"):
         Dataset.range(1).map(abs, executor="process")
+
+
+async def test_a_worker_that_needs_no_numpy_does_not_take_the_time_to_load_it():
+    loaded = Dataset.range(1).map(lambda _: "numpy" in sys.modules, executor="process")
+
+    assert await loaded.collect() == [False]

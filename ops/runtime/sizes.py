@@ -8,8 +8,6 @@ import sys
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 _SAMPLES = 8
 """How many items of a long container to look at."""
 _DICT_SAMPLES = 64
@@ -24,8 +22,10 @@ def estimate_bytes(value: Any, budget: int = 256) -> int:
     """Estimate from a sample of the parts. It looks into about `budget` containers at most."""
     if type(value) in _ATOMIC:
         return int(value.__sizeof__())
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return 100 + value.nbytes
+    # numpy is not imported for this, so that a worker process which has no arrays starts sooner.
+    ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+    if type(value) is ndarray and not value.dtype.hasobject:
+        return 100 + int(value.nbytes)
     if not budget:
         return _UNKNOWN_BYTES
     if isinstance(value, (list, tuple)):

@@ -1,5 +1,11 @@
 """The exceptions that the library defines."""
 
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+_FAULT = "_fault_of_the_run"
+
 
 class CheckpointError(Exception):
     """A checkpoint or a saved actor cannot be made or used."""
@@ -48,3 +54,14 @@ class _LateError(Exception):
     """
 
     __module__ = "pipeline"
+
+
+def fault(error: E) -> E:
+    """Mark `error` as a fault of the run itself. No element is to blame, so none may be dropped."""
+    vars(error)[_FAULT] = True  # On the error, so that it also holds from a worker or a checkpoint.
+    return error
+
+
+def is_fault(error: BaseException) -> bool:
+    """Whether `ignore_errors` must let `error` through. No element causes a missing module."""
+    return isinstance(error, CheckpointError | ImportError) or _FAULT in vars(error)

@@ -11,7 +11,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ops.runtime import Worker, compat, start_thread
-from ops.runtime.placement import about_to_block
 from pipeline.stats import Stats
 from pipeline.stream import Stream
 
@@ -102,7 +101,6 @@ def _run(portal: BlockingPortal, method: Callable[..., Coroutine[Any, Any, R]], 
         except (Exception, SystemExit, KeyboardInterrupt) as error:  # These would end the loop.
             return None, error
 
-    about_to_block()
     future = portal.start_task_soon(outcome)
     try:
         result, error = future.result()

@@ -64,6 +64,8 @@ class Stream(_Reading[T]):
         self._context: contextvars.Context | None = None
         self._ready = []
         self._opened = False
+        self._failed = False
+        """Whether the last read has raised an element's error."""
 
     async def __aenter__(self) -> Self:
         if self._opened:
@@ -79,6 +81,8 @@ class Stream(_Reading[T]):
         self._opened = True
         scope = Scope(self._run, self._meter, REWRITES, on_demand=not options.read_ahead)
         try:
+            if options.state is not None and options.state.is_empty:
+                self._run.calls.allow_redoing(expected=options.checkpoint is not None)
             await self._build(scope)
         except BaseException as error:
             await self._close(error)
@@ -102,7 +106,9 @@ class Stream(_Reading[T]):
                 f"the checkpoint is of epoch {saved['epoch']}, not {options.epoch}. Give each "
                 "epoch a file of its own, or open one run of dataset.repeat(epochs)."
             )
-        self._root = build(plan.compiled(scope.rewrites), "root", scope.inside(self._epoch))
+        self._root = build(
+            plan.compiled(scope.rewrites), "root", scope._replace(path=(self._epoch,))
+        )
         self._graph.roots.append(self._root)
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
@@ -159,12 +165,14 @@ class Stream(_Reading[T]):
         return bool(self._ready)
 
     async def _pull(self, n: int) -> list[Any]:
+        self._failed = False
         try:
             if not (chunk := await self._root.pull(n)):
                 await self._run.drain_branches()
             return chunk
         except Failure as failure:
-            error = failure.error
+            error = failure.release()
+        self._failed = True
         # Outside the handler, so that the wrapper does not become the error's context.
         try:
             raise error
@@ -181,6 +189,9 @@ class Stream(_Reading[T]):
         cancelled = await see_through(self._graph.join)
         errors = self._run.cleanup.report()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)
+        if pending is not None and self._failed:
+            for description in self._run.cleanup.unread:
+                annotate(pending, f"Another element had failed too: {description}")
         if leaving is not None:
             for other in errors:
                 annotate(leaving, f"Closing the pipeline also raised {other!r}")

@@ -1,7 +1,7 @@
 """How a user's function is called: steps, fusion, retries, and the ordered window."""
 
 from ops.calls.caller import Caller, is_interruption
-from ops.calls.chain import Chain, Suspended, meters_of, profile_of
+from ops.calls.chain import Chain, Suspended, meters_of, runs_on_loop
 from ops.calls.functions import Function
 from ops.calls.map_stage import MapStage, SizedMapStage
 from ops.calls.options import CallOptions, Policy, Workers

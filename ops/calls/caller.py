@@ -2,16 +2,21 @@
 
 import asyncio
 import random
+from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy
 from ops.calls.steps import DROP, END
-from ops.runtime import Failure, Run, StageThread, annotate, is_stopping
+from ops.runtime import Failure, Run, Signal, StageThread, annotate, is_stopping
 
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 10.0
 _jitter = random.SystemRandom()
+
+STILL_PENDING = (CoroutineType, asyncio.Future)
+"""What is awaited in turn if awaiting gives it. Others, such as a connection, give themselves."""
 
 
 class Caller:
@@ -23,8 +28,6 @@ class Caller:
         self._chain = chain
         self._policy = policy
         self._async_step = chain.steps[0] if chain.steps[0].function.is_async else None
-        # An attempt on the loop could not be timed out.
-        self._off_loop = chain.executor == "auto" and bool(policy and policy.timeout)
         self._stopwatch = chain.stopwatch if policy is None else None
 
     def start(self) -> None:
@@ -54,6 +57,8 @@ class Caller:
             return await self._attempt(element, first)
         try:  # What `_attempt` does for a lone async function, in one frame instead of three.
             result = await step.call(element)
+            while isinstance(result, STILL_PENDING):
+                result = await result
         except BaseException as error:
             if is_interruption(error):
                 raise
@@ -61,11 +66,14 @@ class Caller:
         return result if step.kind == "map" else self._chain.finish(0, element, result)
 
     async def resume(self, suspended: Suspended) -> Any:
-        """Await a step's coroutine, and go on through the steps after it."""
+        """Await a step's result, and go on through the steps after it."""
         chain, index, now = self._chain, suspended.index, self._run.loop.time
         start = now()
         try:
-            outcome = chain.finish(index, suspended.element, await suspended.coroutine)
+            result = await suspended.awaitable
+            while isinstance(result, STILL_PENDING):
+                result = await result
+            outcome = chain.finish(index, suspended.element, result)
         except BaseException as error:
             if is_interruption(error):
                 raise
@@ -76,12 +84,29 @@ class Caller:
             return outcome
         return await self._attempt(outcome, index + 1)
 
+    async def in_thread(self, job: Callable[..., Any], *args: object) -> Any:
+        """The result of a job that calls the functions. Cancelling leaves the job running."""
+        if self._chain.pace.waits and self._run.slicer.spent():
+            await self._run.slicer.next_slice()
+        future = self._chain.hand_over(self.thread, job, *args)
+        return future.result() if future.done() else await asyncio.shield(future)
+
+    async def outlast_timed_out_call(self) -> None:
+        """Wait for a call that may still be running in the thread. A checkpoint goes ahead."""
+        if self.thread.busy:
+            calls = self._run.calls
+            stage = calls.leave()
+            await self.thread.idle()
+            await Signal(self._run).until(lambda: not calls.on_hold)
+            if stage is not None:
+                calls.enter(stage)
+
     async def _attempt(self, element: Any, first: int) -> Any:
         chain = self._chain
-        if chain.inline and not self._off_loop:
-            outcome = chain.call_on_loop(element, first)
+        if chain.inline:
+            outcome = chain.context.run(chain.call, element, first)
         else:
-            outcome = await self.thread.call(chain.call_in_thread, element, first)
+            outcome = await self.in_thread(chain.call, element, first)
         return await self.resume(outcome) if type(outcome) is Suspended else outcome
 
     async def _with_retries(self, element: Any, policy: Policy) -> Any:
@@ -90,13 +115,13 @@ class Caller:
             if attempt:
                 await asyncio.sleep(_jitter.uniform(backoff / 2, backoff))
                 backoff = min(2 * backoff, _MAX_BACKOFF)
-            await self.thread.idle()  # An attempt that timed out may still be running there.
+            await self.outlast_timed_out_call()
             try:
                 async with asyncio.timeout(policy.timeout):
                     outcome = await self._attempt(element, 0)
             except TimeoutError:
-                late = TimeoutError(f"the call took longer than timeout={policy.timeout:g} seconds")
-                outcome = self._chain.fail(0, element, late)
+                late = f"the call took longer than timeout={policy.timeout:g} seconds"
+                outcome = self._chain.fail(0, element, TimeoutError(late))
             if type(outcome) is not Failure or is_stopping():
                 return outcome
             if attempt == policy.retries:
@@ -106,8 +131,9 @@ class Caller:
                 if not (await verdict if asyncio.iscoroutine(verdict) else verdict):
                     break
             except Exception as error:
-                error.__context__ = outcome.error
+                error.__context__ = outcome.release()
                 return self._chain.fail(0, element, error)
+            outcome.release()
             self._chain.meters[0].errors -= 1  # The element has not failed yet.
         if attempt:
             annotate(outcome.error, f"Gave up after {attempt + 1} attempts")

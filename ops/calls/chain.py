@@ -1,57 +1,58 @@
-"""A chain of fused steps: calls their functions, times them, and knows where they belong."""
+"""A chain of fused steps: calls their functions, times them, and hands them to their thread."""
 
-import re
-from collections.abc import Coroutine, Hashable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from operator import length_hint
+from itertools import islice
+from threading import current_thread
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
-from ops.calls.fusion import fuse, is_coroutine
+from ops.calls.fusion import fuse
 from ops.calls.steps import DROP, END, Step
-from ops.runtime import MOMENT, Failure, Scope, annotate, blame
+from ops.runtime import MOMENT, Failure, Feed, Scope, StageThread, Worker, blame
+from ops.runtime.failure import explain_threads
 from ops.runtime.meter import Meter, Stopwatch
-from ops.runtime.placement import STALL, Profile, Usage, current_profile
+from ops.runtime.pace import Pace
+from ops.runtime.stage_thread import Jobs
+
+R = TypeVar("R")
 
 _MAX_STRIDE = 16
-"""Calls between two readings of the clock: so many slow calls can reach the loop, at most."""
+"""The most calls between two readings of the clock."""
 
 _SWEEPS_PER_SAMPLE = 16
 
-_ABOUT_THREADS = re.compile(r"\bthread|event loop", re.IGNORECASE)
 _THREAD_ADVICE = (
-    'Under executor="auto" a function moves between a worker thread and the event loop. If it '
-    'needs the loop, make it async or pass executor="inline"; if it needs one thread of its own, '
-    'pass executor="thread".'
+    "A sync function runs in a thread of its operator's. If it needs the event loop, or an object "
+    'that belongs to the thread of the loop, make it async or pass executor="inline". Or let it '
+    "make that object itself, at its first call."
 )
 
 
 @dataclass(slots=True)
 class Suspended:
-    """The outcome of an element for which a step's function has returned a coroutine."""
+    """The outcome of an element for which a step's function has returned an awaitable."""
 
     index: int
     element: Any
-    coroutine: Coroutine[Any, Any, Any]
+    awaitable: Awaitable[Any]
 
     def __del__(self) -> None:
         # A thread may return one after its stage has stopped. That is not the user's
         # mistake, so Python should not warn that it was never awaited.
-        self.coroutine.close()
+        if isinstance(self.awaitable, Coroutine):
+            self.awaitable.close()
 
 
 _EXCEPTIONAL = (Failure, Suspended)
 
 
-@lru_cache(maxsize=4096)
-def _profile(identities: tuple[Hashable, ...]) -> Profile:
-    return Profile()
-
-
-def profile_of(steps: Sequence[Step]) -> Profile:
-    """What this and earlier runs have learnt of the cost of these steps together."""
-    return _profile(tuple([step.function.identity for step in steps]))
+def runs_on_loop(steps: Sequence[Step]) -> bool:
+    """Whether the loop is the home of these steps, which have one executor. If not, a thread is."""
+    executor = steps[0].executor
+    harmless = executor == "auto" and all(step.function.is_harmless for step in steps)
+    return harmless or executor == "inline"
 
 
 def meters_of(last: Meter, steps: Sequence[Step]) -> list[Meter]:
@@ -73,80 +74,89 @@ class Chain:
         self.meters = meters_of(scope.meter, steps)
         self._counted = [not step.label.part for step in steps[:-1]] + [False]
         """Whether to count what each step gives. The stage does that for the last."""
-        self.executor = steps[0].executor
+        self.inline = runs_on_loop(steps)
         self.awaits = steps[0].function.is_async
-        """Whether a function has been seen to return a coroutine."""
+        """Whether a function has been seen to return an awaitable."""
         self.context = scope.run.context.copy()
-        self.profile = Profile()
-        if self.executor == "auto":
-            # Each inner dataset of a run brings new closures, which cost what the last ones did.
-            code = tuple([step.function.code for step in steps])
-            if code not in scope.meter.profiles:
-                scope.meter.profiles[code] = profile_of(steps)
-            self.profile = scope.meter.profiles[code]
-            self.context.run(current_profile.set, self.profile)
+        self.pace = scope.meter.paces.setdefault(steps[-1].label.part, Pace())
         self.stopwatch = Stopwatch(self.meters[0], scope.run.loop.time) if self.awaits else None
         """Times the calls of an async function, which is always alone in its chain."""
         self._slicer = scope.run.slicer
-        self._sampled = [1e-9] * len(steps)
-        """The seconds of each step in the calls that were timed one by one."""
+        self._sampled = [1e-9] * (len(steps) + 1)
+        """The seconds of each step, and last of the feed, in the calls that were timed alone."""
         self._stride = _MAX_STRIDE
-        self._usage: Usage | None = None
-        self._usage_turn = -1
         self._fused = fuse(tuple([step.kind for step in steps]))
         self._sweeps = 0
 
-    @property
-    def inline(self) -> bool:
-        """Whether the functions should be called on the loop now."""
-        return self.profile.cheap if self.executor == "auto" else bool(self.executor == "inline")
+    def hand_over(
+        self, thread: StageThread, job: Callable[..., R], *args: object, owned: Jobs | None = None
+    ) -> asyncio.Future[R]:
+        """Give a job to `thread`. If the calls have been quick, wait for it within the slice."""
+        if not self.pace.waits or thread.busy:
+            return thread.submit(job, *args, owned=owned)
+        self._slicer.spent()
+        wait = max(0.0, self._slicer.deadline - perf_counter()) + MOMENT
+        if not (future := thread.submit(job, *args, owned=owned, wait=wait)).done():
+            self.pace.was_late()
+        return future
 
-    def call_in_thread(self, element: Any, first: int = 0) -> Any:
-        """The outcome of `element`, from the step `first` on. For a worker thread."""
-        outcome, seconds, index = self._call(element, first, "thread")
-        self.profile.tried(seconds, complete=index == len(self.steps) - 1)
-        return outcome
+    def call(self, element: Any, first: int = 0) -> Any:
+        """The outcome of `element`, from the step `first` on."""
+        where = "thread" if isinstance(current_thread(), Worker) else "inline"
+        start = now = perf_counter()
+        for index in range(first, len(self.steps)):
+            step = self.steps[index]
+            try:
+                result = step.call(element)
+            except BaseException as error:
+                if self.is_ctrl_c(error):
+                    raise
+                element = self.fail(index, element, error)
+            else:
+                conclude = self.suspend if step.must_await(type(result)) else self.finish
+                element = conclude(index, element, result)
+            before, now = now, perf_counter()
+            meter = self.meters[index]
+            meter.busy += now - before
+            meter.executor = where
+            self._sampled[index] += now - before
+            if element is DROP or element is END or type(element) in _EXCEPTIONAL:
+                break
+        self.pace.record(1, now - start)
+        return element
 
-    def call_on_loop(self, element: Any, first: int = 0) -> Any:
-        """The outcome of `element`, from the step `first` on. For the loop's thread."""
-        self._note_usage()
-        outcome, seconds, _ = self.context.run(self._call, element, first, "inline")
-        self._learn_cost(1, seconds)
-        return outcome
-
-    def sweep(self, pending: list[Any], out: list[Any]) -> Any:
-        """On the loop, move elements from `pending` to `out` until the slice ends.
+    def sweep(self, feed: Feed, out: list[Any], deadline: float) -> Any:
+        """Take elements from `feed` through the steps to `out`, until `deadline`.
 
         Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
         """
+        inputs, sampled, outcome = feed.elements, 0, DROP
         # Now and then one goes the general way, which tells how the steps share the time.
         self._sweeps += 1
         if self._sweeps % _SWEEPS_PER_SAMPLE == 1:
-            outcome = self.call_on_loop(pending.pop(0))
+            start = perf_counter()
+            for element in islice(inputs, 1):
+                self._sampled[-1] += perf_counter() - start
+                sampled, outcome = 1, self.call(element)
             if outcome is END or type(outcome) in _EXCEPTIONAL:
+                feed.count()
                 return outcome
             if outcome is not DROP:
                 out.append(outcome)
-            if not pending or not self.inline or perf_counter() > self._slicer.deadline:
-                return DROP
-        self._note_usage()
-        start = perf_counter()
-        inputs = iter(pending)
-        dropped: list[int] = []
-        pace = -(-len(pending) // self._stride), self._stride, self._slicer.deadline
-        stop = self.context.run(self._fused, inputs, *pace, out.append, dropped, self.steps)
-        seconds = perf_counter() - start
-        calls = len(pending) - length_hint(inputs)
-        del pending[:calls]
-        self._learn_cost(calls, seconds)
-        self._count(calls, seconds, dropped, stop[0] if stop else None)
 
-        if stop is None:
-            return DROP
-        index, element, result = stop
-        if isinstance(result, BaseException):
-            return self.fail(index, element, result)
-        return END if result is END else self._suspend(index, element, result)
+        start, limit = perf_counter(), feed.limit - sampled
+        if feed.is_endless:
+            inputs = islice(inputs, limit)
+        dropped: list[int] = []
+        blocks = -(-limit // self._stride)
+        stop = self._fused(self, inputs, blocks, self._stride, deadline, out.append, dropped)
+        seconds = perf_counter() - start
+        scale = seconds / sum(self._sampled if feed.is_endless else self._sampled[:-1])
+        if calls := feed.count(self._sampled[-1] * scale) - sampled:
+            self.pace.record(calls, seconds)
+            self._stride = min(_MAX_STRIDE, 1 + int(calls * (MOMENT / 4) / (seconds + 1e-9)))
+            self._count(calls, scale, dropped, stop[0] if stop else None)
+        return DROP if stop is None else stop[1]
 
     def finish(self, index: int, element: Any, result: Any) -> Any:
         """The outcome of one step, given its function's result."""
@@ -161,60 +171,23 @@ class Chain:
     def fail(self, index: int, element: Any, error: BaseException) -> Failure:
         """The outcome of a step that raised."""
         failure = blame(self.meters[index], error, self.steps[index].blamed(element))
-        if self.executor == "auto" and _ABOUT_THREADS.search(" ".join(map(repr, error.args))):
-            annotate(failure.error, _THREAD_ADVICE)
+        if isinstance(current_thread(), Worker):
+            explain_threads(failure.error, _THREAD_ADVICE)
         return failure
 
-    def _call(self, element: Any, first: int, where: str) -> tuple[Any, float, int]:
-        """The outcome, the seconds that it took, and the last step that was called."""
-        start = now = perf_counter()
-        for index in range(first, len(self.steps)):
-            try:
-                result = self.steps[index].call(element)
-            except BaseException as error:
-                if where == "inline" and isinstance(error, KeyboardInterrupt):
-                    raise
-                element = self.fail(index, element, error)
-            else:
-                if is_coroutine(type(result)):
-                    element = self._suspend(index, element, result)
-                else:
-                    element = self.finish(index, element, result)
-            before, now = now, perf_counter()
-            meter = self.meters[index]
-            meter.busy += now - before
-            meter.executor = where
-            self._sampled[index] += now - before
-            if element is DROP or element is END or type(element) in _EXCEPTIONAL:
-                break
-        return element, now - start, index
-
-    def _suspend(self, index: int, element: Any, coroutine: Any) -> Suspended:
+    def suspend(self, index: int, element: Any, awaitable: Any) -> Suspended:
+        """The outcome of a step whose result has to be awaited."""
         self.awaits = True
-        return Suspended(index, element, coroutine)
+        return Suspended(index, element, awaitable)
 
-    def _note_usage(self) -> None:
-        """Read the thread's counters once in a turn, to tell later what has caused a stall."""
-        if self._usage_turn != self._slicer.turn and self.executor == "auto":
-            self._usage, self._usage_turn = Usage.now(), self._slicer.turn
+    @staticmethod
+    def is_ctrl_c(error: BaseException) -> bool:
+        """Whether `error` is the user's key press, which never reaches a worker thread."""
+        return isinstance(error, KeyboardInterrupt) and not isinstance(current_thread(), Worker)
 
-    def _learn_cost(self, calls: int, seconds: float) -> None:
-        """After calls on the loop, decide how often to read the clock, and whether to stay."""
-        fitting = calls * (MOMENT / 4) / (seconds + 1e-9)
-        self._stride = _MAX_STRIDE if fitting > _MAX_STRIDE else int(fitting) or 1
-        if seconds <= STALL:
-            self.profile.ran(calls)
-        elif self._usage is not None and not self._usage.explains_stall():
-            self.profile.stalled(seconds)
-
-    def _count(self, calls: int, seconds: float, dropped: list[int], stopped: int | None) -> None:
+    def _count(self, calls: int, scale: float, dropped: list[int], stopped: int | None) -> None:
         """Share a sweep's elements and seconds out among the steps' meters."""
-        meters, sampled = self.meters, self._sampled
-        if len(meters) > 1:
-            scale = seconds / sum(sampled)
-            for index in range(len(meters) - 1):
-                calls -= dropped[index] + (index == stopped)
-                meters[index].elements += calls * self._counted[index]
-                meters[index].busy += sampled[index] * scale
-            seconds = sampled[-1] * scale
-        meters[-1].busy += seconds
+        for index, meter in enumerate(self.meters):
+            calls -= dropped[index] + (index == stopped)
+            meter.elements += calls * self._counted[index]
+            meter.busy += self._sampled[index] * scale

@@ -1,10 +1,9 @@
 """What the engine needs to know of a user's function."""
 
 import inspect
-import weakref
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
+from types import FunctionType, MethodDescriptorType
 from typing import Any, Self
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -15,16 +14,16 @@ class Function:
 
     def __init__(self, function: Callable[..., Any], *, unpack: bool = True) -> None:
         self.original = function
-        """Keeps `identity`, which may be a weak reference, alive."""
         unpacks = unpack and _required_parameters(function) > 1
         self.call = self._unadapted = _unpacking(function) if unpacks else function
-        self.identity = _identity(function)
-        """Equal for functions that can be expected to cost the same."""
 
         target: Any = function
         while isinstance(target, partial):
             target = target.func
         self.name: str = getattr(target, "__name__", type(target).__name__)
+        of_text = isinstance(target, MethodDescriptorType) and target.__objclass__ in (str, bytes)
+        self.is_harmless = of_text and self.name not in ("format", "format_map", "join")
+        """Whether it is known to be quick, and to run no code that could care where it runs."""
         if not (inspect.isroutine(target) or inspect.iscoroutinefunction(target)):
             target = type(target).__call__
         self.code: Hashable = getattr(target, "__code__", self.name)
@@ -32,7 +31,7 @@ class Function:
         self.yields = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The identity and the code mean nothing in another process, so it is examined anew.
+        # The code means nothing in another process, so it is examined anew.
         if self.call is self._unadapted:
             return partial(Function, unpack=self.call is not self.original), (self.original,)
         return Function, (self.original,), {"call": self.call}
@@ -65,24 +64,3 @@ def _required_parameters(function: Callable[..., Any]) -> int:
     except (TypeError, ValueError):  # Many builtins have no signature.
         return 1
     return sum(p.kind in _POSITIONAL and p.default is p.empty for p in parameters)
-
-
-def _identity(function: Any) -> Hashable:
-    if isinstance(function, FunctionType):
-        # Functions made from one piece of code are alike only if they capture nothing: the
-        # wrappers from one decorator are not.
-        if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
-            return function.__code__, function.__code__.co_filename
-    elif isinstance(function, MethodDescriptorType) or (
-        isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, ModuleType)
-    ):
-        return function
-    try:
-        if isinstance(function, MethodType):
-            identity: Hashable = weakref.ref(function.__self__), weakref.ref(function.__func__)
-        else:
-            identity = weakref.ref(function)
-        hash(identity)
-    except TypeError:
-        return object()
-    return identity

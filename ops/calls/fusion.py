@@ -1,29 +1,26 @@
 """Writes the loop that takes elements through several steps, with nothing in between.
 
 A loop over a list of steps costs more than a cheap function does. So each sequence of step
-kinds gets a loop of its own, which does what `Chain._call` does, but for the timing.
+kinds gets a loop of its own, which does what `Chain.call` does, but for the timing.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import lru_cache
 from textwrap import indent
 from typing import Any, cast
 
 from ops.calls.steps import DROP, END
 
-is_coroutine: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Coroutine))
-"""Whether a result of this type has to be awaited."""
-
-Sweep = Callable[..., tuple[int, Any, Any] | None]
-"""Takes `(inputs, blocks, stride, deadline, append, dropped, steps)`, and reads the clock after
+Sweep = Callable[..., tuple[int, Any] | None]
+"""Takes `(chain, inputs, blocks, stride, deadline, append, dropped)`, and reads the clock after
 each block of `stride` inputs. If an element needs more than the loop can do, it returns the
-step's index, the step's input, and the exception, the coroutine or `END`."""
+step's index and the outcome: a `Failure`, `Suspended` or `END`."""
 
 _LOOP = """
 from itertools import islice
 from time import perf_counter
-def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
-    type_ = type
+def sweep(chain, inputs, blocks, stride, deadline, append, dropped):
+    type_, steps = type, chain.steps
     {prelude}
     step, x = 0, None
     try:
@@ -33,10 +30,10 @@ def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
                 append(x)
             if perf_counter() > deadline:
                 break
-    except KeyboardInterrupt:
-        raise
     except BaseException as error:
-        return step, x, error
+        if chain.is_ctrl_c(error):
+            raise
+        return step, chain.fail(step, x, error)
     finally:
         dropped[:] = {counters},
 """
@@ -44,11 +41,11 @@ def sweep(inputs, blocks, stride, deadline, append, dropped, steps):
 _PRELUDE = "call{i}, finish{i}, dropped{i}, plain{i} = steps[{i}].call, steps[{i}].finish, 0, None"
 _CALL = "step = {i}; y = call{i}(x)"
 
-# Results are mostly of one type, so the last type that was not a coroutine's is remembered.
+# Results are mostly of one type, so the last type that needed no awaiting is remembered.
 _CHECK = """
 if type_(y) is not plain{i}:
-    if is_coroutine(type_(y)):
-        return step, x, y
+    if steps[{i}].must_await(type_(y)):
+        return step, chain.suspend(step, x, y)
     plain{i} = type_(y)"""
 
 _FILTER = """
@@ -63,7 +60,7 @@ if x is DROP:
     dropped{i} += 1
     continue
 if x is END:
-    return step, None, END"""
+    return step, END"""
 
 _FINISH = {
     "map": _CHECK + "\nx = y",
@@ -80,6 +77,6 @@ def fuse(kinds: tuple[str, ...]) -> Sweep:
     prelude = "; ".join(_PRELUDE.format(i=i) for i in numbers)
     counters = ", ".join(f"dropped{i}" for i in numbers)
     source = _LOOP.format(prelude=prelude, body=indent(body, " " * 16), counters=counters)
-    names: dict[str, Any] = {"is_coroutine": is_coroutine, "DROP": DROP, "END": END}
+    names: dict[str, Any] = {"DROP": DROP, "END": END}
     exec(compile(source, f"<fused {', '.join(kinds)}>", "exec"), names)
     return cast(Sweep, names["sweep"])

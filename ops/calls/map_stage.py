@@ -1,26 +1,32 @@
 """`map`, `filter` and the other steps, one call at a time."""
 
+import asyncio
+import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
-from functools import cached_property
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
 from time import perf_counter
 from typing import Any
 
 from ops.calls.caller import Caller
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy
-from ops.calls.saved import SavedCalls, Unstarted
+from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, END, Step
-from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Scope, Snapshot, Stage, State
+from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Feed, ListFeed, Scope, Stage
+from ops.runtime.chunk_stage import take_first
+from ops.runtime.snapshots import Snapshot, State
 
 _SAMPLES = 8
 
 
 class MapStage(Buffered):
-    """Takes chunks through a chain of steps: on the loop, in a thread, or in a task.
+    """Takes elements through a chain of steps: on the loop, in a thread, or in a task.
 
-    On the loop, the pull itself does the work. Otherwise one background job at a time works
-    through the chunk, for as long as its results are wanted.
+    On the loop, the pull itself does the work. Otherwise one job or task at a time does, for as
+    long as its results are wanted. The elements come from a pulled chunk or, straight after a
+    sync iterator, from a `Feed`: the steps then run in the iterator's home.
     """
 
     buffers = ("items", "_pending")
@@ -39,6 +45,11 @@ class MapStage(Buffered):
         self._sizer = ChunkSizer(self.run.loop)
         self._one_by_one = scope.on_demand and any(step.may_end for step in steps)
         self._working = False
+        self._feed: Feed | None = None
+        """That of the job in the thread."""
+        self._running: Running | None = None
+        self._handing_in = threading.Lock()
+        """Makes one change of a call's end and its outcome's arrival, for a checkpoint."""
 
     def inject(self, element: Any) -> None:
         """Deal with `element` before anything more from the input."""
@@ -47,53 +58,107 @@ class MapStage(Buffered):
     @cached_property
     def caller(self) -> Caller:
         """It has the one thread on which this stage makes its calls."""
-        thread = self.thread(self.chain.context, calls=True)
-        return Caller(self.run, self.chain, thread, self._policy)
+        return Caller(self.run, self.chain, self.thread(self.chain.context), self._policy)
 
     async def _pull(self, n: int) -> list[Any]:
         run = self.run
         self.wanted = n
         ask = 1 if self._one_by_one else n
         while not self.ready():
-            if self._working or run.calls.on_hold:
+            if not self._can_go_on():
                 await self.changed.until(self._can_go_on)
             elif self._backlog:
                 self._start(self._catch_up())
-            elif not self._pending:
-                self._pending = await self.upstream.pull(min(ask, self._sizer.size))
-                if not self._pending:
-                    return []
-                if not self.scope.on_demand:  # If this chunk gives nothing, a filter needs more.
-                    ask = min(2 * ask, run.max_chunk)
-            elif self.chain.awaits or self._policy or not self._on_loop():
+            elif self._pending and (self.chain.awaits or self._policy):
                 self._start(self._work(None))
             elif run.slicer.spent():
                 await run.slicer.next_slice()
-            else:
-                self._sweep()
+            elif self._pending:
+                self._call_for(None)
+            elif not await self._take_in(ask):
+                return []
+            elif not self.scope.on_demand:  # If this chunk gives nothing, a filter needs more.
+                ask = min(2 * ask, run.max_chunk)
         if not (chunk := self.take(n)):
             await self.upstream.close()
         return chunk
+
+    def _can_go_on(self) -> bool:
+        if self.ready() or self.run.calls.on_hold:
+            return self.ready()
+        # The source decides how long a finishing run waits for its iterator.
+        return not self._working or (
+            self.run.finishing and self._is_reading() and not self._pending
+        )
+
+    def _is_reading(self) -> bool:
+        return self._feed is not None and self._feed.waiting
+
+    async def _take_in(self, n: int) -> bool:
+        """Start on a feed, or pull a chunk. Return whether the input goes on."""
+        step = self.chain.steps[0]
+        feed = None if step.function.is_async else await self.upstream.open_feed()
+        if feed is not None and (feed.thread is None) == (step.executor == "inline"):
+            if self._policy is None:
+                feed.limit = n
+                self._call_for(feed)
+                return True
+            n = 1  # A call that times out keeps its thread, which must not be the iterator's.
+        self._pending = await self.upstream.pull(min(n, self._sizer.size))
+        return bool(self._pending)
 
     def _on_loop(self) -> bool:
         """Whether the pending elements should be dealt with on the loop."""
         return self.chain.inline
 
-    def _can_go_on(self) -> bool:
-        return self.ready() or not (self._working or self.run.calls.on_hold)
-
-    def _sweep(self) -> None:
+    def _call_for(self, feed: Feed | None) -> None:
+        """Make calls for the elements of `feed`, or else the pending ones."""
+        chain, deadline = self.chain, self.run.slicer.deadline
+        on_loop = self._on_loop() if feed is None else feed.thread is None
         count = len(self._pending)
         self._sizer.start()
-        outcome = self.chain.sweep(self._pending, self.items)
-        self._sizer.stop(count - len(self._pending))
+        if feed is not None and feed.thread is not None:
+            self.caller.thread = feed.thread
+        if sweeps := on_loop or (chain.pace.sweeps and not chain.inline):
+            feed = feed or ListFeed(self._pending)
+            job = partial(chain.sweep, feed, self.items, deadline)
+        else:
+            job = partial(self._call_one_by_one, feed)
+        if on_loop:
+            return self._conclude(feed, count, chain.context.run(job))
+
+        future = chain.hand_over(self.caller.thread, job, owned=feed.owned if feed else None)
+        if future.done():
+            return self._conclude(feed, count, future.result())
+        if sweeps and feed is not None:
+            feed.interrupt()  # A sweep tells nobody of its results, and the next call may be slow.
+        self._working, self._feed = True, feed
+        self.run.calls.enter(self, future)
+        return future.add_done_callback(partial(self._job_done, count))
+
+    def _job_done(self, count: int, job: asyncio.Future[Any]) -> None:
+        feed, self._feed, self._working = self._feed, None, False
+        if job.exception() is None and not self.stopped:
+            self._conclude(feed, count, job.result())
+        self.run.calls.leave(job)
+        self.changed.notify()
+
+    def _conclude(self, feed: Feed | None, count: int, outcome: Any) -> None:
+        """End a job that began with `count` pending elements, given the outcome of its last."""
+        if isinstance(feed, ListFeed):
+            self._pending[:] = feed.rest
+        if count:
+            self._sizer.stop(count - len(self._pending))
         if type(outcome) is Suspended:
             self._start(self._work(outcome))
         else:
             self._accept(outcome)
 
     def _accept(self, outcome: Any) -> None:
-        if type(outcome) is Failure:
+        self._running = None
+        if type(outcome) is Failure and self.stopped:
+            outcome.release()
+        elif type(outcome) is Failure:
             self.failure = outcome
         elif outcome is END:
             self._pending.clear()
@@ -107,21 +172,21 @@ class MapStage(Buffered):
         self.spawn(work, calls=True)
 
     def _may_call(self) -> bool:
-        return bool(self._pending) and self.has_room() and not self.run.calls.on_hold
+        return self.has_room() and not (self.run.calls.on_hold or self.ended)
 
     async def _work(self, suspended: Suspended | None) -> None:
-        caller, slicer = self.caller, self.run.slicer
-        count = len(self._pending)
+        caller, slicer, calls = self.caller, self.run.slicer, self.run.calls
+        pending, count = self._pending, len(self._pending)
         self._sizer.start()
-        if not (self.chain.awaits or self._policy):
-            suspended = await caller.thread.call(self._work_in_thread)
         if suspended is not None:
             self._accept(await caller.resume(suspended))
             self.changed.notify()
         caller.start()
         turn = slicer.turn
-        while (self.chain.awaits or self._policy) and self._may_call():
-            self._accept(await caller.call(self._pending.pop(0)))
+        while pending and self.has_room() and not calls.on_hold:
+            element = pending.pop(0)
+            self._running = running(element, calls.copy_inputs)
+            self._accept(await caller.call(element))
             self.changed.notify()
             self.weigh_once_a_slice()
             if slicer.spent():
@@ -130,31 +195,56 @@ class MapStage(Buffered):
                 turn = slicer.turn
                 caller.lap()
         caller.stop()
-        self._sizer.stop(count - len(self._pending))
+        if count:
+            self._sizer.stop(count - len(pending))
         self._working = False
         self.changed.notify()
 
-    def _work_in_thread(self) -> Suspended | None:
-        weigh_at = 0.0
-        while self._may_call() and not self._on_loop():
-            outcome = self.chain.call_in_thread(self._pending.pop(0))
-            if type(outcome) is Suspended:
+    def _call_one_by_one(self, feed: Feed | None) -> Any:
+        """In the thread: hand in each outcome as it comes, until the calls have proved quick."""
+        weigh_at, start = 0.0, perf_counter()
+        for element in self._inputs(feed):
+            if feed is not None:
+                feed.count(perf_counter() - start)
+            self._running = running(element, self.run.calls.copy_inputs)
+            if type(outcome := self.chain.call(element)) is Suspended:
                 return outcome
-            self._accept(outcome)
-            if (now := perf_counter()) > weigh_at and outcome is not DROP:
+            with self._handing_in:
+                self._accept(outcome)
+            if (start := perf_counter()) > weigh_at and outcome is not DROP:
                 self.weigh([outcome])
-                weigh_at = now + MOMENT
+                weigh_at = start + MOMENT
             # After the last one, the end of the job wakes the consumer.
-            if self.changed.waiters and self.items and self._may_call():
+            if self.changed.waiters and self.items and (feed or self._pending) and self._may_call():
                 self.changed.notify_from_thread()
-        return None
+        return DROP
+
+    def _inputs(self, feed: Feed | None) -> Iterator[Any]:
+        pending, chain = self._pending, self.chain
+        while self._may_call() and (chain.inline or not chain.pace.sweeps):
+            if not (taken := list(islice(feed.elements, 1)) if feed else take_first(pending, 1)):
+                return
+            yield taken.pop()
+
+    def can_be_cut(self) -> bool:
+        if (call := self._running) is None:
+            return self._is_reading()
+        repeatable = all(step.repeatable for step in self.chain.steps)
+        return self.run.calls.may_redo and repeatable and call.is_intact()
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._backlog.clear()
+        self._running = None
 
     async def _catch_up(self) -> None:
-        index, held = self._backlog.popleft()
+        index, held = self._backlog[0]
         if type(held) is Unstarted:
             held = await self.caller.call(held.input, index)
         elif type(held) is not Failure and index + 1 < len(self.chain.steps):
             held = await self.caller.call(held, index + 1)
+        if not self.stopped:
+            self._backlog.popleft()  # Only now: a checkpoint may come before a retry.
         self._accept(held)
         self._working = False
         self.changed.notify()
@@ -164,8 +254,10 @@ class MapStage(Buffered):
     def save(self, snapshot: Snapshot) -> State:
         steps = self.chain.steps
         held = [SavedCalls([], [], []) for _ in steps]
-        held[0].pending.extend(self._pending)
-        held[-1].add_buffer(self)
+        with self._handing_in:
+            held[0].pending.extend([self._running.input] if self._running else [])
+            held[0].pending.extend(self._pending)
+            held[-1].add_buffer(self)
         for index, each in self._backlog:
             held[index].rest.append(each)
         last = state = held.pop().to_state(steps[-1])

@@ -1,20 +1,35 @@
 """Runs the calls of an ordered window in this process: in tasks, and in their threads."""
 
 import asyncio
+from functools import cached_property, partial
 from typing import Any
 
-from ops.calls.caller import Caller, is_interruption
+from ops.calls.caller import STILL_PENDING, Caller, is_interruption
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import CallOptions
+from ops.calls.saved import running
 from ops.calls.steps import DROP, Step
 from ops.calls.window import NO_KEY, Call, OrderedWindow
-from ops.runtime import AUTOTUNE, Failure, ParallelismTuner, Scope, Stage, post, resolve
+from ops.runtime import (
+    AUTOTUNE,
+    Failure,
+    ListFeed,
+    ParallelismTuner,
+    Scope,
+    Stage,
+    StageThread,
+    take_first,
+)
+from ops.runtime.threads import post, resolve
 
 _WINDOW_PER_CALL = 4
 _MAX_TUNED_TASKS = 1024
 _MAX_TUNED_THREADS = 64
 _SWITCHES_IN_A_FULL_TURN = 32
 """If so many runners follow one another in a turn of the loop, none of it is the host's."""
+
+_UNKNOWN = object()
+"""Stands for the input of a call that a sweep has begun."""
 
 
 class ParallelMapStage(OrderedWindow):
@@ -48,7 +63,8 @@ class ParallelMapStage(OrderedWindow):
     def _can_sweep(self) -> bool:
         """Whether the function is so cheap that nothing beats calling it in a plain loop."""
         chain = self._chain
-        return chain.inline and not (chain.awaits or self._policy or self._keyed)
+        quick = chain.inline or chain.pace.sweeps
+        return quick and not (chain.awaits or self._policy or self._keyed)
 
     def _free_places(self) -> int:
         window = _WINDOW_PER_CALL * self._limit
@@ -63,23 +79,68 @@ class ParallelMapStage(OrderedWindow):
             await super()._admit_pending(count)
         elif self.run.slicer.spent():
             await self.run.slicer.next_slice()
-        elif type(outcome := self._chain.sweep(self._pending, self.items)) is Suspended:
-            self._admit(Call(outcome))
+        else:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        chain, feed, outputs = self._chain, ListFeed(self._pending), list[Any]()
+        job = partial(chain.sweep, feed, outputs, self.run.slicer.deadline)
+        future = None if chain.inline else chain.hand_over(self._sweeping_thread, job)
+        if future is None or future.done():
+            outcome = chain.context.run(job) if future is None else future.result()
+        else:
+            # One call has turned out slow. It becomes a call like any other, and frees the rest.
+            feed.interrupt()
+            outcome = DROP
+            self._admit(late := Call(_UNKNOWN), started=True)
+            self._active += 1
+            self.run.calls.enter(self, future)
+            future.add_done_callback(partial(self._sweep_done, late, outputs))
+        self._pending = feed.rest[:]
+        self.items += take_first(outputs, len(outputs))
+        if type(outcome) is Suspended:
+            self._admit(Call(outcome, before=running(outcome.element, False)))
         elif outcome is not DROP:
             self.failure = outcome
+
+    def _sweep_done(self, call: Call, outputs: list[Any], job: asyncio.Future[Any]) -> None:
+        self._active -= 1
+        if job.exception() is None and not self.stopped:
+            if type(outcome := outputs.pop() if outputs else job.result()) is Suspended:
+                call.element, call.before = outcome, running(outcome.element, False)
+                self._runnable.appendleft(call)
+            else:
+                self._record(call, outcome)
+            self._start_runners()
+            self._release()
+        self.run.calls.leave(job)
+
+    @cached_property
+    def _sweeping_thread(self) -> StageThread:
+        return self._shared_thread()
+
+    def _shared_thread(self) -> StageThread:
+        """One that has a worker only during a job, so that there are as many as calls overlap."""
+        thread = self.thread(self._chain.context)
+        thread.release()
+        return thread
+
+    def can_be_cut(self) -> bool:
+        inputs = self._unfinished_inputs() if self.run.calls.may_redo else None
+        return inputs is not None and all(each.is_intact() for each in inputs)
 
     def _start_runners(self) -> None:
         for _ in range(min(len(self._runnable), self._limit - self._active)):
             self._active += 1
             if self._idle:
                 task, wake = self._idle.pop()
-                self.run.calls.enter(task)
+                self.run.calls.enter(self, task)
                 resolve(wake)
             else:
                 self.spawn(self._run(), calls=True)
 
     async def _run(self) -> None:
-        thread, loop = self.thread(self._chain.context, calls=True), self.run.loop
+        thread, loop = self._shared_thread(), self.run.loop
         caller, calls = Caller(self.run, self._chain, thread, self._policy), self.run.calls
         while not self.stopped:
             caller.start()
@@ -88,7 +149,7 @@ class ParallelMapStage(OrderedWindow):
             calls.leave(asyncio.current_task(loop))
             if calls.on_hold:
                 await self._room.until(lambda: not calls.on_hold)
-                calls.enter()
+                calls.enter(self)
             elif not self.stopped:
                 self._active -= 1
                 if self.upstream.rate_limited:
@@ -103,7 +164,7 @@ class ParallelMapStage(OrderedWindow):
             if calls.on_hold and not self._has_half_made_call():
                 return
             if self._threads_go_on and self._may_call_in_thread():
-                call = await caller.thread.call(self._make_calls_in_thread)
+                call = await caller.in_thread(self._make_calls_in_thread)
             else:
                 call = self._next_call()
             if call is None:
@@ -119,8 +180,8 @@ class ParallelMapStage(OrderedWindow):
             if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
                 self._release()
             if self._policy is not None:
-                await caller.thread.idle()  # A call that timed out keeps its slot and its key.
-            if call.key is not NO_KEY:
+                await caller.outlast_timed_out_call()  # It keeps its place and its key.
+            if call.key is not NO_KEY and not self.stopped:
                 self._unblock(call.key)
             if self._must_yield(caller):
                 await caller.next_slice()
@@ -131,7 +192,10 @@ class ParallelMapStage(OrderedWindow):
         while runnable and not (self.stopped or calls.on_hold):
             call = runnable.popleft()
             try:
-                self._record(call, await function(call.element))
+                result = await function(call.element)
+                while isinstance(result, STILL_PENDING):
+                    result = await result
+                self._record(call, result)
             except BaseException as error:
                 if is_interruption(error):
                     raise
@@ -177,7 +241,8 @@ class ParallelMapStage(OrderedWindow):
         while self._may_call_in_thread() and (call := self._next_call()) is not None:
             if type(call.element) is Suspended:
                 return call
-            if type(outcome := self._chain.call_in_thread(call.element)) is Suspended:
+            if type(outcome := self._chain.call(call.element)) is Suspended:
+                call.before = call.before or running(call.element, False)
                 call.element = outcome
                 return call
             self._record(call, outcome)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
-from ops.calls.steps import Keyed, Step, remake
+from ops.calls.copies import copy_of, is_immutable
+from ops.calls.steps import Keyed, Step, new_record, remake
 from ops.runtime import Buffered, Entry, State, from_entry, to_entry
 
 
@@ -17,6 +18,22 @@ class Unstarted(NamedTuple):
     """A call that has yet to be made."""
 
     input: Any
+
+
+class Running(NamedTuple):
+    """The input of a call that may have begun. A checkpoint holds it as `Unstarted`."""
+
+    input: Any
+    copied: bool
+
+    def is_intact(self) -> bool:
+        """Whether the call cannot have changed `input`."""
+        return self.copied or is_immutable(self.input)
+
+
+def running(element: Any, copy: bool) -> Running:
+    """The input of a call that is about to be made, or with `copy` a copy of it."""
+    return new_record(Running, copy_of(element) if copy else (element, False))
 
 
 class SavedCalls(NamedTuple):

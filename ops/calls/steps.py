@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
+from functools import lru_cache
 from typing import Any, Final, Literal, NamedTuple, Self
 
 from ops.calls.functions import Function
@@ -18,6 +19,8 @@ DROP: Final = object()
 END: Final = object()
 """The outcome of an element at which a step has ended the stream."""
 
+
+_is_awaitable: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Awaitable))
 
 new_record = tuple.__new__
 """Makes a `NamedTuple` from a plain one, in half the time that calling its class takes."""
@@ -45,6 +48,13 @@ class Step:
 
     may_end = False
     """Whether it can end the stream, so that no element after the next is sure to be needed."""
+
+    repeatable = True
+    """Whether a call may be made again after a resume: the step has no state that it changes."""
+
+    def must_await(self, kind: type) -> bool:
+        """Whether a result of this type has to be awaited."""
+        return _is_awaitable(kind)
 
     def __init__(self, function: Function, executor: Executor, label: Label, takes: Record = None):
         self.function = function
@@ -97,6 +107,7 @@ class EffectStep(Step):
     """Calls the function for its effect, and gives nothing."""
 
     kind = "general"
+    repeatable = False
 
     def finish(self, element: Any, result: Any) -> Any:
         return DROP

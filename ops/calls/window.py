@@ -1,6 +1,5 @@
 """The ordered window: what every `map` with several calls at a time has in common."""
 
-import itertools
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ops.calls.options import CallOptions
-from ops.calls.saved import SavedCalls, Unstarted
+from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, Keyed, Step
 from ops.runtime import Buffered, Failure, Scope, Signal, Snapshot, Stage, State, take_first
 
@@ -26,6 +25,8 @@ class Call:
     element: Any
     key: Hashable = NO_KEY
     outcome: Any = _UNFINISHED
+    before: Running | None = None
+    """Its input as it was, if `element` is not that or may change."""
 
 
 class OrderedWindow(Buffered):
@@ -51,6 +52,10 @@ class OrderedWindow(Buffered):
         self._admitted = 0
         self._delivery: deque[Call] = deque()
         """Calls in the order of delivery. If that is the order of completion, finished ones."""
+        self._unfinished: dict[Call, None] = {}
+        """The other calls in that case, in the order of their admission."""
+        self._copies_inputs = options.workers is None
+        """Whether a call can change its input. A worker gets a copy anyway."""
         self._runnable: deque[Call] = deque()
         self._blocked: dict[Hashable, deque[Call]] = {}
         """For each key that has a runnable or running call, the calls that come after it."""
@@ -114,7 +119,7 @@ class OrderedWindow(Buffered):
         # Small inputs say nothing of the size of their results.
         self.weigh([self._pending[0], *self.items[-1:]], forget=False)
         inputs = take_first(self._pending, count)
-        if self._keyed:
+        if self._keyed or self.run.calls.copy_inputs:
             for each in inputs:
                 self._admit(self._call_for(each))
             return
@@ -123,15 +128,22 @@ class OrderedWindow(Buffered):
         self._runnable += calls
         if self._ordered:
             self._delivery += calls
+        else:
+            self._unfinished |= dict.fromkeys(calls)
 
     def _call_for(self, item: Any) -> Call:
-        return Call(item.element, item.key) if self._keyed else Call(item)
+        call = Call(item.element, item.key) if self._keyed else Call(item)
+        if self._copies_inputs and self.run.calls.copy_inputs:
+            call.before = running(call.element, True)
+        return call
 
-    def _admit(self, call: Call) -> None:
+    def _admit(self, call: Call, *, started: bool = False) -> None:
         self._admitted += 1
         if self._ordered or call.outcome is not _UNFINISHED:
             self._delivery.append(call)
-        if call.outcome is not _UNFINISHED:
+        else:
+            self._unfinished[call] = None
+        if started or call.outcome is not _UNFINISHED:
             return
         if call.key in self._blocked:
             self._blocked[call.key].append(call)
@@ -141,9 +153,12 @@ class OrderedWindow(Buffered):
         self._runnable.append(call)
 
     def _record(self, call: Call, outcome: Any) -> None:
-        call.element, call.outcome = None, outcome
+        """Give a call its outcome. A thread may do that while `save` reads, in reverse order."""
+        call.outcome = outcome
+        call.element = call.before = None
         if not self._ordered:
             self._delivery.append(call)
+            self._unfinished.pop(call, None)
 
     def _unblock(self, key: Hashable) -> None:
         """Let the next call with this key run."""
@@ -174,18 +189,31 @@ class OrderedWindow(Buffered):
     def on_stop(self) -> None:
         super().on_stop()
         # Left to the cycle collector, a call's coroutine could be reported as never awaited.
-        self._delivery.clear()
+        for call in self._calls():
+            if type(call.outcome) is Failure:
+                self.run.cleanup.drop(call.outcome)
+        for line in (self._delivery, self._runnable, *self._blocked.values()):
+            line.clear()
+        self._unfinished.clear()
+        self._pending = []
+
+    def _calls(self) -> list[Call]:
+        """All that are admitted and not released, in the order in which they would be."""
+        unfinished = list(self._unfinished)
+        return list(dict.fromkeys([*self._delivery.copy(), *unfinished]))
+
+    def _unfinished_inputs(self) -> list[Running]:
+        inputs = [(call.before or running(call.element, False), call) for call in self._calls()]
+        return [each for each, call in inputs if call.outcome is _UNFINISHED]
 
     def save(self, snapshot: Snapshot) -> State:
-        calls = list(self._delivery)
-        if not self._ordered:
-            calls += itertools.chain(self._runnable, *self._blocked.values())
         held = SavedCalls([], [], self._pending[:])
         held.add_buffer(self)
-        for call in calls:
+        for call in self._calls():
+            element, before = call.element, call.before
             if call.outcome is _UNFINISHED:
-                item = Keyed(call.key, call.element) if self._keyed else call.element
-                held.rest.append(Unstarted(item))
+                element = before.input if before else element
+                held.rest.append(Unstarted(Keyed(call.key, element) if self._keyed else element))
             elif call.outcome is not DROP:
                 held.rest.append(call.outcome)
         return held.to_state(self._step) | {"inputs": [snapshot.of(self.upstream)]}

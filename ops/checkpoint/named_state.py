@@ -34,6 +34,11 @@ class NamedState:
                     "state_dict and load_state_dict methods"
                 )
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing is named."""
+        return not (self._actors or self._others)
+
     def check(self, states: Mapping[str, Any]) -> None:
         """Raise `CheckpointError` unless the names, and the actors' settings, fit."""
         if (saved := sorted(states)) != (names := sorted([*self._actors, *self._others])):

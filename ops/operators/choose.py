@@ -111,6 +111,7 @@ class _ChooseStage(Stage):
                 if self.run.finishing:
                     break
                 self._spent.add(choice)
+                self.inputs[choice].stop()
             self._pass_over_spent()
         if self.run.finishing:
             return await self._leftovers(n)

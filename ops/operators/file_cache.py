@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
-from ops.errors import CheckpointError
+from ops.errors import CheckpointError, fault
 from ops.operators.cache import Cache, Memory
 from ops.plan import opaque, tuning
 from ops.runtime import Failure, Run, Scope, Signal, Stage, State, blame, take_first
@@ -159,7 +159,7 @@ class _FileCacheStage(Stage):
             try:
                 return job(*args)
             except (CheckpointError, OSError) as error:
-                raise blame(self.meter, error) from None
+                raise blame(self.meter, fault(error)) from None
 
         self._file_in_use = True
         future, done = self._thread.submit(guarded), self._done

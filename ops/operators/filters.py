@@ -48,6 +48,7 @@ class Unique(Selection):
 class _UniqueStep(FilterStep):
     """Without a key no function of the user's runs, and the test itself is the step's call."""
 
+    repeatable = False
     _seen: Any
     _is_new: Callable[[Any], bool]
 

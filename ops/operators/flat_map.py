@@ -7,8 +7,9 @@ from ops.calls import Executor, Function, Workers
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import Opened, OpenerStage, OpenStep, inner_scope
 from ops.operators.sources.iterator_position import Resume
+from ops.operators.sources.sync_reading import SyncIteratorStage
 from ops.plan import Op, opaque
-from ops.runtime import Determinism, Scope, Snapshot, Stage, State
+from ops.runtime import Determinism, Feed, Scope, Snapshot, Stage, State
 
 
 class FlatMap(Op):
@@ -61,8 +62,7 @@ class FlatMapStage(Stage):
                     return chunk
                 if self._reader.is_paused():
                     return []
-                await self.drop(self._reader)
-                self._reader, self._reading = None, Opened(None, None)
+                await self._drop_reader(self._reader)
             elif not self._opened:
                 lists = self._list_length and not self.scope.on_demand
                 self._opened = await self._opener.pull(1 + n // self._list_length if lists else 1)
@@ -72,6 +72,23 @@ class FlatMapStage(Stage):
                 return chunk
             elif self._opened:
                 self._reader = self._read(self._opened.pop(0))
+
+    async def open_feed(self) -> Feed | None:
+        while not (self.stopped or self._list_length or self.run.finishing):
+            if (reader := self._reader) is None:
+                self._opened = self._opened or await self._opener.pull(1)
+                if not self._opened or type(self._opened[0].inner) in (list, tuple):
+                    break
+                self._reader = self._read(self._opened.pop(0))
+            elif isinstance(reader, SyncIteratorStage) and reader.is_used_up():
+                await self._drop_reader(reader)
+            else:
+                return self.count_feed(await reader.open_feed())
+        return None
+
+    async def _drop_reader(self, reader: Stage) -> None:
+        await self.drop(reader)
+        self._reader, self._reading = None, Opened(None, None)
 
     def _read(self, opened: Opened) -> Stage:
         inner, _ = self._reading = opened
@@ -98,7 +115,7 @@ class FlatMapStage(Stage):
 
     def on_stop(self) -> None:
         self._opener.give_back(self._opened)
-        self._opened = []
+        self._opened, self._reading = [], Opened(None, None)
 
     def save(self, snapshot: Snapshot) -> State:
         opener, reader = self._opener, self._reader

@@ -4,6 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 from ops.calls import EffectStep, Function, MapStage
+from ops.errors import is_fault
 from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import Op, opaque, tuning
 from ops.runtime import Failure, Scope, Stage, annotate
@@ -63,9 +64,10 @@ class _IgnoreErrorsStage(Stage):
                 if self._handler is not None:
                     self._handler.inject(Dropped(failure.error, failure.element))
                     self._handling = True
+                failure.release()
 
     def _ignores(self, error: BaseException) -> bool:
-        if not isinstance(error, self._op.types):
+        if not isinstance(error, self._op.types) or is_fault(error):
             return False
         if self._ignored == self._op.max_errors:
             annotate(error, f"Past max_errors={self._ignored} of {self.meter.label}")

@@ -1,10 +1,12 @@
 """Calls a function for an inner dataset, and opens, saves and closes what it returns."""
 
-from collections.abc import AsyncIterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Coroutine, Iterator, Sequence
+from itertools import chain
 from types import GeneratorType
 from typing import Any, Literal, NamedTuple
 
 from ops.calls import Executor, Function, MapStage, Step
+from ops.calls.copies import copy_of
 from ops.calls.steps import new_record
 from ops.checkpoint.outline import Outlined, difference, outline
 from ops.errors import CheckpointError
@@ -12,8 +14,12 @@ from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.from_iterable import CONTAINERS, SLICEABLE, is_iterable, read
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
+from ops.operators.sources.sync_reading import ThreadIteratorStage
 from ops.plan import InnerDataset, Op
-from ops.runtime import Buffered, Failure, Label, Scope, Signal, Snapshot, Stage, State, Varies
+from ops.runtime import Buffered, Failure, Feed, Label, Scope, Signal, Stage, Varies
+from ops.runtime.snapshots import Snapshot, State
+
+_ENOUGH_CONTAINERS = 64
 
 
 def inner_scope(scope: Scope, op: Op, *numbers: int) -> Scope:
@@ -65,17 +71,58 @@ class OpenStep(Step):
         self.reader_executor = executor
         self.resume = resume
 
+    def must_await(self, kind: type) -> bool:
+        """A query may be both awaitable and async iterable. It is then read, not awaited."""
+        if not super().must_await(kind):
+            return False
+        return issubclass(kind, Coroutine) or not issubclass(kind, AsyncIterable)
+
     def finish(self, element: Any, result: Any) -> Opened:
         if type(result) is not list:
             check_gives_elements(result, "a Dataset, an iterable or an async iterable")
         return new_record(Opened, (result, element))
 
 
+class _CopyingOpenStep(OpenStep):
+    """For one stage of a run with checkpoints: gives each element as it was before the call.
+
+    A resumed run calls the function again with that, and the function or its generator may change
+    it in place. A container is saved by its items, so a function that gives only those is spared.
+    """
+
+    def __init__(self, step: OpenStep) -> None:
+        vars(self).update(vars(step))
+        function, last = step.call, _LastCall()
+
+        def call(element: Any) -> Any:
+            spared = last.containers_in_a_row >= _ENOUGH_CONTAINERS
+            last.element = element if spared else copy_of(element).value
+            return function(element)
+
+        self.call, self._last = call, last
+
+    def finish(self, element: Any, result: Any) -> Opened:
+        last = self._last
+        opened, last.element = super().finish(last.element, result), None
+        if type(result) not in CONTAINERS:
+            last.containers_in_a_row = 0
+        elif len(result):  # An empty one often just stands in for a generator.
+            last.containers_in_a_row += 1
+        return opened
+
+
+class _LastCall:
+    element: Any = None
+    containers_in_a_row = 0
+
+
 class OpenerStage(MapStage):
     """Calls the function of an `OpenStep`, and closes the results that nobody takes."""
 
     def __init__(self, scope: Scope, upstream: Stage, step: OpenStep) -> None:
-        super().__init__(scope, upstream, [step])
+        super().__init__(
+            scope, upstream, [_CopyingOpenStep(step) if scope.run.checkpoints else step]
+        )
         self._step = step
 
     def reader_for(self, scope: Scope, inner: Any, *, in_flight: bool) -> Stage:
@@ -83,8 +130,7 @@ class OpenerStage(MapStage):
         executor, resume = self._step.reader_executor, self._step.resume
         if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
             return read(scope, inner, executor, resume, in_flight=in_flight)
-        if not isinstance(inner, GeneratorType):
-            self.chain.profile.keep_off_loop()  # A cursor, say, belongs to the thread that made it.
+        # A cursor, say, belongs to the thread that made it.
         return read(scope, inner, executor, resume, home=self.caller.thread)
 
     def give_back(self, unread: list[Opened]) -> None:
@@ -134,13 +180,13 @@ class OpenerStage(MapStage):
         unread: list[Opened] = self.items[:]
         super().on_stop()
         if self._working or any(_holds_resources(each.inner) for each in unread):
-            if self.chain.executor == "inline":
+            if self.chain.inline:
                 self._close(unread)
             else:
-                self.caller.thread.submit(self._close, unread)
+                self.caller.thread.submit(self._close, unread, self.items)
 
-    def _close(self, unread: list[Opened]) -> None:
-        for each in unread + self.items:  # A call that was running may have added one.
+    def _close(self, *unread: list[Opened]) -> None:
+        for each in chain(*unread, self.items):  # A call that was running may have added one.
             if _holds_resources(each.inner):
                 each.inner.close()
 
@@ -176,21 +222,29 @@ class InnerStage(Stage):
         self._target = target, room
 
     async def _pull(self, n: int) -> list[Any]:
-        if self.reader is None:
-            if not (opened := await self._opener.pull(1)):
-                return []
-            self.reader = self._read(opened[0])
-            if self._target is not None and isinstance(self.reader, AsyncIteratorStage):
-                self.reader.write_directly_to(*self._target)
-        return await self.reader.pull(n)
+        reader = self.reader or await self._open()
+        return await reader.pull(n) if reader else []
+
+    async def open_feed(self) -> Feed | None:
+        reader = None if self.stopped else self.reader or await self._open()
+        return None if reader is None else self.count_feed(await reader.open_feed())
+
+    async def _open(self) -> Stage | None:
+        for opened in await self._opener.pull(1):
+            reader = self._read(opened)
+            if self._target is not None and isinstance(reader, AsyncIteratorStage):
+                reader.write_directly_to(*self._target)
+        return self.reader
 
     def on_stop(self) -> None:
-        self._target = None
+        self._target, self._opened = None, Opened(None, None)
 
     def _read(self, opened: Opened) -> Stage:
         self._opened = opened
         self.reader = self._opener.reader_for(self.scope, opened.inner, in_flight=self._in_flight)
         self.inputs.append(self.reader)
+        if not isinstance(self.reader, ThreadIteratorStage):
+            self._opener.release_threads()  # For the call that opens the next inner dataset.
         return self.reader
 
     def save(self, snapshot: Snapshot) -> State:

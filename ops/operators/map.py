@@ -9,7 +9,7 @@ from ops.calls import CallOptions, FilterStep, Function, KeyStep, MapStage, Para
 from ops.operators.slicing import EnumerateStage
 from ops.operators.stepwise import Apply, StepOp
 from ops.plan import Op, Seed, opaque
-from ops.runtime import AUTOTUNE, Determinism, Label, Scope, Stage, Varies
+from ops.runtime import AUTOTUNE, Determinism, Failure, Feed, Label, Scope, Stage, Varies
 
 
 class Map(StepOp):
@@ -122,3 +122,16 @@ class _AddSeeds(Op):
 class _AddSeedsStage(EnumerateStage):
     def absorb(self, chunk: list[Any]) -> list[Seeded]:
         return list(map(Seeded._make, super().absorb(chunk)))
+
+    async def open_feed(self) -> Feed | None:
+        try:
+            feed = None if self.out else await self.upstream.open_feed()
+        except Failure:
+            self.failed()
+            raise
+        if feed is not None:
+            feed.elements = map(self._with_seed, feed.elements)
+        return feed
+
+    def _with_seed(self, element: Any) -> Seeded:
+        return Seeded(self.advance([element]), element)

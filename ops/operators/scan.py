@@ -33,6 +33,7 @@ class Scan(Reduce):
 
 class _ReduceStep(Step):
     kind = "general"
+    repeatable = False
 
     def __init__(self, op: Reduce) -> None:
         super().__init__(op.function, "auto", op.label)

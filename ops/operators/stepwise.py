@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ops.calls import MapStage, Step, meters_of, profile_of
+from ops.calls import MapStage, Step, meters_of, runs_on_loop
 from ops.plan import FUSE_STEPS, Op, Properties, opaque
 from ops.runtime import Determinism, Label, Scope, Stage
 
@@ -39,9 +39,8 @@ class StepOp(Op):
 
     def explained(self) -> tuple[list[Label], list[str]]:
         steps = self.steps
-        where: str = "task" if steps[0].function.is_async else steps[0].executor
-        if where == "auto":
-            where += ", now inline" if profile_of(steps).cheap else ", now thread"
+        where = "inline" if runs_on_loop(steps) else "thread"
+        where = "task" if steps[0].function.is_async else where
         return [step.label for step in steps], ["fused", where] if len(steps) > 1 else [where]
 
 

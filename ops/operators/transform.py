@@ -13,7 +13,7 @@ from ops.checkpoint.named_state import has_state
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import check_gives_elements
 from ops.plan import Op, opaque, tuning
-from ops.runtime import Failure, Scope, Signal, Snapshot, Stage, State, blame, take_first
+from ops.runtime import Failure, Feed, Scope, Signal, Snapshot, Stage, State, blame, take_first
 
 
 class UserTransform(Op):
@@ -83,6 +83,7 @@ async def _gather_async(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
 
 class _CallStep(Step):
     gives = _Outputs
+    repeatable = False
 
     def blamed(self, element: tuple[Any, ...]) -> Any:
         return element[0] if element else None
@@ -102,6 +103,12 @@ class _ArgumentsStage(Stage):
         # After a pause, a resumed run has more elements, and another `flush` at their end.
         self._ended, self._flushed = True, not self.upstream.is_paused()
         return [()]
+
+    async def open_feed(self) -> Feed | None:
+        feed = None if self._flushed or self._ended else await self.upstream.open_feed()
+        if feed is not None:
+            feed.elements = zip(feed.elements)
+        return feed
 
 
 class _TransformStage(Stage):

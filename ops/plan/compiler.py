@@ -64,4 +64,4 @@ class _RelayStage(ReadAhead):
         self.rate_limited = upstream.rate_limited
 
     async def _restore(self, state: State) -> None:
-        await asyncio.create_task(super()._restore(state))
+        await asyncio.Task(super()._restore(state))

@@ -7,7 +7,7 @@ from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 from ops.checkpoint.cut import hold_calls
-from ops.errors import CheckpointError
+from ops.errors import CheckpointError, fault
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote import wire
 from ops.remote.server import CHUNK_DEADLINE, Service
@@ -120,7 +120,7 @@ class InnerService(Service):
             except Failure:
                 count = 1
             if not count:
-                self._fail(RuntimeError(_DID_NOT_REPEAT))
+                self._fail(fault(RuntimeError(_DID_NOT_REPEAT)))
             self._to_skip -= count or self._to_skip
 
     def _fail(self, error: BaseException) -> None:
@@ -133,8 +133,8 @@ class InnerService(Service):
         try:
             buffer.take(1)
         except Failure as failure:
-            errors[len(values)] = failure.error
             values.append(failure.element)
+            errors[len(values) - 1] = failure.release()
         progress = inner.reader is not None, buffer.ended, buffer.ended and inner.stopped
         known = reduce(Determinism.union, self._opened), self.run.unresumable
         return InnerReply(self._parcel(values, errors), seconds, *progress, *known)

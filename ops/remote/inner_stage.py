@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ops.errors import CheckpointError
+from ops.errors import CheckpointError, fault
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote import wire
 from ops.remote.inner_service import InnerReply
@@ -84,22 +84,23 @@ class RemoteInnerStage(InnerStage):
                 await self._request_until_answered(self._request_snapshot)
             run.calls.leave()
             await self._asked.until(lambda: not run.calls.on_hold)
-            run.calls.enter()
+            run.calls.enter(self)
 
     async def _request_until_answered(self, request: Callable[[], Awaitable[None]]) -> None:
         async def attempt(cause: str) -> None:
             if self._position and not (self._session.is_open or self._replayable or self._resume):
-                return self._give_up(
+                problem = (
                     f"a worker died ({cause}), and its inner dataset is not known to repeat "
                     'itself. Pass resume="replay" if it gives the same elements each time, or '
                     'resume="live" if it can simply start again.'
                 )
+                return self._give_up(fault(RuntimeError(problem)))
             if not self._session.is_open:
                 await self._open()
             return await request()
 
         if failure := await self._session.persist(attempt, "this inner dataset"):
-            self._give_up(failure)
+            self._give_up(RuntimeError(failure))
 
     async def _open(self) -> None:
         self._begun = True
@@ -146,8 +147,8 @@ class RemoteInnerStage(InnerStage):
             self._wanted = 0
             self._changed.notify()
 
-    def _give_up(self, message: str) -> None:
-        self._arrived.append(blame(self.meter, RuntimeError(message), self._element))
+    def _give_up(self, error: Exception) -> None:
+        self._arrived.append(blame(self.meter, error, self._element))
         self._ended = self._over = True
         self._changed.notify()
 

@@ -81,7 +81,7 @@ class MapService(Service):
                 return
 
     def _work_in_thread(self) -> Suspended | None:
-        call, pending, outcomes = self._chain.call_in_thread, self._pending, self._outcomes
+        call, pending, outcomes = self._chain.call, self._pending, self._outcomes
         while type(outcome := call(pending.popleft())) is not Suspended:
             outcomes.append(outcome)
             if not self._may_call():

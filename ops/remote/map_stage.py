@@ -26,7 +26,8 @@ class RemoteMapStage(OrderedWindow):
         self.inputs.append(self._lanes)
         self._width = self.meter.parallelism = self._lanes.width
         self._on_demand = scope.on_demand and options.parallelism is None
-        self._running = 0
+        self._chunks: dict[int, list[Call]] = {}
+        """For each chunk that is under way, the calls that have no outcome yet."""
         self._chunk_size = 1
         self._consumed = 0
         self._suspects = 0
@@ -55,7 +56,11 @@ class RemoteMapStage(OrderedWindow):
         self._may_send.notify()
 
     def _can_send(self) -> bool:
-        return bool(self._runnable) and self._running < self._width and not self.run.calls.on_hold
+        free = len(self._chunks) < self._width
+        return free and bool(self._runnable) and not self.run.calls.on_hold
+
+    def can_be_cut(self) -> bool:
+        return self.run.calls.may_redo or not any(self._chunks.values())
 
     async def _send_chunks(self) -> None:
         runnable = self._runnable
@@ -66,18 +71,19 @@ class RemoteMapStage(OrderedWindow):
             weight = max(estimate_bytes(runnable[i].element) for i in (0, size - 1))
             size = 1 if self._suspects else min(size, 1 + wire.CHUNK_BYTES // weight)
             self._suspects = max(0, self._suspects - 1)
-            self._running += 1
-            self.spawn(self._run([runnable.popleft() for _ in range(size)]), calls=True)
+            calls = [runnable.popleft() for _ in range(size)]
+            self._chunks[id(calls)] = calls[:]
+            self.spawn(self._run(calls), calls=True)
 
     async def _run(self, calls: list[Call]) -> None:
-        unanswered, elements = calls[:], [call.element for call in calls]
+        unanswered, elements = self._chunks[id(calls)], [call.element for call in calls]
         if not await self._lanes.map(elements, partial(self._deliver, unanswered)):
             self._suspects += len(unanswered)
         self._runnable.extendleft(reversed(unanswered))
         if calls[0].key is not NO_KEY:  # Only now: a call that timed out has kept its key.
             for call in calls[: len(calls) - len(unanswered)]:
                 self._unblock(call.key)
-        self._running -= 1
+        del self._chunks[id(calls)]
         self._may_send.notify()
 
     def _deliver(
@@ -96,6 +102,7 @@ class RemoteMapStage(OrderedWindow):
         self.meter.busy += seconds
         self._resize(len(results), seconds, results[-1])
         self._release()
+        self.run.calls.changed()  # All that is left may be a call that has timed out.
 
     def _resize(self, count: int, seconds: float, sample: object) -> None:
         """Chunks grow only while calls are quick, results small, and the consumer keeps reading."""

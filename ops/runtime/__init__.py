@@ -1,13 +1,14 @@
 """What every stage is built on: the stage protocol, the run, buffers, time slices and threads.
 
-The names here are those that stages commonly need. Rarer ones, such as the placement of functions,
-are imported from their own modules.
+The names here are those that stages commonly need. Rarer ones are imported
+from their own modules.
 """
 
 from ops.runtime.buffer import Buffered
 from ops.runtime.chunk_stage import ChunkStage, take_first
 from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
 from ops.runtime.failure import Entry, Failure, annotate, blame, from_entry, to_entry
+from ops.runtime.feed import Feed, ListFeed
 from ops.runtime.graph import Graph
 from ops.runtime.meter import Label, Meter
 from ops.runtime.read_ahead import ReadAhead

@@ -93,5 +93,7 @@ class Buffered(Stage):
     def on_stop(self) -> None:
         self.wanted = 0
         self.ended = True
-        self.failure = None
+        if (failure := self.failure) is not None:
+            self.failure = None
+            self.run.cleanup.drop(failure)
         self.items.clear()

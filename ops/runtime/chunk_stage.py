@@ -56,6 +56,8 @@ class ChunkStage(Stage, Generic[OpT]):
             self.out = self.flush(n) if ended else self.absorb(chunk)
             self.meter.busy += perf_counter() - start
             if ended:
+                if not self.run.finishing:  # Flushing may take long, and needs no thread of theirs.
+                    self.upstream.stop()
                 break
         return take_first(self.out, n)
 

@@ -27,3 +27,11 @@ def is_waiting(task: asyncio.Task[Any]) -> bool:
     """Whether `task` waits for something that has not happened yet."""
     future = getattr(task, "_fut_waiter", None)
     return future is not None and not future.done()
+
+
+def after_next_step(task: asyncio.Task[Any], callback: Callable[[], object]) -> None:
+    """Call back once `task` has been woken, and has run up to its next wait or its end."""
+    if is_waiting(task):
+        task._fut_waiter.add_done_callback(lambda _: callback())  # type: ignore[attr-defined]
+    else:
+        task.get_loop().call_soon(callback)

@@ -1,9 +1,12 @@
 """How an element's error travels between stages."""
 
+import re
 from asyncio import CancelledError
 from typing import Any
 
 from ops.runtime.meter import Meter
+
+_ABOUT_THREADS = re.compile(r"\bthread|event loop", re.IGNORECASE)
 
 
 class Failure(Exception):
@@ -16,6 +19,17 @@ class Failure(Exception):
     def __init__(self, error: BaseException, element: Any = None) -> None:
         self.error = error
         self.element = element
+
+    def release(self) -> BaseException:
+        """Give up the error, for whoever deals with the failure in the end.
+
+        The error's traceback leads to frames of ours that may hold this object. If that still held
+        the error, only the cycle collector could free the frames, and all that is in them.
+        """
+        error = self.error
+        del self.error
+        self.element = self.__traceback__ = self.__context__ = None
+        return error
 
 
 Entry = tuple[Any, ...]
@@ -44,6 +58,12 @@ def blame(meter: Meter, error: BaseException, element: Any = None) -> Failure:
     meter.errors += 1
     annotate(error, f"In the pipeline stage {meter.label}")
     return Failure(error, element)
+
+
+def explain_threads(error: BaseException, cure: str) -> None:
+    """Name the `cure`, if `error` seems to come from running in a thread of the pipeline's."""
+    if _ABOUT_THREADS.search(" ".join([each for each in error.args if isinstance(each, str)])):
+        annotate(error, cure)
 
 
 def annotate(error: BaseException, note: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ops.runtime.placement import Profile
+from ops.runtime.pace import Pace
 
 _warned: dict[Any, Any] = {}
 """Where `warnings` notes what it has shown, so that a loop does not repeat a warning."""
@@ -53,7 +53,8 @@ class Meter:
     busy: float = 0.0
     parallelism: int = 1
     executor: str = "inline"
-    profiles: dict[Hashable, Profile] = field(default_factory=dict)
+    paces: dict[str, Pace] = field(default_factory=dict)
+    """One for each part of the operator that calls functions."""
     children: dict[tuple[Hashable, ...], Meter] = field(default_factory=dict)
 
     def child(self, place: Hashable, label: Label) -> Meter:

@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Hashable
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any, Final, TypeVar, cast
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from ops.runtime import compat
+from ops.runtime.failure import Failure
 from ops.runtime.meter import Label
 from ops.runtime.slices import current_slicer
 from ops.runtime.threads import Threads, post, resolve
@@ -23,6 +24,11 @@ T = TypeVar("T")
 MAX_CHUNK = 2048
 """The most elements that one pull returns."""
 
+_MAX_UNREAD = 10
+
+_calling_runs: ContextVar[tuple[ref[Run], ...]] = ContextVar("aiodataset_runs")
+"""The runs whose functions have led to the present code."""
+
 
 class Waiters(set[asyncio.Future[None]]):
     """A future for each task of a run that is waiting on a `Signal`."""
@@ -34,32 +40,51 @@ class Waiters(set[asyncio.Future[None]]):
 
 
 class Calls:
-    """The calls of users' functions. A checkpoint puts them on hold, and waits for the last."""
+    """The calls of users' functions. A checkpoint puts them on hold, and may wait for some."""
 
     def __init__(self, waiters: Waiters) -> None:
         self._waiters = waiters
         self.on_hold = False
         """While this is true, no stage may begin a call."""
-        self.running: Final[set[object]] = set()
-        """The tasks and thread jobs that may be inside a call."""
+        self.running: Final[dict[object, Stage]] = {}
+        """The tasks and thread jobs that may be inside a call, each with its stage."""
+        self.may_redo = False
+        """Whether a checkpoint may hold a running call as not yet made: it has no named state."""
+        self.copy_inputs = False
+        """Whether such checkpoints are to be expected, so that inputs are worth copying."""
 
     def hold(self, on_hold: bool) -> None:
         """Forbid calls, or allow them again."""
         if on_hold != self.on_hold:
             self.on_hold = on_hold
+            self.copy_inputs = self.may_redo
             self._waiters.wake_all()  # A stage that works in another process has to tell that.
+
+    def allow_redoing(self, *, expected: bool) -> None:
+        """Let checkpoints go ahead of running calls. If `expected`, prepare for the first too."""
+        self.may_redo, self.copy_inputs = True, expected
+
+    def are_at_rest(self) -> bool:
+        """Whether a checkpoint can be taken now."""
+        return all(stage.can_be_cut() for stage in set(self.running.values()))
 
     # A task that named itself would be in a cycle with its own frame, once it is cancelled. So
     # `work` is by default the current task.
 
-    def enter(self, work: asyncio.Future[Any] | None = None) -> None:
-        """From now on, a checkpoint waits for `work`."""
-        self.running.add(work or asyncio.current_task())
+    def enter(self, stage: Stage, work: asyncio.Future[Any] | None = None) -> None:
+        """From now on, a checkpoint waits for `work`, unless its `stage` can be cut."""
+        self.running[work or asyncio.current_task()] = stage
 
-    def leave(self, work: asyncio.Future[Any] | None = None) -> None:
-        """A checkpoint need not wait for `work` any more."""
-        self.running.discard(work or asyncio.current_task())
-        if self.on_hold and not self.running:
+    def leave(self, work: asyncio.Future[Any] | None = None) -> Stage | None:
+        """A checkpoint need not wait for `work` any more. Return its stage, if it had entered."""
+        stage = self.running.pop(work or asyncio.current_task(), None)
+        if stage is not None:
+            self.changed()
+        return stage
+
+    def changed(self) -> None:
+        """Make a waiting checkpoint look again."""
+        if self.on_hold and self.are_at_rest():
             self._waiters.wake_all()
 
 
@@ -70,12 +95,22 @@ class Cleanup:
         self.timeout: Final = timeout
         self.errors: Final[list[BaseException]] = []
         """What users' code raised while it was being closed."""
+        self.unread: Final[list[str]] = []
+        """A description of each failure that was still in a buffer."""
         self._left_behind: list[Label] = []
+
+    def drop(self, failure: Failure) -> None:
+        """Take note of a failure that nobody will read."""
+        error = failure.release()
+        if len(self.unread) < _MAX_UNREAD:
+            self.unread.append("\n".join([repr(error), *getattr(error, "__notes__", [])[:1]]))
 
     def leave_behind(self, work: asyncio.Future[Any], label: Label) -> None:
         """Give up on a task or thread job that would not stop."""
         self._left_behind.append(label)
         if isinstance(work, asyncio.Task):
+            if not work.cancelling():  # It has been cleaning up all this time.
+                work.cancel()
             compat.disown(work)
 
     def report(self) -> list[BaseException]:
@@ -99,7 +134,8 @@ class Run:
 
     def __init__(self, context: Context, read_ahead: bool, close_timeout: float, checkpoints: bool):
         self.loop: Final = asyncio.get_running_loop()
-        self.context: Final = context
+        self.context: Final = context.copy()
+        self.context.run(_calling_runs.set, (*context.get(_calling_runs, ()), ref(self)))
         self.started_at: Final = time.monotonic_ns()
         self.max_chunk: Final = MAX_CHUNK if read_ahead else 1
         self.checkpoints: Final = checkpoints
@@ -122,6 +158,10 @@ class Run:
         """Why the run cannot go on. Every wait and every pull raises it."""
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
+
+    def is_calling(self) -> bool:
+        """Whether the present code is one of this run's functions, or was started by one."""
+        return any(run() is self for run in _calling_runs.get(()))
 
     def kept_for(self, owner: object, initial: T) -> T:
         """What `owner` keeps from one pass to the next, which is `initial` the first time."""

@@ -22,6 +22,8 @@ class Scope(NamedTuple):
     """The rewrites with which inner datasets are compiled: those of the plan around them."""
     path: tuple[int, ...] = ()
     """The epoch, then the number of each enclosing pass and outer element. It seeds randomness."""
+    keeper: Meter | None = None
+    """The outermost operator around that builds this place anew, for a pass or an inner dataset."""
     path_varies: bool = False
     """Whether another process would number those outer elements differently."""
     on_demand: bool = False
@@ -39,7 +41,7 @@ class Scope(NamedTuple):
 
     def inside(self, *numbers: int) -> Scope:
         """The scope of one pass or one inner dataset."""
-        return self._replace(path=self.path + numbers)
+        return self._replace(path=self.path + numbers, keeper=self.keeper or self.meter)
 
     def report(self, determinism: Determinism) -> None:
         """Tell the operators downstream of what has just been opened here.

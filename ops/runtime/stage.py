@@ -7,13 +7,18 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
+from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
+from ops.runtime import compat
+from ops.runtime.cleaning_up import is_cleaning_up
+from ops.runtime.feed import Feed
 from ops.runtime.scope import Scope
 from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage_thread import StageThread
+from ops.runtime.threads import Place
 
 T = TypeVar("T")
 
@@ -102,6 +107,24 @@ class Stage(ABC):
     @abstractmethod
     async def _pull(self, n: int) -> list[Any]: ...
 
+    async def open_feed(self) -> Feed | None:
+        """A way to take the next elements straight from a user's sync iterator, if there is one.
+
+        A step that does so sees each before the iterator is advanced, as in a plain loop. This is
+        called in place of a pull, and may raise a `Failure` as that does.
+        """
+        return None
+
+    def count_feed(self, feed: Feed | None) -> Feed | None:
+        """Return `feed`, whose elements are to count as this stage's."""
+        if feed is not None and self._counted:
+            feed.meters.append(self.meter)
+        return feed
+
+    def can_be_cut(self) -> bool:
+        """Whether `save` would be right now, though some of this stage's calls are running."""
+        return False
+
     @property
     def buffered(self) -> int:
         """How many elements this stage holds."""
@@ -132,7 +155,7 @@ class Stage(ABC):
     def save(self, snapshot: Snapshot) -> State:
         """The state of this stage, as plain data that later pulls do not change.
 
-        No user's function is running meanwhile, though pulls may be waiting. That an input has
+        Pulls may be waiting meanwhile, and calls running if it `can_be_cut`. That an input has
         ended is never saved: pulling it again tells, and it may only have paused.
         """
         state = {name.lstrip("_"): copy.copy(getattr(self, name)) for name in self.saved}
@@ -164,7 +187,10 @@ class Stage(ABC):
         stages = list(self.walk(skip=_IS_STOPPED))
         for stage in stages:
             stage.stopped = True
-            stage.on_stop()
+            try:
+                stage.on_stop()
+            except RuntimeError as error:  # No thread could be started. The rest must still stop.
+                self.run.cleanup.errors.append(error)
         # Only now: a stage may have had a last job for the thread of another.
         for stage in stages:
             if stage._owned:
@@ -172,14 +198,24 @@ class Stage(ABC):
             for work in stage._owned:
                 if isinstance(work, asyncio.Task):
                     stage.cancel(work)
-            for thread in stage._threads:
-                thread.release()
+            stage.release_threads()
+            if stage._counted and stage.scope.keeper is None:  # Nothing will build it again.
+                self.run.threads.retire_idle(stage.meter)
+            for name in stage.saved + stage.buffers:
+                if type(held := getattr(stage, name)) in (list, dict):
+                    setattr(stage, name, type(held)())
 
     def cancel(self, task: asyncio.Task[Any]) -> None:
         """Cancel one of this stage's tasks: once only, so that a user's `finally` can await."""
         if task not in self._uncancellable:
             self.let_finish(task)
             _stopping.add(task)
+            self._cancel_unless_cleaning_up(task)
+
+    def _cancel_unless_cleaning_up(self, task: asyncio.Task[Any]) -> None:
+        if task in self._owned and is_cleaning_up(task):
+            compat.after_next_step(task, partial(self._cancel_unless_cleaning_up, task))
+        elif task in self._owned:
             task.cancel()
 
     def let_finish(self, task: asyncio.Task[Any]) -> None:
@@ -214,10 +250,11 @@ class Stage(ABC):
     def spawn(self, work: Coroutine[Any, Any, None], *, calls: bool = False) -> asyncio.Task[None]:
         """Start a task that this stage owns. A checkpoint waits for one that `calls` users."""
         name = f"aiodataset: {self.meter.label.name}"
-        task = self.run.loop.create_task(work, name=name, context=self.run.context.copy())
+        # Not `create_task`: an eager task factory would run the work before it is registered.
+        task = asyncio.Task(work, loop=self.run.loop, name=name, context=self.run.context.copy())
         self._owned.add(task)
         if calls:
-            self.run.calls.enter(task)
+            self.run.calls.enter(self, task)
         task.add_done_callback(self._task_done)
         return task
 
@@ -229,15 +266,24 @@ class Stage(ABC):
                 self.run.abort(error)
         elif task not in self._uncancellable:
             # Nothing else would wake those who wait for this task's elements.
-            self.run.abort(RuntimeError(f"A task of {self.meter.label} was cancelled from outside"))
+            self.run.abort(self.cancelled_from_outside())
         self._uncancellable.discard(task)
 
-    def thread(self, context: Context | None = None, *, calls: bool = False) -> StageThread:
-        """A thread that this stage owns. A checkpoint waits for one that `calls` users."""
-        context = (context or self.run.context).copy()
-        thread = StageThread(self.run, self.meter, context, self._owned, calls)
+    def cancelled_from_outside(self) -> RuntimeError:
+        """The error with which the run ends if someone else cancels a task of this stage."""
+        return RuntimeError(f"A task of {self.meter.label} was cancelled from outside")
+
+    def thread(self, context: Context | None = None) -> StageThread:
+        """A thread that this stage owns."""
+        place = Place(self.scope.keeper or self.meter, self.meter.label)
+        thread = StageThread(self.run, place, (context or self.run.context).copy(), self._owned)
         self._threads.append(thread)
         return thread
+
+    def release_threads(self) -> None:
+        """Let others of the same operator have this stage's threads, once those are idle."""
+        for thread in self._threads:
+            thread.release()
 
     def submit_to(self, thread: StageThread, job: Callable[[], T]) -> asyncio.Future[T]:
         """Queue a job that this stage owns on a thread that may be another's."""

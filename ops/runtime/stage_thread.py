@@ -1,4 +1,4 @@
-"""The thread that a stage owns, and the jobs that closing and checkpoints wait for."""
+"""The thread that a stage owns, and the jobs that closing waits for."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ops.runtime.failure import Failure
 from ops.runtime.run import Run
-from ops.runtime.threads import Worker
+from ops.runtime.threads import Place, Worker
 
 R = TypeVar("R")
 
@@ -20,35 +20,43 @@ Jobs = set[asyncio.Future[Any]]
 class StageThread:
     """A stage's hold on one worker and one context. The worker is borrowed at the first job.
 
-    Each job stands in the stage's set `_owned` while it runs, so that closing waits for it. If the
-    thread `_calls` users' functions, a checkpoint waits for it too.
+    Each job stands in the stage's set `_owned` while it runs, so that closing waits for it.
     """
 
     _run: Run
-    _place: object
+    _place: Place
     _context: Context
     _owned: Jobs
-    _calls: bool
     _worker: Worker | None = None
     _last: asyncio.Future[Any] | None = None
     _released = False
 
+    @property
+    def started(self) -> bool:
+        """Whether it has a worker, so that a job needs no new thread."""
+        return self._worker is not None
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job has yet to finish."""
+        return self._last is not None
+
     def submit(
-        self, job: Callable[..., R], *args: object, owned: Jobs | None = None
+        self, job: Callable[..., R], *args: object, owned: Jobs | None = None, wait: float = 0
     ) -> asyncio.Future[R]:
         """Queue a job, which may raise only `Failure`. Never cancel the future.
 
-        With `owned`, the job is another stage's, and no checkpoint waits for it.
+        With `owned`, the job is another stage's. See `Worker.submit` for `wait`.
         """
         if self._worker is None:
             self._worker = self._run.threads.borrow(self._place)
-        future = self._last = self._worker.submit(partial(self._context.run, job, *args))
-        if owned is None:
-            owned = self._owned
-            if self._calls:
-                self._run.calls.enter(future)
-        owned.add(future)
-        future.add_done_callback(partial(self._job_done, owned))
+        owned = self._owned if owned is None else owned
+        future = self._last = self._worker.submit(partial(self._context.run, job, *args), wait)
+        if future.done():
+            self._job_done(owned, future)
+        else:
+            owned.add(future)
+            future.add_done_callback(partial(self._job_done, owned))
         return future
 
     async def call(self, job: Callable[..., R], *args: object) -> R:
@@ -61,7 +69,7 @@ class StageThread:
             await asyncio.wait([self._last])
 
     def release(self) -> None:
-        """Give the worker back, once it has really finished."""
+        """Give the worker back once it has really finished, and again after any later job."""
         self._released = True
         if self._last is None and self._worker is not None:
             self._run.threads.give_back(self._place, self._worker)
@@ -69,7 +77,6 @@ class StageThread:
 
     def _job_done(self, owned: Jobs, future: asyncio.Future[Any]) -> None:
         owned.discard(future)
-        self._run.calls.leave(future)
         if future is self._last:
             self._last = None
             if self._released:

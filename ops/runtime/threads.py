@@ -7,16 +7,21 @@ standard library's and anyio's workers delay the interpreter's exit while a call
 import asyncio
 import contextlib
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ops.runtime.compat import running_loop
 from ops.runtime.shielding import see_through
 
 T = TypeVar("T")
+_Inbox = SimpleQueue[Callable[[], None]]
+_TOO_MANY_THREADS = (
+    "A pipeline has a thread for each sync function, iterator and file that is at work. Lower "
+    "cycle_length or num_parallel_calls, or raise the limits of the process."
+)
 
 
 def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
@@ -105,10 +110,28 @@ class Worker(JobThread):
         self.loop = loop
         self._exited: asyncio.Future[None] = loop.create_future()
 
-    def submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
-        """Queue `job`, which may raise. It runs even if the future is cancelled."""
+    def submit(self, job: Callable[[], T], wait: float = 0) -> asyncio.Future[T]:
+        """Queue `job`, which may raise. It runs even if the future is cancelled.
+
+        Block the loop for up to `wait` seconds. The future of a job that ends by then is done.
+        """
         future: asyncio.Future[T] = self.loop.create_future()
-        self.put(partial(self._run_job, job, future))
+        if not wait:
+            self.put(partial(self._run_job, job, future, []))
+            return future
+        # Whichever thread first takes the inbox out of the list decides how the outcome travels.
+        inbox: _Inbox = SimpleQueue()
+        offer, settle = [inbox], None
+        try:
+            self.put(partial(self._run_job, job, future, offer))
+            settle = inbox.get(timeout=wait)
+        except Empty:
+            pass
+        finally:
+            if settle is None and _take(offer) is None:
+                settle = inbox.get()
+        if settle is not None:
+            settle()
         return future
 
     async def stop(self) -> None:
@@ -121,11 +144,27 @@ class Worker(JobThread):
         super().run()
         post(self.loop, resolve, self._exited)
 
-    def _run_job(self, job: Callable[[], T], future: asyncio.Future[T]) -> None:
+    def _run_job(
+        self, job: Callable[[], T], future: asyncio.Future[T], offer: list[_Inbox]
+    ) -> None:
         try:
-            post(self.loop, resolve, future, job())
+            self._answer(offer, partial(resolve, future, job()))
         except BaseException as error:
-            post(self.loop, _reject, future, error)
+            self._answer(offer, partial(_reject, future, error))
+            del future  # It holds the error, whose traceback holds this frame.
+
+    def _answer(self, offer: list[_Inbox], settle: Callable[[], None]) -> None:
+        if (inbox := _take(offer)) is None:
+            post(self.loop, settle)
+        else:
+            inbox.put(settle)
+
+
+def _take(offer: list[_Inbox]) -> _Inbox | None:
+    try:
+        return offer.pop()
+    except IndexError:
+        return None
 
 
 async def run_to_completion(job: Callable[[], T]) -> T:
@@ -141,39 +180,68 @@ async def run_to_completion(job: Callable[[], T]) -> T:
     return result.result()
 
 
+class Place(NamedTuple):
+    """Where in a plan a thread works."""
+
+    keeper: Hashable
+    """The outermost operator that builds the stage anew for each pass or inner dataset."""
+    operator: Hashable
+
+
 class Threads:
     """The workers of one run, lent to stages.
 
-    A worker only ever serves one `key`, which stands for a place in the plan. A stage that is built
-    again for each pass of `repeat` therefore finds the thread that it had before.
+    A worker only ever serves one `Place`. A stage that is built again for each pass of `repeat`,
+    or for each inner dataset, therefore finds the thread that it had before.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._idle: defaultdict[Hashable, list[Worker]] = defaultdict(list)
-        self._all: list[Worker] = []
+        self._idle: dict[Hashable, dict[Hashable, list[Worker]]] = {}
+        self._lent: set[Worker] = set()
+        self._leaving: list[Worker] = []
 
-    def borrow(self, key: Hashable) -> Worker:
+    def borrow(self, place: Place) -> Worker:
         """Lend a worker that has nothing to do."""
-        if idle := self._idle[key]:
-            return idle.pop()
-        worker = Worker(self._loop)
-        worker.start()
-        self._all.append(worker)
+        if idle := self._idle.setdefault(place.keeper, {}).get(place.operator):
+            worker = idle.pop()
+        else:
+            worker = Worker(self._loop)
+            try:
+                worker.start()
+            except RuntimeError as error:
+                error.add_note(_TOO_MANY_THREADS)
+                raise
+        self._lent.add(worker)
         return worker
 
-    def give_back(self, key: Hashable, worker: Worker) -> None:
+    def give_back(self, place: Place, worker: Worker) -> None:
         """Take back a worker whose jobs have all finished."""
-        self._idle[key].append(worker)
+        self._lent.discard(worker)
+        if place.keeper in self._idle:
+            self._idle[place.keeper].setdefault(place.operator, []).append(worker)
+        else:
+            self._dismiss([worker])
+
+    def retire_idle(self, keeper: Hashable) -> None:
+        """Let the workers of an operator that has ended exit: now, or as they are given back."""
+        for workers in self._idle.pop(keeper, {}).values():
+            self._dismiss(workers)
 
     def retire(self) -> None:
         """Let every worker exit after its jobs."""
-        while self._all:
-            self._all.pop().retire()
+        for keeper in list(self._idle):
+            self.retire_idle(keeper)
+        for worker in self._lent:
+            worker.retire()
 
     async def join(self) -> None:
         """Wait for the retired workers to exit, except those that were never given back."""
-        for workers in list(self._idle.values()):
-            while workers:
-                await workers[-1].stop()
-                workers.pop()
+        while self._leaving:
+            await self._leaving[-1].stop()
+            self._leaving.pop()
+
+    def _dismiss(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            worker.retire()
+        self._leaving = [each for each in self._leaving if each.is_alive()] + workers

@@ -86,7 +86,7 @@ class Slot:
         results = await self._answer.call(Collated(count, batch))
         self._answer.stop()
         if type(results) is Failure:
-            reject(requests, results.error)
+            reject(requests, results.release())
             return 0
         for request, result in zip(requests, results, strict=True):
             if isinstance(result, BaseException):
@@ -128,7 +128,7 @@ class Slot:
         elif group:
             return others
         else:
-            reject(others, outcome.error)
+            reject(others, outcome.release())
         return []
 
     async def _serve_group(self, group: list[Request]) -> int:
@@ -137,7 +137,7 @@ class Slot:
         batch = await self._collate(group)
         if type(batch) is not Failure:
             return await self._call(group, batch)
-        reject(group, batch.error)
+        reject(group, batch.release())
         return 0
 
     async def _reject_misfit(self, request: Request, taken: list[Request]) -> None:
@@ -145,7 +145,7 @@ class Slot:
         outcome = await self._collate([*taken, request])
         if type(outcome) is Failure:
             annotate(outcome.error, _MISFIT)
-            reject([request], outcome.error)
+            reject([request], outcome.release())
         else:
             await self._serve_group([request])
 

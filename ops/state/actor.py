@@ -10,7 +10,6 @@ import numpy as np
 
 from ops.elements.arrays import row_pieces
 from ops.errors import CheckpointError
-from ops.runtime.placement import about_to_block
 from ops.state.clients import AsyncClient, BlockingClient, Client, run_blocking
 from ops.state.costs import heavy
 from ops.state.mailbox import Mailbox
@@ -94,7 +93,6 @@ class Actor(Generic[S]):
         """
         from ops.storage import codec
 
-        about_to_block()
         with open(os.fspath(path), "rb") as file:
             try:
                 state = codec.load_only(file, kind=cls._kind, allow_pickle=allow_pickle)
@@ -163,7 +161,6 @@ def blocking(
 
     @functools.wraps(method)
     def call(self: "BlockingActor[Any]", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        about_to_block()
         return run_blocking(method(self._actor, *args, **kwargs))
 
     return call

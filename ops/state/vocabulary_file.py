@@ -1,12 +1,10 @@
 """Reads a vocabulary file: one token a line."""
 
 from ops.errors import DataError
-from ops.runtime.placement import about_to_block
 
 
 def read_tokens(path: str, encoding: str) -> list[str]:
     """The lines without their LF or CRLF. A blank or repeated line is a `DataError`."""
-    about_to_block()
     lines: dict[str, int] = {}
     with open(path, encoding=encoding, newline="\n") as file:
         try:

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ops.runtime.placement import Profile, current_profile
 from pipeline import LookupTable, Variable, Vocabulary
 
 LARGE = 400_000
@@ -172,16 +171,6 @@ def test_sync_has_every_method_with_its_signature(actor):
     for name, method in methods.items():
         assert inspect.signature(getattr(actor.sync, name)) == inspect.signature(method)
         assert not inspect.iscoroutinefunction(getattr(actor.sync, name))
-
-
-async def test_a_blocking_call_keeps_an_auto_function_off_the_loop():
-    profile = Profile()
-    profile.cheap = True
-    current_profile.set(profile)
-
-    Vocabulary().sync.size()
-
-    assert not profile.cheap
 
 
 @pytest.mark.parametrize("actor", [LookupTable(int, int, 0), Variable([0]), Vocabulary()])

@@ -8,7 +8,8 @@ from typing import Any
 
 from ops.calls import is_interruption
 from ops.operators.sources.iterator_position import Continuing, IteratorStage, Resume
-from ops.runtime import MOMENT, Buffered, Scope, Signal, compat
+from ops.runtime import MOMENT, Buffered, Scope, Signal, compat, is_stopping
+from ops.runtime.cleaning_up import is_cleaning_up
 
 _BURST = MOMENT / 4
 """Seconds for which an iterator that has just been woken may go on beyond the slice."""
@@ -58,8 +59,8 @@ class AsyncIteratorStage(IteratorStage):
         if self._task is None or not self._advancing or self.stopped:
             return
         # If what it waits for has arrived, that may be an element, which cancelling would lose.
-        if not compat.is_waiting(self._task):
-            self.run.loop.call_soon(self._interrupt)
+        if not compat.is_waiting(self._task) or is_cleaning_up(self._task):
+            compat.after_next_step(self._task, self._interrupt)
         else:
             self._interrupted = True
             self.cancel(self._task)
@@ -75,8 +76,10 @@ class AsyncIteratorStage(IteratorStage):
         iterator = None
         try:
             iterator, continuing = self._begin(aiter)
-            await self._read(continuing)
+            await self._read_through_deadlines(iterator, continuing)
         except BaseException as error:
+            if is_interruption(error) and not is_stopping():
+                self.run.abort(self.cancelled_from_outside())
             if is_interruption(error) or error is self.run.error:
                 raise
             (self._fail_to_close if self.stopped else self._fail)(error)
@@ -87,6 +90,28 @@ class AsyncIteratorStage(IteratorStage):
             await self._close(iterator)
         self.ended = True
         self.changed.notify()
+
+    async def _read_through_deadlines(self, iterator: Any, continuing: Continuing) -> None:
+        """Read, and pass a cancellation on to a generator that rests at its `yield`.
+
+        A timeout or a task group that is open in there cancels this task, wherever it waits, and
+        expects to hear of that.
+        """
+        while True:
+            try:
+                return await self._read(continuing)
+            except asyncio.CancelledError as error:
+                if is_stopping() or getattr(iterator, "ag_frame", None) is None:
+                    raise
+                self._advancing = True
+                try:
+                    (self._target or self).items.append(await iterator.athrow(error))
+                except StopAsyncIteration:
+                    self._exhausted = True
+                    return None
+                finally:
+                    self._advancing = False
+                (self._target or self).changed.notify()
 
     async def _close(self, iterator: object) -> None:
         if close := getattr(iterator, "aclose", None) or getattr(iterator, "close", None):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ops.calls import Executor
+from ops.errors import fault
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
@@ -115,7 +116,5 @@ async def _receive(receive: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:
 
 
 def _used_up(kind: str) -> NoReturn:
-    raise RuntimeError(
-        f"this {kind} is an iterator, and has been used up. To run a dataset again, or to "
-        "repeat it, use from_generator(function) or a list."
-    )
+    cure = "To run a dataset again, or to repeat it, use from_generator(function) or a list."
+    raise fault(RuntimeError(f"this {kind} is an iterator, and has been used up. {cure}"))

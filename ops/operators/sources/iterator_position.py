@@ -33,7 +33,7 @@ class IteratorStage(Buffered):
         self._exhausted = False
         self._interrupted = False
         """Whether finishing has cancelled the iterator, whose end is then not its own."""
-        self._taken = 0
+        self.taken = 0
         self._to_skip = 0
         """How many elements a replay has yet to pass over."""
         self._stateful: Any = None
@@ -65,7 +65,7 @@ class IteratorStage(Buffered):
                 break
             await self._advance()
         chunk = self.take(n)
-        self._taken += len(chunk)
+        self.taken += len(chunk)
         if chunk and type(chunk[-1]) is _WithState:
             self._source_state = chunk[-1].state
             return [item.element if type(item) is _WithState else item for item in chunk]
@@ -108,7 +108,7 @@ class IteratorStage(Buffered):
         exhausted = (exhausted or bool(state["rest"])) and not self._interrupted
         if self._resume == "replay":
             over = exhausted and not (state["ready"] or state["rest"])
-            return {"position": self._taken + self._to_skip, "exhausted": over}
+            return {"position": self.taken + self._to_skip, "exhausted": over}
         kept = self._source_state
         if state["ready"] and type(state["ready"][-1]) is _WithState:
             kept = state["ready"][-1].state

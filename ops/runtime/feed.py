@@ -1,0 +1,54 @@
+"""Feeds: elements that a chain of steps takes one by one, in whichever thread it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from ops.runtime.meter import Meter
+from ops.runtime.stage_thread import Jobs, StageThread
+
+
+class Feed(ABC):
+    """Serves one job."""
+
+    elements: Iterator[Any]
+    limit: int
+    """The most elements that the job should take."""
+    is_endless = True
+    """Whether it may have more than those."""
+    thread: StageThread | None = None
+    """The thread in which they have to be taken, if not in any."""
+    owned: Jobs | None = None
+    """The jobs of the stage that has to wait for this one, if not the consumer."""
+    meters: list[Meter]
+    """Those of the operators that the elements leave on their way."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the job is waiting for a user's iterator, and so is in no call of a step."""
+        return False
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From the loop: give no element after the one that is being dealt with."""
+
+    @abstractmethod
+    def count(self, seconds: float = 0.0) -> int:
+        """How many have been taken since the last count. `seconds` were spent in taking them."""
+
+
+class ListFeed(Feed):
+    """Gives the elements of a list, at the speed of a plain `for`. It is counted only once."""
+
+    is_endless = False
+
+    def __init__(self, elements: list[Any]) -> None:
+        self.elements, self.limit = iter(elements), len(elements)
+        self.rest: list[Any] = []
+
+    def interrupt(self) -> None:
+        self.rest.extend(self.elements)  # One C call, so no thread gets in between.
+
+    def count(self, seconds: float = 0.0) -> int:
+        self.interrupt()
+        return self.limit - len(self.rest)

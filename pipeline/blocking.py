@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
+import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar
 
-from ops.runtime import Worker, compat, start_thread
-from ops.runtime.placement import about_to_block
+from pipeline.private_loop import PrivateLoop, Request
 from pipeline.stats import Stats
 from pipeline.stream import Stream
-
-if TYPE_CHECKING:
-    from anyio.from_thread import BlockingPortal
 
 T = TypeVar("T", covariant=True)
 R = TypeVar("R")
@@ -24,50 +20,80 @@ R = TypeVar("R")
 _CHUNK_SECONDS = 0.005
 """The consumer's seconds for a chunk. It holds up no loop, and each chunk costs a hand-over."""
 
+_NOTHING: Any = object()
+
+_entered: dict[weakref.ref[BlockingStream[Any]], None] = {}
+"""The streams that a forked child must disown. A `WeakSet` would run Python code as one is freed,
+and an interrupt that comes in there is swallowed."""
+_inherited: list[object] = []
+"""What a forked child has of its parent's runs. Freeing it could run their clean-up here."""
+
 
 class BlockingStream(Generic[T]):
-    """An opened dataset for plain code, with the methods of `Stream`, blocking."""
+    """An opened dataset for plain code, with the methods of `Stream`, blocking.
+
+    Ctrl-C cancels the call that is waiting, and an interrupted read loses nothing. The stream
+    belongs to the process that opened it: a forked child cannot use it, and does not close it.
+    """
 
     def __init__(self, stream: Stream[T]) -> None:
         self._stream = stream
         self._ready = stream._ready
         stream._chunk_seconds = _CHUNK_SECONDS
-        self._portal: BlockingPortal | None = None
+        self._loop = PrivateLoop()
         self._lock = threading.Lock()
+        self._read: Request[bool] | None = None
+        """The read whose outcome has not been delivered, which an interrupt leaves here."""
+        self._finalizer: weakref.finalize[Any, Any] | None = None
+        self._open = self._forked = False
 
     def __enter__(self) -> Self:
-        from anyio.from_thread import start_blocking_portal
-
+        if self._finalizer is not None:
+            raise RuntimeError("a stream runs only once; call open_sync() again for another run")
         self._stream._context = contextvars.copy_context()
-        loop = start_blocking_portal()
-        self._portal = loop.__enter__()
-        # This also runs at exit, which a portal inside a suspended generator would hang.
-        self._finalizer: Any = weakref.finalize(self, _shut_down, self._stream, self._portal, loop)
+        _entered[weakref.ref(self, _entered.pop)] = None
         try:
+            # This also runs at exit, for a stream that is inside a suspended generator.
+            self._finalizer = weakref.finalize(self, _shut_down, self._stream, self._loop)
+            self._open = True
+            self._loop.start()
             self._call(self._stream.__aenter__)
+            return self
         except BaseException as error:
             self.__exit__(type(error), error, error.__traceback__)
             raise
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._portal = None
-        if registered := self._finalizer.detach():
-            _, shut_down, arguments, _ = registered
-            shut_down(*arguments, None if kind is GeneratorExit else error)
+        self._open = False
+        if self._finalizer is not None and self._finalizer.alive:
+            _shut_down(self._stream, self._loop, None if kind is GeneratorExit else error)
+            self._finalizer.detach()  # Only now, so that it makes up for an interrupted closing.
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        with self._lock:
-            if not self._ready and not self._call(self._stream._refill):
-                raise StopIteration
-            return self._ready.pop()
+        ready, element = self._ready, _NOTHING
+        # Before the lock, which a reader that waits for this very caller would be holding.
+        if not ready or threading.get_ident() == self._loop.thread_id:
+            self._check_caller(reading=True)
+        try:
+            with self._lock:
+                if not ready and not self._refill():
+                    raise StopIteration
+                # Not `pop`: an interrupt comes as a call returns, before its result is stored.
+                element = ready[-1]
+                del ready[-1]
+        except BaseException:
+            if element is not _NOTHING:
+                ready.append(element)
+            raise
+        return element
 
     def finish(self) -> None:
         """As `Stream.finish`."""
-        self._stream.finish()
+        if not self._forked:  # A child inherits its parent's signal handlers.
+            self._stream.finish()
 
     def stats(self) -> Stats:
         """As `Stream.stats`."""
@@ -81,51 +107,71 @@ class BlockingStream(Generic[T]):
         """As `Stream.save`."""
         self._call(self._stream.save)
 
-    def _call(self, method: Callable[[], Coroutine[Any, Any, R]]) -> R:
-        if self._portal is None:
+    def _call(self, method: Callable[[], Awaitable[R]]) -> R:
+        self._check_caller(reading=False)
+        self._loop.run(request := Request(method))
+        return request.result()
+
+    def _refill(self) -> bool:
+        self._check_caller(reading=True)
+        while True:
+            read = self._read = self._read or Request(self._stream._refill)
+            self._loop.run(read)
+            # What an earlier, interrupted read has fetched may have been taken since.
+            if read.withdrawn and (read.cancelled or read.error is None):
+                self._read = None
+                continue
+            try:
+                return read.result()
+            finally:
+                if read.error is None:  # Or else an interrupt has come before it was raised.
+                    self._read = None
+
+    def _check_caller(self, *, reading: bool) -> None:
+        if self._forked:
+            raise RuntimeError(
+                "this stream or iterator was opened before a fork, and runs only in the parent. "
+                "Open the dataset again in the child, with iter(dataset) or dataset.open_sync()."
+            )
+        if not self._open:
             raise RuntimeError("the stream is not open: use `with dataset.open_sync() as stream`")
-        return _run(self._portal, method)
+        on_loop = threading.get_ident() == self._loop.thread_id
+        if on_loop or (reading and self._loop.owns_this_thread()):
+            raise RuntimeError(
+                "a function of a pipeline cannot read or save that pipeline's own stream, as each "
+                "would wait for the other. Do that in the code that opened the stream."
+            )
 
     def _elements(self) -> Iterator[T]:
         """Open, read and close. The generator closes the stream when it is dropped."""
         ready = self._ready
         with self:
-            while self._call(self._stream._refill):
+            while self._refill():
                 while ready:
                     yield ready.pop()
 
-
-def _run(portal: BlockingPortal, method: Callable[..., Coroutine[Any, Any, R]], *args: object) -> R:
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await method(*args), None
-        except (Exception, SystemExit, KeyboardInterrupt) as error:  # These would end the loop.
-            return None, error
-
-    about_to_block()
-    future = portal.start_task_soon(outcome)
-    try:
-        result, error = future.result()
-    finally:
-        future.cancel()  # After Ctrl-C. A cancelled read loses nothing.
-    if error is not None:
-        raise error
-    return cast(R, result)
+    def _disown(self) -> None:
+        """In a forked child, which has no thread of the run: leave the run to the parent."""
+        if self._finalizer is not None and self._finalizer.detach():
+            _inherited.append((self._stream, self._loop, self._ready[:]))
+            self._ready.clear()
+            self._forked = True
 
 
-def _shut_down(stream: Stream[Any], portal: BlockingPortal, loop: Any, pending: Any = None) -> None:
-    """Close the stream, and then leave the context manager of its private `loop`."""
-    if stream._opened and _is_thread_of(stream._run.loop):
-        # The cycle collector has dropped the stream here, on a thread that closing waits for.
-        start_thread("aiodataset-closing", partial(_shut_down, stream, portal, loop))
-        return
-    try:
-        if stream._opened:
-            _run(portal, stream._close, pending)
-    finally:
-        loop.__exit__(None, None, None)
+def _shut_down(stream: Stream[Any], loop: PrivateLoop, pending: Any = None) -> None:
+    loop.close(partial(_close, stream, pending))
 
 
-def _is_thread_of(loop: asyncio.AbstractEventLoop) -> bool:
-    thread = threading.current_thread()
-    return (thread.loop if isinstance(thread, Worker) else compat.running_loop()) is loop
+async def _close(stream: Stream[Any], pending: BaseException | None) -> None:
+    if stream._opened:
+        await stream._close(pending)
+
+
+def _after_fork() -> None:
+    for reference in list(_entered):
+        if (stream := reference()) is not None:
+            stream._disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

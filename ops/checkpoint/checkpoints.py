@@ -1,24 +1,30 @@
 """Checkpoints: one consistent cut through a run's stages and its named state."""
 
 import asyncio
-import os
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ops.checkpoint import version1
 from ops.checkpoint.cut import hold_calls
+from ops.checkpoint.live_state import LiveState
 from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.outline import difference, outline
 from ops.errors import CheckpointError
 from ops.plan import REWRITES, Op
 from ops.runtime import Failure, Owner, Scope, Snapshot, Stage, State
 
+if TYPE_CHECKING:
+    from ops.checkpoint.checkpoint_file import CheckpointFile
+
 R = TypeVar("R")
 
 _KIND = "checkpoint"
 _VERSION = 2
 """The version of what the record holds. The record's framing has a version of its own."""
+_RELEASE_SECONDS = 1.0
+"""How long closing waits for the file's lock to be given up, however short `close_timeout` is."""
 
 
 class Checkpoints(Owner):
@@ -26,6 +32,8 @@ class Checkpoints(Owner):
 
     It is a stage only so as to own the thread that encodes and writes.
     """
+
+    _file: "CheckpointFile"
 
     def __init__(self, scope: Scope, plan: Op, named: NamedState, allow_pickle: bool) -> None:
         super().__init__(scope)
@@ -36,10 +44,17 @@ class Checkpoints(Owner):
         self._allow_pickle = allow_pickle
         self._thread = self.thread()
         self._lock = asyncio.Lock()
+        self._may_hold_file = False
 
     async def read(self, source: str | bytes | None) -> State | None:
         """The checkpoint in `source`, checked against this run; `None` if there is none yet."""
         saved: State | None = None
+        if isinstance(source, str):
+            self._file = await self._in_thread(_checkpoint_file, source)
+            # A writer is refused before it has changed any file or actor.
+            if getattr(self._plan, "always_saves", False):
+                self._may_hold_file = True
+                await self._in_thread(self._file.claim)
         if source is not None and (saved := await self._in_thread(self._decode, source)):
             self._check(saved)
         kept = list(dict.fromkeys(op.kept for op in self._plan.walk() if op.kept))
@@ -65,16 +80,23 @@ class Checkpoints(Owner):
             # The functions that open inner datasets are called again. They must see the saved
             # state, and whatever they write has been counted in it already.
             if saved["recalls"]:
-                before = await self._named.export()
-                await self._named.load(saved["state"])
+                before, large = await self._named.export()
+                before = await self._detached(before) if large else before
+                await self._named.load(await self._detached(saved["state"]))
+            states = await self._detached(saved["state"])
             await root.restore(saved["graph"])
-            await self._named.load(saved["state"])
+            await self._named.load(states)
         except BaseException as error:
             if before is not None:
                 await self._named.load(before)
             if isinstance(error, LookupError | TypeError | ValueError):
                 raise CheckpointError(f"the checkpoint does not fit: {error!r}") from error
             raise
+
+    async def _detached(self, states: dict[str, Any]) -> dict[str, Any]:
+        if self._named.has_only_actors:
+            return states
+        return await self._in_thread(self._named.detached, states)
 
     async def take(self, root: Stage, ready: list[Any], epoch: int, path: str | None) -> bytes:
         """A checkpoint, which is also written to `path`. `ready` is what the stream holds."""
@@ -85,14 +107,24 @@ class Checkpoints(Owner):
             try:
                 await hold_calls(run)
                 cut = self._cut(root, ready, epoch)
-                cut["state"] = await self._named.export()
+                cut["state"], large = await self._named.export()
                 # Still on hold, as a function may change an element or its state in place.
-                data = await self._in_thread(self._encode, cut)
+                data = await self._in_thread(self._encode, cut, large)
             finally:
                 run.calls.hold(False)
             if path is not None:
-                await self._in_thread(_write, path, data)
+                self._may_hold_file = True
+                await self._in_thread(self._file.write, data)
         return data
+
+    def on_stop(self) -> None:
+        if self._may_hold_file:  # In the thread, so that it comes after a write under way.
+            self._thread.submit(self._file.release)
+
+    async def wait_for_work(self, deadline: float) -> None:
+        if self._may_hold_file:  # Or the run that follows this one could be refused.
+            deadline = max(deadline, self.run.loop.time() + _RELEASE_SECONDS)
+        await super().wait_for_work(deadline)
 
     def _cut(self, root: Stage, ready: list[Any], epoch: int) -> State:
         if (culprit := self.run.unresumable) is not None:
@@ -114,26 +146,25 @@ class Checkpoints(Owner):
             "recalls": snapshot.reopens,
         }
 
-    def _encode(self, cut: State) -> bytes:
+    def _encode(self, cut: State, large: list[LiveState]) -> bytes:
         from ops.storage import codec  # Not at the top, so that importing stays quick.
 
         cut["outline"] = outline(self._plan.walk())
-        return codec.dumps(cut, kind=_KIND, allow_pickle=self._allow_pickle, share=True)
+        frozen = {key: copy for state in large for key, (_, copy) in state.frozen.items()}
+        with ExitStack() as checks:
+            for state in large:
+                checks.enter_context(state.unchanged())
+            return codec.dumps(
+                cut, kind=_KIND, allow_pickle=self._allow_pickle, share=True, frozen=frozen
+            )
 
     def _decode(self, source: str | bytes) -> Any:
         from ops.storage import codec
 
         if isinstance(source, bytes):
             return codec.loads(source, kind=_KIND, allow_pickle=self._allow_pickle)
-        try:
-            with open(source, "rb") as file:
-                return codec.load_only(file, kind=_KIND, allow_pickle=self._allow_pickle)
-        except FileNotFoundError:
-            if os.path.isdir(os.path.dirname(source)):
-                return None
-            raise CheckpointError(f"the checkpoint's folder does not exist: {source}") from None
-        except (CheckpointError, OSError) as error:
-            raise CheckpointError(f"cannot resume from {source}: {error}") from error
+        load = partial(codec.load_only, kind=_KIND, allow_pickle=self._allow_pickle)
+        return self._file.read(load)
 
     async def _in_thread(self, job: Callable[..., R], *args: object) -> R:
         if self.run.error is not None:
@@ -151,11 +182,9 @@ def _carrying_errors(job: Callable[..., R], *args: object) -> R:
         raise Failure(error) from None
 
 
-def _write(path: str, data: bytes) -> None:
-    from ops.storage.atomic import atomic_write
+def _checkpoint_file(path: str) -> "CheckpointFile":
+    from ops.checkpoint.checkpoint_file import CheckpointFile
+    from ops.storage.atomic import remove_abandoned_drafts
 
-    try:
-        with atomic_write(path) as file:
-            file.write(data)
-    except OSError as error:
-        raise CheckpointError(f"cannot write the checkpoint {path}: {error}") from error
+    remove_abandoned_drafts(path)
+    return CheckpointFile(path)

@@ -1,10 +1,10 @@
 """The actors and other objects that the user has named in `state=`."""
 
-import copy
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from ops.checkpoint.live_state import LiveState, paced_copy, quick_copy
 from ops.errors import CheckpointError
 
 
@@ -34,6 +34,16 @@ class NamedState:
                     "state_dict and load_state_dict methods"
                 )
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing is named."""
+        return not (self._actors or self._others)
+
+    @property
+    def has_only_actors(self) -> bool:
+        """Whether `detached` has nothing to copy."""
+        return not self._others
+
     def check(self, states: Mapping[str, Any]) -> None:
         """Raise `CheckpointError` unless the names, and the actors' settings, fit."""
         if (saved := sorted(states)) != (names := sorted([*self._actors, *self._others])):
@@ -43,21 +53,27 @@ class NamedState:
         for name, actor in self._actors.items():
             actor._check_state(states[name])
 
-    async def export(self) -> dict[str, Any]:
-        """A private copy of each one's state."""
+    async def export(self) -> tuple[dict[str, Any], list[LiveState]]:
+        """Each one's state. It is a private copy, but for the large ones, which are listed too."""
         # The actors come last, so that the others are read in the same turn as the stages.
-        states, copies = {}, dict[int, Any]()
+        states, copies, large = {}, dict[int, Any](), []
         for name, holder in self._others.items():
-            states[name] = copy.deepcopy(await _result(holder.state_dict()), copies)
+            copied, states[name] = quick_copy(await _result(holder.state_dict()), copies)
+            if not copied:
+                large.append(LiveState(name, states[name]))
         for name, actor in self._actors.items():
             states[name] = await actor._export_state()
-        return states
+        return states, large
+
+    def detached(self, states: Mapping[str, Any]) -> dict[str, Any]:
+        """`states` for `load`, sharing nothing with anyone else. This blocks."""
+        return {**states, **paced_copy({name: states[name] for name in self._others})}
 
     async def load(self, states: Mapping[str, Any]) -> None:
-        """Give each its state. `states` is only read."""
+        """Give each its state, which any but an actor may keep and change."""
         # The actors come last, since only the others can still refuse.
-        for name, state in copy.deepcopy({name: states[name] for name in self._others}).items():
-            await _result(self._others[name].load_state_dict(state))
+        for name, holder in self._others.items():
+            await _result(holder.load_state_dict(states[name]))
         for name, actor in self._actors.items():
             await actor._import_state(states[name])
 

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from ops.extras import require
@@ -16,6 +16,8 @@ _QUERY = re.compile(r"(https?://[^?]*)\?.*")
 
 _REQUEST_BYTES = 8 * 2**20
 """How much of a remote file one request fetches, and so how much of it is held."""
+
+_UPLOAD = "aiodataset-{}.upload"
 
 
 def is_url(path: str) -> bool:
@@ -87,22 +89,74 @@ class Location(NamedTuple):
             return list(map(system.unstrip_protocol, found))
         return [f"{start}{path.lstrip('/')}{chained}{outer}" for path in found]
 
+    def local_path(self) -> str | None:
+        """Its path on this machine, or `None` if it has to be uploaded."""
+        if not is_url(self.path):
+            return self.path
+        system, path = self.remote()
+        return path if getattr(system, "local_file", False) and "::" not in self.path else None
+
     @contextlib.contextmanager
     def create(self) -> Iterator[BinaryIO]:
         """A file that takes this place only if the block ends without an exception."""
         from ops.storage.atomic import atomic_write  # Importing stays quick without it.
 
-        path = self.path
-        if is_url(path):
+        if (path := self.local_path()) is None:
+            # Upload a finished local file. Closing one of fsspec's own files would publish it,
+            # however little had been written.
             system, path = self.remote()
-            if not getattr(system, "local_file", False) or "::" in self.path:
-                # Upload a finished local file. Closing one of fsspec's own files would publish
-                # it, however little had been written.
-                with tempfile.TemporaryDirectory(prefix="aiodataset-") as folder:
-                    with open(draft := os.path.join(folder, "draft"), "wb") as file:
-                        yield file
-                    system.put_file(draft, path)
-                return
+            with _upload_draft() as (draft, file):
+                yield file
+                file.flush()
+                system.put_file(draft, path)
+            return
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         with atomic_write(path) as file:
             yield file
+
+
+def missing(files: Iterable[Location]) -> list[str]:
+    """The paths of those that do not exist. A store is asked once for each folder."""
+    gone, listings = [], dict[str, set[str]]()
+    for file in files:
+        if not is_url(file.path):
+            found = os.path.exists(file.path)
+        else:
+            system, inner = file.remote()
+            folder, _, name = inner.rpartition("/")
+            if folder not in listings:
+                listings[folder] = set()
+                with contextlib.suppress(FileNotFoundError):
+                    entries = system.ls(folder, detail=False)
+                    listings[folder] = {entry.rpartition("/")[2] for entry in entries}
+            found = name in listings[folder]
+        if not found:
+            gone.append(file.path)
+    return gone
+
+
+def remove_abandoned_uploads() -> None:
+    """Remove what killed processes had made for uploading."""
+    from pathlib import Path
+
+    from ops.storage import locks
+
+    for draft in Path(tempfile.gettempdir()).glob(_UPLOAD.format("*")):
+        locks.remove_if_abandoned(draft)
+
+
+@contextlib.contextmanager
+def _upload_draft() -> Iterator[tuple[str, BinaryIO]]:
+    """A temporary file and its path. It is locked, so that it is not taken for abandoned."""
+    from pathlib import Path
+
+    from ops.storage import locks
+
+    file = None
+    while file is None:
+        draft = Path(tempfile.gettempdir(), _UPLOAD.format(os.urandom(8).hex()))
+        file = locks.create_locked(draft, permissions=0o600)
+    try:
+        yield str(draft), file
+    finally:
+        locks.discard(draft, file)

@@ -1,24 +1,45 @@
 """Writes a dataset to files."""
 
 import asyncio
+import glob
+import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import perf_counter
 from typing import Any
 
 from ops.files.encoders import FileEncoder
-from ops.files.locations import Location, shown
+from ops.files.locations import Location, missing, remove_abandoned_uploads, shown
 from ops.plan import Op, opaque
 from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Snapshot, Stage, State, annotate, blame
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
+_NUMBER = re.compile(r"[ \d]*\d")
 
 
 def shard_path(path: str, shard: int) -> str:
     """The path of one shard. Unless told otherwise, its number is padded so that names sort."""
     return SHARD.sub(lambda field: format(shard, field[1] or "05d"), path)
+
+
+def _remove_abandoned(target: Location) -> None:
+    """Remove the drafts that killed runs left of any shard, whether or not it is written again."""
+    from ops.storage.atomic import NAME_LENGTH, sweep  # Importing stays quick without it.
+
+    if (path := target.local_path()) is None:
+        remove_abandoned_uploads()
+        return
+    folders, name = os.path.split(os.path.abspath(path))
+    ours = _NUMBER.sub("0", shard_path(name, 0))
+
+    def is_ours(start: str) -> bool:
+        found = _NUMBER.sub("0", start)
+        return ours.startswith(found) if len(start) == NAME_LENGTH else found == ours
+
+    for folder in glob.glob(SHARD.sub("*", glob.escape(folders))):
+        sweep(folder, is_ours)
 
 
 class WriteFiles(Op):
@@ -29,6 +50,9 @@ class WriteFiles(Op):
     compression: str | None
     new_encoder: Callable[[], FileEncoder] = opaque()
     """Not compared, so that a run which failed for want of a schema can resume with one."""
+
+    always_saves = True
+    """So its run claims the checkpoint as it opens, and not at the first save."""
 
     def arguments(self) -> dict[str, Any]:
         return {"path": shown(self.target.path)} | super().arguments()
@@ -61,8 +85,12 @@ class WriterStage(Stage):
         """How many elements to wait for: as many as the encoder likes, if they are small."""
         self._file = ExitStack()
         self._writing: asyncio.Future[None] | None = None
+        self._tidied = False
 
     async def _pull(self, n: int) -> list[int]:
+        if not self._tidied:
+            self._tidied = True
+            await self._thread.call(self._tidy)
         room = self._rows_per_file or (0 if self._shard else sys.maxsize)
         elements = await self._gather(room)
         if not elements and self._shard:  # Only an empty dataset makes an empty file.
@@ -124,9 +152,20 @@ class WriterStage(Stage):
             annotate(error, f"While writing {shown(shard_path(self._target.path, self._shard))}")
             raise blame(self.meter, error) from None
 
+    def _location(self, shard: int) -> Location:
+        return self._target._replace(path=shard_path(self._target.path, shard))
+
+    def _tidy(self) -> None:
+        with suppress(Exception):  # If the target cannot be reached, writing will say so.
+            _remove_abandoned(self._target)
+
+    def _missing_files(self) -> list[str]:
+        with suppress(Exception):  # A store may let us write, but not list.
+            return missing(map(self._location, range(self._shard)))
+        return []
+
     def _begin(self) -> None:
-        file = self._target._replace(path=shard_path(self._target.path, self._shard))
-        self._encoder.start(self._file.enter_context(file.create()))
+        self._encoder.start(self._file.enter_context(self._location(self._shard).create()))
 
     def _commit(self) -> None:
         self._encoder.end()
@@ -146,3 +185,9 @@ class WriterStage(Stage):
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
         self._encoder.carried = state["carried"]
+        if gone := await self._thread.call(self._missing_files):
+            self.meter.label.warn(
+                f"{self.meter.label.name}: {len(gone)} of the {self._shard} files that its "
+                f"checkpoint counts as written are gone, starting with {shown(gone[0])}. Their "
+                "rows are not written again. To write them all anew, delete the checkpoint."
+            )

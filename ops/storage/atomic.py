@@ -3,14 +3,21 @@
 import contextlib
 import itertools
 import os
+import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-if sys.platform != "win32":
-    import fcntl
+from ops.storage import locks
+
+NAME_LENGTH = 50
+"""How much of a file's name goes into that of a hidden file beside it, which must fit too."""
+
+_DRAFT = re.compile(r"\.(.+)\.\d+\.draft", re.DOTALL)
+_MAX_GAP = 8
+"""Drafts are numbered from 0, but those of writers that have ended leave gaps."""
 
 
 @contextlib.contextmanager
@@ -36,16 +43,29 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.close()
         draft.replace(target)
     except BaseException:
-        with contextlib.suppress(OSError):
-            if sys.platform == "win32":
-                file.close()
-            if file.closed or _still_names(draft, file):
-                draft.unlink()
+        locks.discard(draft, file)
         raise
-    finally:
-        with contextlib.suppress(OSError):  # On a full disk, closing tries to flush once more.
-            file.close()
+    file.close()
     _sync_folder(target.parent)
+
+
+def remove_abandoned_drafts(path: str | os.PathLike[str]) -> None:
+    """Remove the drafts that killed processes left of `path`, without listing its folder."""
+    gap = 0
+    for draft in _drafts(Path(os.path.realpath(path))):
+        if os.path.lexists(draft):
+            locks.remove_if_abandoned(draft)
+            gap = 0
+        elif (gap := gap + 1) == _MAX_GAP:
+            return
+
+
+def sweep(folder: str, is_ours: Callable[[str], bool]) -> None:
+    """Remove the abandoned drafts in `folder`. `is_ours` gets the start of their target's name."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if (match := _DRAFT.fullmatch(entry.name)) and is_ours(match[1]):
+                locks.remove_if_abandoned(Path(entry.path))
 
 
 def _existing_permissions(target: Path) -> int | None:
@@ -60,58 +80,17 @@ def _existing_permissions(target: Path) -> int | None:
     return stat.S_IMODE(mode)
 
 
+def _drafts(target: Path) -> Iterator[Path]:
+    return (target.with_name(f".{target.name[:NAME_LENGTH]}.{n}.draft") for n in itertools.count())
+
+
 def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
-    """Create and lock the first of the target's numbered drafts that no live writer holds.
-
-    Invariant: only the holder of a draft's lock renames or removes it. A lock ends with its
-    process, which is how a dead writer's draft is told from a live one's.
-    """
-    drafts = (target.with_name(f".{target.name[:50]}.{n}.draft") for n in itertools.count())
-    while True:
-        draft = next(drafts)
-        _remove_if_abandoned(draft)
-        try:
-            file = draft.open("xb")
-        except FileExistsError:
-            continue
-        try:
-            _lock(file)
-        except BlockingIOError:  # Another writer has taken it for abandoned.
-            file.close()
-            continue
-        except OSError:  # The file system has no locks, so nobody can take it for abandoned.
-            pass
-        if _still_names(draft, file):  # It may have been removed before we had the lock.
-            break
-        file.close()
-    for later in itertools.takewhile(os.path.lexists, drafts):
-        _remove_if_abandoned(later)
+    """Create and lock the first of the target's numbered drafts that no live writer holds."""
+    remove_abandoned_drafts(target)
+    drafts = _drafts(target)
+    while (file := locks.create_locked(draft := next(drafts))) is None:
+        pass
     return draft, file
-
-
-def _remove_if_abandoned(draft: Path) -> None:
-    """Remove a draft, unless a live writer holds its lock."""
-    with contextlib.suppress(OSError):
-        if sys.platform == "win32":  # It refuses to remove a file that is open.
-            draft.unlink()
-            return
-        with draft.open("r+b") as file:
-            _lock(file)
-            if _still_names(draft, file):
-                draft.unlink()
-
-
-def _lock(file: BinaryIO) -> None:
-    if sys.platform != "win32":
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _still_names(path: Path, file: BinaryIO) -> bool:
-    """Whether `path` is still the open `file`, and has not been removed or made anew."""
-    try:
-        return os.path.samestat(path.lstat(), os.fstat(file.fileno()))
-    except FileNotFoundError:
-        return False
 
 
 def _sync_folder(folder: Path) -> None:

@@ -8,6 +8,7 @@ blocks, and shares the GIL well enough to run in a thread beside an event loop.
 """
 
 import io
+from collections.abc import Mapping
 from typing import IO, Any
 
 from ops.errors import CheckpointError
@@ -20,26 +21,49 @@ _MALFORMED = ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 def dump(
-    value: object, file: IO[bytes], *, kind: str, allow_pickle: bool = False, share: bool = False
+    value: object,
+    file: IO[bytes],
+    *,
+    kind: str,
+    allow_pickle: bool = False,
+    share: bool = False,
+    frozen: Mapping[int, Any] | None = None,
 ) -> None:
     """Append one record to a buffered binary file.
 
     With `share`, an object that stands in several places of the value is stored once, and loads
-    as one object. Only its first place counts towards the limit on nesting.
+    as one object. Only its first place counts towards the limit on nesting. Exceptions then
+    keep their causes too, and get substitutes for the parts that the format cannot hold.
+
+    `frozen` has, by the `id` of a container or an array, an earlier copy to read in its place.
 
     Raises `CheckpointError` for a value that the format cannot hold. The file may then end in
     a part of the record, which `load` refuses.
     """
     frames = FrameWriter(file.write, SHARING_VERSION if share else PLAIN_VERSION)
-    encoder = Encoder(frames.write, allow_pickle=allow_pickle, share=share)
+    encoder = Encoder(frames.write, allow_pickle=allow_pickle, share=share, frozen=frozen or {})
     encoder.value(kind)
     encoder.value(value)
     frames.end(encoder.pending)
 
 
-def dumps(value: object, *, kind: str, allow_pickle: bool = False, share: bool = False) -> bytes:
+def dumps(
+    value: object,
+    *,
+    kind: str,
+    allow_pickle: bool = False,
+    share: bool = False,
+    frozen: Mapping[int, Any] | None = None,
+) -> bytes:
     """One record, as bytes."""
-    dump(value, file := io.BytesIO(), kind=kind, allow_pickle=allow_pickle, share=share)
+    dump(
+        value,
+        file := io.BytesIO(),
+        kind=kind,
+        allow_pickle=allow_pickle,
+        share=share,
+        frozen=frozen,
+    )
     return file.getvalue()
 
 

@@ -14,6 +14,7 @@ from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
 from ops.storage.frames import SHARING_VERSION, FrameReader, damaged
 from ops.storage.old_names import current_name
+from ops.storage.stand_ins import CaselessDict, StandIn
 
 _FLOAT = struct.Struct("<d")
 
@@ -28,6 +29,8 @@ class Decoder:
         self._pacer = Pacer()
         self._objects: list[Any] = []
         """The objects that a reference can refer to, by number. See `encoder.py`."""
+        self._incidental = False
+        """Whether this is within a cause or a stand-in, which is not worth failing for."""
 
     def value(self) -> Any:
         """The next value."""
@@ -129,14 +132,27 @@ class Decoder:
                 self._pacer.pause()
 
     def _exception(self) -> BaseException:
-        module, name = current_name(self.value(), self.value())
-        if (cls := exceptions.find_class(module, name)) is None:
-            raise CheckpointError(
-                f"the saved data holds a {module}.{name}, but no exception class of that name is "
-                f"loaded. Import {module} first."
-            )
+        cls = _exception_class([(self.value(), self.value())])
         essentials, args = self.value(), [self.value() for _ in range(self._size())]
         return exceptions.assemble(cls, essentials, args, self._pairs(), self._pairs())
+
+    def _linked_exception(self) -> BaseException:
+        names = self.value()
+        # A cause is often of a module that its library imports only when it is first used.
+        cls = _exception_class(names if self._incidental else names[:1])
+        essentials, args = self.value(), [self.value() for _ in range(self._size())]
+        fields, attributes = ({n: self.value() for n in iter(self.value, None)} for _ in range(2))
+        if (text := self.value()) is not None:
+            cls = exceptions.keep_str(cls, text, attributes)
+        error = exceptions.assemble(cls, essentials, args, fields, attributes)
+        exceptions.link(error, self._incidental_value(), self._incidental_value(), self.value())
+        return error
+
+    def _incidental_value(self) -> Any:
+        outer, self._incidental = self._incidental, True
+        value = self.value()
+        self._incidental = outer
+        return value
 
     def _pairs(self) -> dict[str, Any]:
         return {self.value(): self.value() for _ in range(self._size())}
@@ -172,6 +188,18 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(*current_name(module, name))
 
 
+def _exception_class(names: list[tuple[str, str]]) -> type[BaseException]:
+    """The first of these classes that is loaded."""
+    for saved in names:
+        if (cls := exceptions.find_class(*current_name(*saved))) is not None:
+            return cls
+    module, name = current_name(*names[0])
+    raise CheckpointError(
+        f"the saved data holds a {module}.{name}, but no exception class of that name is "
+        f"loaded. Import {module} first."
+    )
+
+
 def _block_sizes(count: int) -> Iterable[int]:
     if 0 < count <= tags.BLOCK_ITEMS:  # The usual case, without the cost of a generator.
         return (count,)
@@ -196,6 +224,9 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.NUMPY_SCALAR: lambda self: self._array()[()],
     tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
     tags.EXCEPTION: Decoder._exception,
+    tags.LINKED_EXCEPTION: Decoder._linked_exception,
+    tags.STAND_IN: lambda self: StandIn(self.value(), self.value(), self._incidental_value()),
+    tags.CASELESS_DICT: lambda self: CaselessDict(self.value()),
     tags.PICKLE: Decoder._pickle,
     tags.NUMBERED: Decoder._numbered,
     tags.REFERENCE: Decoder._reference,

@@ -8,7 +8,7 @@ which the decoder will complete them, since it finds their numbers by counting.
 import io
 import pickle
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from itertools import count, islice
 from typing import Any
 
@@ -18,9 +18,19 @@ from ops.errors import CheckpointError
 from ops.pieces import Pacer
 from ops.storage import composites, dtypes, exceptions, tags
 from ops.storage.frames import MAX_FRAME_BYTES
+from ops.storage.stand_ins import (
+    CaselessDict,
+    StandIn,
+    Substitutes,
+    is_internal,
+    is_secret,
+    text_of,
+)
 
 _MAX_DEPTH = 100
 """Encoding and decoding recurse, and must stay well within Python's limit."""
+_MAX_LINK_DEPTH = 50
+"""A longer chain of causes is cut, which leaves room for the parts of the last."""
 _MIN_PACKED_ITEMS = 8
 """A shorter block is quicker to write item by item."""
 _MIN_SHARED_LENGTH = 64
@@ -33,7 +43,15 @@ _FLOAT = struct.Struct("<d")
 class Encoder:
     """Gathers bytes in `pending`, and passes them to `write` whenever there is a frame's worth."""
 
-    def __init__(self, write: Callable[[Any], object], *, allow_pickle: bool, share: bool) -> None:
+    def __init__(
+        self,
+        write: Callable[[Any], object],
+        *,
+        allow_pickle: bool,
+        share: bool,
+        frozen: Mapping[int, Any],
+    ) -> None:
+        self._frozen = frozen
         self.pending = bytearray()
         self._write = write
         self._allow_pickle = allow_pickle
@@ -44,6 +62,8 @@ class Encoder:
         """The number of each object that has one, by its `id`."""
         self._objects: list[Any] = []
         """The objects by number. This keeps temporaries alive, so that no `id` is used twice."""
+        self._class_names: dict[Any, Any] = {}
+        """One object for the names of each class of exception, so that they are stored once."""
         self._pacer = Pacer()
 
     def value(self, value: Any) -> None:
@@ -62,7 +82,8 @@ class Encoder:
             self._pickle(value, f" that is nested more than {_MAX_DEPTH} deep")
         else:
             self._enclosing.add(id(value))
-            _CONTAINER_WRITERS.get(type(value), Encoder._other)(self, value)
+            content = self._frozen.get(id(value), value) if self._frozen else value
+            _CONTAINER_WRITERS.get(type(value), Encoder._other)(self, content)
             self._enclosing.remove(id(value))
             self._pacer.pause()
         if shared:
@@ -210,8 +231,17 @@ class Encoder:
             self._array(value)
         elif isinstance(value, tuple) and type(value).__module__.startswith("ops."):
             self.value(tuple(value))  # A record of ours. No file may name its class.
+        elif self._share and type(value) is StandIn:
+            self.pending.append(tags.STAND_IN)
+            for part in (str(value), repr(value), dict(vars(value))):
+                self.value(part)
+        elif self._share and type(value) is CaselessDict:
+            self.pending.append(tags.CASELESS_DICT)
+            self.value(dict(value))
         elif not isinstance(value, BaseException):
             self._pickle(value)
+        elif self._share:
+            self._any_exception(value)
         elif exceptions.can_rebuild(value):
             self._exception(value)
         else:
@@ -232,7 +262,74 @@ class Encoder:
             for data in pairs:
                 self._raw(data)
 
-    def _try_encode(self, *values: Any) -> bytes:
+    def _any_exception(self, error: BaseException) -> None:
+        """Append an exception as well as can be, whatever its class."""
+        if exceptions.can_rebuild(error):
+            self._linked_exception(error, error)
+        elif not is_internal(type(error)) and (data := self._try_encode(error, pickled=True)):
+            self._raw(data)
+        else:
+            self._linked_exception(exceptions.as_base(error), error)
+
+    def _linked_exception(self, error: BaseException, original: BaseException) -> None:
+        """Append an exception and its causes, with substitutes for what the format cannot hold."""
+        self.pending.append(tags.LINKED_EXCEPTION)
+        classes = exceptions.rebuildable_classes(error)
+        names = tuple((cls.__module__, cls.__qualname__) for cls in classes)
+        self.value(self._class_names.setdefault(names, names))
+        self.value(essentials := exceptions.essentials(error))
+        substitutes = Substitutes(frozenset(self._enclosing))
+        self._size(len(error.args))
+        args = [self._part(arg, substitutes) for arg in error.args]
+        fields = self._named_parts(exceptions.fields(error), substitutes)
+        attributes = self._named_parts(exceptions.own_attributes(error), substitutes)
+
+        # Its `__str__` may need more than the substitutes have, such as a method.
+        text = text_of(original)
+        rebuilt = text_of(exceptions.assemble(classes[0], essentials, args, fields, attributes))
+        if text is not None and text != rebuilt:
+            text = substitutes.censored(text)
+        self.value(None if text == rebuilt else text)
+
+        context = error.__context__
+        self._link(error.__cause__)
+        self._link(None if is_internal(type(context)) else context)
+        self.value(error.__suppress_context__)
+
+    def _part(self, value: Any, substitutes: Substitutes) -> Any:
+        """Append a part of an exception or else its substitute, and return which it was."""
+        if not (data := self._try_encode(value)):
+            original, value = value, substitutes.of(value)
+            if not (data := self._try_encode(value)):  # It would be nested too deep.
+                data = self._try_encode(value := repr(substitutes.text_only(original)))
+        self._raw(data)
+        return value
+
+    def _named_parts(self, named: dict[str, Any], substitutes: Substitutes) -> dict[str, Any]:
+        """Append pairs of name and part, and then `None`."""
+        written = {}
+        for name, value in named.items():
+            if type(name) is not str:
+                continue
+            if not is_secret(name):
+                self.value(name)
+                written[name] = self._part(value, substitutes)
+            elif data := self._try_encode(name, value):  # As a parser's error has its `token`.
+                self._raw(data)
+                written[name] = value
+        self.value(None)
+        return written
+
+    def _link(self, error: BaseException | None) -> None:
+        """Append a cause. It holds no pickle, whose failure to load would cost the whole record."""
+        allowed, self._allow_pickle = self._allow_pickle, False
+        try:
+            data = self._try_encode(error) if len(self._enclosing) < _MAX_LINK_DEPTH else b""
+        finally:
+            self._allow_pickle = allowed
+        self._raw(data or bytes([tags.NONE]))
+
+    def _try_encode(self, *values: Any, pickled: bool = False) -> bytes:
         """The bytes of these values, or `b""` if the format cannot hold one of them.
 
         They go to a buffer of their own, so that a failure half way leaves the record intact.
@@ -243,7 +340,7 @@ class Encoder:
         self.pending, self._write, self._enclosing = bytearray(), parts.append, {*self._enclosing}
         try:
             for value in values:
-                self.value(value)
+                (self._pickle if pickled else self.value)(value)
             return b"".join([*parts, self.pending])
         except CheckpointError:
             while len(self._objects) > numbered:  # Nothing may refer to what is dropped.

@@ -6,12 +6,16 @@ parts are then set one by one.
 """
 
 import contextlib
+import functools
 import sys
 from types import BuiltinFunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from ops.storage.stand_ins import data_attributes, is_internal, text_of
+
 _ARGS = vars(BaseException)["args"]
 """Sets `args` even if a subclass has made a property of it."""
+_SAVED_STR = "_str_when_saved"
 
 
 def find_class(module: str, name: str) -> type[BaseException] | None:
@@ -25,12 +29,76 @@ def find_class(module: str, name: str) -> type[BaseException] | None:
 
 def can_rebuild(error: BaseException) -> bool:
     """Whether its class can be found by name, and a blank instance of it made."""
+    return rebuildable_classes(error)[0] is class_of(error)
+
+
+def rebuildable_classes(error: BaseException) -> list[type[BaseException]]:
+    """Those of its class and its bases that a file can name and rebuild, the nearest first."""
+    found = []
+    for cls in class_of(error).__mro__:
+        if not is_internal(cls) and find_class(cls.__module__, cls.__qualname__) is cls:
+            with contextlib.suppress(TypeError):
+                _blank_instance(cls, essentials(error))
+                found.append(cls)
+    return found
+
+
+def class_of(error: BaseException) -> type[BaseException]:
+    """Its class, or the one that it had before `keep_str`."""
     cls = type(error)
-    try:
-        _blank_instance(cls, essentials(error))
-    except TypeError:
-        return False
-    return find_class(cls.__module__, cls.__qualname__) is cls
+    return cls.__mro__[1] if vars(cls).get("__str__") is _saved_str else cls
+
+
+def as_base(error: BaseException) -> BaseException:
+    """Its like in the nearest class that can be rebuilt, with the same `str`."""
+    base, text = rebuildable_classes(error)[0], text_of(error)
+    lost = [cls for cls in type(error).__mro__ if cls not in base.__mro__]
+    attributes = data_attributes(error, lost)
+    for args in (list(error.args), [text], list(error.args)):
+        like = assemble(base, essentials(error), args, fields(error), attributes)
+        if text is None or text_of(like) == text:
+            break
+    link(like, error.__cause__, error.__context__, error.__suppress_context__)
+    return like
+
+
+def link(error: BaseException, cause: Any, context: Any, suppress_context: Any) -> None:
+    """Chain `error` to others, even if it is a frozen dataclass."""
+    # In this order, since setting a cause also suppresses the context.
+    values = {"__cause__": cause, "__context__": context, "__suppress_context__": suppress_context}
+    for name, value in values.items():
+        vars(BaseException)[name].__set__(error, value)
+
+
+def keep_str(cls: type, text: str, attributes: dict[str, Any]) -> Any:
+    """A class like `cls` for an error whose `str` cannot be made from its parts any more.
+
+    It is `cls` itself if making a subclass would run code.
+    """
+    if type(cls) is not type or any("__init_subclass__" in vars(c) for c in cls.__mro__[:-1]):
+        return cls
+    attributes[_SAVED_STR] = text
+    return _with_saved_str(cls)
+
+
+def own_attributes(error: BaseException) -> dict[str, Any]:
+    """Its `__dict__`, less what `keep_str` has put there."""
+    return {name: value for name, value in vars(error).copy().items() if name != _SAVED_STR}
+
+
+@functools.cache
+def _with_saved_str(cls: type[BaseException]) -> type:
+    def reduce(error: BaseException, protocol: Any) -> Any:
+        """Pickle finds only `cls` by this name."""
+        parts = essentials(error), list(error.args), fields(error), own_attributes(error)
+        return assemble(cls, *parts).__reduce_ex__(protocol)
+
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__slots__": ()}
+    return type(cls.__name__, (cls,), {**names, "__str__": _saved_str, "__reduce_ex__": reduce})
+
+
+def _saved_str(error: BaseException) -> str:
+    return str(vars(error).get(_SAVED_STR, ""))
 
 
 def essentials(error: BaseException) -> tuple[Any, ...]:
@@ -73,6 +141,7 @@ def _blank_instance(cls: type[BaseException], new_args: tuple[Any, ...]) -> Base
     base: Any = cls
     while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
         base = base.__base__
+    new_args = new_args if issubclass(cls, BaseExceptionGroup) else ()
     error: BaseException = base.__new__(cls, *new_args)
     return error
 

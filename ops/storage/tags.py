@@ -11,4 +11,7 @@ MIXED, INTS, FLOATS, STRS, BYTE_STRINGS = b"*IFSB"
 # Version 2 only. NUMBERED goes before a value or a block that a later REFERENCE can refer to.
 NUMBERED, REFERENCE = b"&@"
 
+# Version 2 only: an exception with its cause, and the substitutes for its parts.
+LINKED_EXCEPTION, STAND_IN, CASELESS_DICT = b"XoD"
+
 BLOCK_ITEMS = 4096

@@ -11,10 +11,13 @@ from ops.files.encoders import ByteEncoder
 from ops.files.locations import Location
 from ops.files.writer import SHARD, WriteFiles, WriterStage
 from ops.plan import INFINITE, Plan
+from ops.runtime import Label, compat
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, T, declare
 from pipeline.dsl.file_checks import Compression, Path, StorageOptions, locations
 from pipeline.stream import Options, Stream
+
+_NOT_THE_USERS = ("pipeline", "asyncio", "anyio", "uvloop")
 
 
 class Writers(Base[T]):
@@ -46,7 +49,7 @@ class Writers(Base[T]):
 
         target, rows, packing = _files(path, storage_options, rows_per_file, compression)
         encoder = partial(ByteEncoder, json_lines, packing)
-        op = WriteFiles(declare("to_jsonl", name), (self._op,), target, rows, packing, encoder)
+        op = WriteFiles(_label("to_jsonl", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_tfrecord(
@@ -72,7 +75,7 @@ class Writers(Base[T]):
         crc32c()
         target, rows, packing = _files(path, storage_options, rows_per_file, compression)
         encoder = partial(ByteEncoder, framed, packing)
-        op = WriteFiles(declare("to_tfrecord", name), (self._op,), target, rows, packing, encoder)
+        op = WriteFiles(_label("to_tfrecord", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_parquet(
@@ -102,7 +105,7 @@ class Writers(Base[T]):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
         target, rows, packing = _files(path, storage_options, rows_per_file, None)
         encoder = partial(ParquetEncoder, schema)
-        op = WriteFiles(declare("to_parquet", name), (self._op,), target, rows, packing, encoder)
+        op = WriteFiles(_label("to_parquet", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def _write(self, op: WriteFiles, checkpoint: Any, state: Any, allow_pickle: bool) -> int:
@@ -118,6 +121,14 @@ class Writers(Base[T]):
                     await stream.save()
                 if not more:
                     return cast(WriterStage, stream._root).written
+
+
+def _label(operator: str, name: str | None) -> Label:
+    """A writer that is a task of its own is called by the loop: name the line that runs that."""
+    frame = compat.calling_frame(1)
+    while frame.f_back and str(frame.f_globals.get("__package__")).split(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    return declare(operator, name)._replace(file=frame.f_code.co_filename, line=frame.f_lineno)
 
 
 def _files(

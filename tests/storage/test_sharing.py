@@ -136,7 +136,7 @@ def test_a_temporary_is_not_taken_for_an_earlier_one():
 
 
 @pytest.mark.parametrize("allow_pickle", [False, True])
-def test_nothing_refers_into_an_attribute_that_was_left_out(allow_pickle):
+def test_nothing_refers_into_an_attribute_that_was_replaced(allow_pickle):
     row, other = [1], [2]
     error = ValueError(other, [row, threading.Lock()])
     error.lost = [row, Box([row, threading.Lock()])]
@@ -146,7 +146,8 @@ def test_nothing_refers_into_an_attribute_that_was_left_out(allow_pickle):
 
     assert (loaded_row, loaded_other) == (row, other)
     assert loaded.args[0] is loaded_other
-    assert list(vars(loaded)) == ["long_name" * 10]
+    assert list(vars(loaded)) == ["lost", "long_name" * 10]
+    assert loaded.lost[0] == loaded.lost[1].content[0] == row
     assert getattr(loaded, "long_name" * 10) is loaded_row
 
 

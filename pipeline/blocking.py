@@ -114,18 +114,19 @@ class BlockingStream(Generic[T]):
 
     def _refill(self) -> bool:
         self._check_caller(reading=True)
-        while True:
-            read = self._read = self._read or Request(self._stream._refill)
+        if (read := self._read) is not None:
             self._loop.run(read)
-            # What an earlier, interrupted read has fetched may have been taken since.
-            if read.withdrawn and (read.cancelled or read.error is None):
+            # Only its error is still due. Its elements went to `_ready`, and may have been taken.
+            if read.cancelled or read.error is None:
+                read = None
+        if read is None:
+            read = self._read = Request(self._stream._refill)
+            self._loop.run(read)
+        try:
+            return read.result()
+        finally:
+            if read.error is None:  # Or else an interrupt has come before it was raised.
                 self._read = None
-                continue
-            try:
-                return read.result()
-            finally:
-                if read.error is None:  # Or else an interrupt has come before it was raised.
-                    self._read = None
 
     def _check_caller(self, *, reading: bool) -> None:
         if self._forked:

@@ -11,7 +11,7 @@ import sys
 from types import BuiltinFunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from ops.storage.stand_ins import data_attributes, is_internal, text_of
+from ops.storage.stand_ins import Substitutes, data_attributes, is_internal, text_of
 
 _ARGS = vars(BaseException)["args"]
 """Sets `args` even if a subclass has made a property of it."""
@@ -50,14 +50,15 @@ def class_of(error: BaseException) -> type[BaseException]:
 
 
 def as_base(error: BaseException) -> BaseException:
-    """Its like in the nearest class that can be rebuilt, with the same `str`."""
+    """Its like in the nearest class that can be rebuilt, with the same `str` if that can be."""
     base, text = rebuildable_classes(error)[0], text_of(error)
     lost = [cls for cls in type(error).__mro__ if cls not in base.__mro__]
     attributes = data_attributes(error, lost)
-    for args in (list(error.args), [text], list(error.args)):
-        like = assemble(base, essentials(error), args, fields(error), attributes)
-        if text is None or text_of(like) == text:
-            break
+    like = assemble(base, essentials(error), list(error.args), fields(error), attributes)
+    if text is not None and text_of(like) != text:
+        text = Substitutes(()).censored(text)
+        worded = assemble(base, essentials(error), [text], fields(error), attributes)
+        like = worded if text_of(worded) == text else like
     link(like, error.__cause__, error.__context__, error.__suppress_context__)
     return like
 

@@ -129,11 +129,12 @@ class Substitutes:
         """A substitute without attributes."""
         return StandIn(*self._texts(value), {})
 
-    def censored(self, text: str) -> str:
-        """`text` without what looks like a credential."""
+    def censored(self, text: str, most: int = _MAX_TEXT) -> str:
+        """The start of `text`, without what looks like a credential."""
+        text = text[: 2 * most]  # With room to spare, so that a secret at the cut is recognised.
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, _HIDDEN)
-        return _SECRET_IN_TEXT.sub(rf"\g<name>\g<open>{_HIDDEN}", text)
+        return _SECRET_IN_TEXT.sub(rf"\g<name>\g<open>{_HIDDEN}", text)[:most]
 
     def _attempt(self, value: Any, depth: int) -> Any:
         self._values = self._characters = 0
@@ -238,8 +239,7 @@ class Substitutes:
         return self._cut(shown if text is None else text, _MAX_REPR), self._cut(shown, _MAX_REPR)
 
     def _cut(self, text: str, most: int) -> str:
-        # Censored first, or a secret that the cut divides would not be recognised.
-        text = self.censored(text[: 2 * most])[:most]
+        text = self.censored(text, most)
         self._characters += len(text)
         return text
 

@@ -14,6 +14,8 @@ from ops.storage import atomic, locks
 _Version = tuple[int, bytes]
 """A file's size and its last bytes, which are the checksum of all of it."""
 _CHECKSUM_BYTES = 4
+_LOCK_ATTEMPTS = 10
+"""On a file system whose files have no lasting identity, no lock ever seems to be in place."""
 
 
 class CheckpointFile:
@@ -60,7 +62,9 @@ class CheckpointFile:
         """Become the one run that may save here, until `release`."""
         try:
             # Also if the lock's file has been removed, by its last holder or with its folder.
-            while self._lock is None or not locks.still_names(*self._lock):
+            for _ in range(_LOCK_ATTEMPTS):
+                if self._lock is not None and locks.still_names(*self._lock):
+                    return
                 self.release()
                 self._take_lock()
         except BlockingIOError:

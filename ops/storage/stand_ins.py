@@ -6,6 +6,7 @@ body of a response, for one, would be fetched from the network.
 
 import contextlib
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import islice
@@ -33,6 +34,7 @@ _SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
 _SECRET_IN_TEXT = re.compile(
     rf"""(?P<name>(?:{_SECRET_WORD})[\w-]{{0,40}}(?:["']?\s?[:=]|["'],)\s?)"""
     r"""(?:(?P<open>b?(?P<quote>["']))(?:\\.|(?!(?P=quote)).)*"""
+    r"|(?<=cookie: )[^\r\n]+"
     r"""|(?:(?:bearer|basic|token) )?[^\s&,;"'()<>{}\[\]]+)"""
     r"|(?<=://)[^/@\s]+(?=@)",
     re.IGNORECASE,
@@ -179,7 +181,7 @@ class Substitutes:
         return _LEFT_OUT
 
     def _composite(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Mapping):
+        if _is_mapping(value):
             pairs = list(islice(value.items(), _MAX_ITEMS))
             named = self._named(pairs, depth)
             return CaselessDict(named) if _ignores_case(value, named) else named
@@ -257,6 +259,12 @@ def data_attributes(value: Any, classes: Iterable[type]) -> dict[str, Any]:
             elif not (name.startswith("_") or callable(member) or hasattr(member, "__get__")):
                 found.setdefault(name, member)
     return found
+
+
+def _is_mapping(value: Any) -> bool:
+    """The headers in the errors of `urllib` are an email message, which only acts as one."""
+    messages = sys.modules.get("email.message")
+    return isinstance(value, (Mapping, messages.Message) if messages else Mapping)
 
 
 def _ignores_case(mapping: Mapping[Any, Any], named: dict[Any, Any]) -> bool:

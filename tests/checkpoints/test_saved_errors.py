@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import threading
 import types
+import urllib.request
 
 import httpx
 import pytest
@@ -113,6 +114,19 @@ async def test_an_error_of_requests(url):
     assert SECRET.encode() not in saved
 
 
+async def test_an_error_of_urllib(url):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError) as caught:
+        opener.open(url)
+
+    with caught.value:
+        error, saved = await through_a_checkpoint(caught.value)
+
+    assert (type(error), str(error)) == (urllib.error.HTTPError, str(caught.value))
+    assert (error.code, error.headers["retry-after"]) == (429, "7")
+    assert SECRET.encode() not in saved
+
+
 async def test_an_error_of_botocore_whose_class_is_made_at_run_time():
     base = pytest.importorskip("botocore.exceptions").ClientError
     original = type("NoSuchKey", (base,), {})({"Error": {"Code": "NoSuchKey"}}, "GetObject")
@@ -196,12 +210,13 @@ async def test_a_str_that_needs_a_method_is_kept():
     [
         Detail(password=SECRET),
         Detail(before=Detail(shown=SECRET), after=Detail(client_secret=SECRET)),
+        Detail(head=f"GET / HTTP/1.1\r\nCookie: theme=dark; id={SECRET}\r\n"),
         Detail(raw=[(b"Cookie", SECRET.encode())]),
         Detail(url=f"https://me:{SECRET}@host/x?page=1&access_token={SECRET}"),
         Detail(body=json.dumps({"apiKey": SECRET}).encode()),
         Detail(a=Detail(b=Detail(c=Detail(d=Detail(e={"Authorization": f"Basic {SECRET}"}))))),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 async def test_credentials_are_left_out(detail):
     _, saved = await through_a_checkpoint(Detailed(detail), times=1)

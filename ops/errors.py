@@ -64,4 +64,4 @@ def fault(error: E) -> E:
 
 def is_fault(error: BaseException) -> bool:
     """Whether `ignore_errors` must let `error` through. No element causes a missing module."""
-    return isinstance(error, CheckpointError | ImportError) or _FAULT in vars(error)
+    return isinstance(error, ImportError) or _FAULT in vars(error)

@@ -5,11 +5,22 @@ import contextvars
 import weakref
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from ops.checkpoint.checkpoints import Checkpoints
+from ops.checkpoint.checkpoints import Checkpoints, cannot_save
 from ops.checkpoint.named_state import NamedState
 from ops.errors import CheckpointError
 from ops.plan import REWRITES, Epochs, Plan, build
-from ops.runtime import MOMENT, ChunkSizer, Failure, Graph, Meter, Run, Scope, annotate, on_loop
+from ops.runtime import (
+    MOMENT,
+    ChunkSizer,
+    Failure,
+    Graph,
+    Label,
+    Meter,
+    Run,
+    Scope,
+    annotate,
+    on_loop,
+)
 from ops.runtime.shielding import see_through
 from pipeline.stats import Stats, collect_stats
 
@@ -63,7 +74,7 @@ class Stream(_Reading[T]):
         """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
         self._ready = []
-        self._opened = False
+        self._opened = self._may_warn = False
         self._failed = False
         """Whether the last read has raised an element's error."""
 
@@ -96,6 +107,10 @@ class Stream(_Reading[T]):
             self._graph.roots.append(self._checkpoints)
             saved = await self._checkpoints.read(options.checkpoint or options.restore)
             scope = scope._replace(bindings=self._checkpoints.bindings)
+        if options.checkpoint is not None:
+            self._may_warn = True
+            culprits = (op.label for op in plan.root.walk() if op.cannot_be_saved())
+            self._warn_of_unsavable(next(culprits, None))
         if saved is None:
             self._epoch = self._epochs.begin(options.epoch)
         elif options.epoch in (None, saved["epoch"]):
@@ -113,6 +128,11 @@ class Stream(_Reading[T]):
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
             self._ready += reversed(saved["ready"])
+
+    def _warn_of_unsavable(self, source: Label | None) -> None:
+        if source is not None and self._may_warn:
+            self._may_warn = False
+            source.warn(f"Saving this run's checkpoint will fail: {cannot_save(source)}")
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._close(error)
@@ -166,6 +186,7 @@ class Stream(_Reading[T]):
 
     async def _pull(self, n: int) -> list[Any]:
         self._failed = False
+        self._warn_of_unsavable(self._run.unresumable)  # Some show that only once they are read.
         try:
             if not (chunk := await self._root.pull(n)):
                 await self._run.drain_branches()

@@ -94,8 +94,7 @@ class Chain:
         """Give a job to `thread`. If the calls have been quick, wait for it within the slice."""
         if not self.pace.waits or thread.busy:
             return thread.submit(job, *args, owned=owned)
-        self._slicer.spent()
-        wait = max(0.0, self._slicer.deadline - perf_counter()) + MOMENT
+        wait = max(0.0, self._slicer.lend() - perf_counter()) + MOMENT
         if not (future := thread.submit(job, *args, owned=owned, wait=wait)).done():
             self.pace.was_late()
         return future
@@ -125,8 +124,13 @@ class Chain:
         self.pace.record(1, now - start)
         return element
 
-    def sweep(self, feed: Feed, out: list[Any], deadline: float) -> Any:
-        """Take elements from `feed` through the steps to `out`, until `deadline`.
+    def must_yield(self) -> bool:
+        """Whether to wait for the next slice before making calls."""
+        slicer = self._slicer
+        return slicer.spent() if self.inline or not self.pace.sweeps else not slicer.can_lend()
+
+    def sweep(self, feed: Feed, out: list[Any]) -> Any:
+        """Take elements from `feed` through the steps to `out`, until the slice ends.
 
         Returns `DROP`, or the outcome of the last element if that is not yet in `out`.
         """
@@ -148,7 +152,7 @@ class Chain:
         if feed.is_endless:
             inputs = islice(inputs, limit)
         dropped: list[int] = []
-        blocks = -(-limit // self._stride)
+        blocks, deadline = -(-limit // self._stride), self._slicer.deadline
         stop = self._fused(self, inputs, blocks, self._stride, deadline, out.append, dropped)
         seconds = perf_counter() - start
         scale = seconds / sum(self._sampled if feed.is_endless else self._sampled[:-1])

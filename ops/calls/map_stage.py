@@ -19,6 +19,7 @@ from ops.runtime.chunk_stage import take_first
 from ops.runtime.snapshots import Snapshot, State
 
 _SAMPLES = 8
+_WORTH_A_HAND_OVER = 16
 
 
 class MapStage(Buffered):
@@ -43,6 +44,10 @@ class MapStage(Buffered):
         an `Unstarted` call. It comes before `_pending`."""
         self._policy = policy
         self._sizer = ChunkSizer(self.run.loop)
+        self._least_ahead = 1
+        """How many elements to take in at least, while the calls in a thread are quick."""
+        if upstream.passive and not (scope.on_demand or self.chain.inline):
+            self._sizer.size = self._least_ahead = _WORTH_A_HAND_OVER
         self._one_by_one = scope.on_demand and any(step.may_end for step in steps)
         self._working = False
         self._feed: Feed | None = None
@@ -71,7 +76,7 @@ class MapStage(Buffered):
                 self._start(self._catch_up())
             elif self._pending and (self.chain.awaits or self._policy):
                 self._start(self._work(None))
-            elif run.slicer.spent():
+            elif run.slicer.spent() or (self._pending and self.chain.must_yield()):
                 await run.slicer.next_slice()
             elif self._pending:
                 self._call_for(None)
@@ -104,6 +109,8 @@ class MapStage(Buffered):
                 self._call_for(feed)
                 return True
             n = 1  # A call that times out keeps its thread, which must not be the iterator's.
+        if self.chain.pace.waits and not self.chain.awaits:
+            n = max(n, self._least_ahead)
         self._pending = await self.upstream.pull(min(n, self._sizer.size))
         return bool(self._pending)
 
@@ -113,7 +120,7 @@ class MapStage(Buffered):
 
     def _call_for(self, feed: Feed | None) -> None:
         """Make calls for the elements of `feed`, or else the pending ones."""
-        chain, deadline = self.chain, self.run.slicer.deadline
+        chain = self.chain
         on_loop = self._on_loop() if feed is None else feed.thread is None
         count = len(self._pending)
         self._sizer.start()
@@ -121,11 +128,12 @@ class MapStage(Buffered):
             self.caller.thread = feed.thread
         if sweeps := on_loop or (chain.pace.sweeps and not chain.inline):
             feed = feed or ListFeed(self._pending)
-            job = partial(chain.sweep, feed, self.items, deadline)
+            job = partial(chain.sweep, feed, self.items)
         else:
             job = partial(self._call_one_by_one, feed)
         if on_loop:
-            return self._conclude(feed, count, chain.context.run(job))
+            context = feed.context if feed and feed.context is not None else chain.context
+            return self._conclude(feed, count, context.run(job))
 
         future = chain.hand_over(self.caller.thread, job, owned=feed.owned if feed else None)
         if future.done():
@@ -172,7 +180,9 @@ class MapStage(Buffered):
         self.spawn(work, calls=True)
 
     def _may_call(self) -> bool:
-        return self.has_room() and not (self.run.calls.on_hold or self.ended)
+        ahead = self.chain.pace.waits and len(self.items) < min(self._least_ahead, self.fits)
+        room = self.has_room() or (ahead and self.failure is None)
+        return room and not (self.run.calls.on_hold or self.ended)
 
     async def _work(self, suspended: Suspended | None) -> None:
         caller, slicer, calls = self.caller, self.run.slicer, self.run.calls

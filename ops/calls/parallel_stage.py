@@ -77,14 +77,14 @@ class ParallelMapStage(OrderedWindow):
     async def _admit_pending(self, count: int) -> None:
         if self._admitted or not self._can_sweep():
             await super()._admit_pending(count)
-        elif self.run.slicer.spent():
+        elif self._chain.must_yield():
             await self.run.slicer.next_slice()
         else:
             self._sweep()
 
     def _sweep(self) -> None:
         chain, feed, outputs = self._chain, ListFeed(self._pending), list[Any]()
-        job = partial(chain.sweep, feed, outputs, self.run.slicer.deadline)
+        job = partial(chain.sweep, feed, outputs)
         future = None if chain.inline else chain.hand_over(self._sweeping_thread, job)
         if future is None or future.done():
             outcome = chain.context.run(job) if future is None else future.result()

@@ -13,7 +13,7 @@ from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.outline import difference, outline
 from ops.errors import CheckpointError
 from ops.plan import REWRITES, Op
-from ops.runtime import Failure, Owner, Scope, Snapshot, Stage, State
+from ops.runtime import Failure, Label, Owner, Scope, Snapshot, Stage, State
 
 if TYPE_CHECKING:
     from ops.checkpoint.checkpoint_file import CheckpointFile
@@ -128,11 +128,7 @@ class Checkpoints(Owner):
 
     def _cut(self, root: Stage, ready: list[Any], epoch: int) -> State:
         if (culprit := self.run.unresumable) is not None:
-            raise CheckpointError(
-                f"cannot save the position of an iterator in the stage {culprit}. Give the "
-                'source state_dict and load_state_dict methods; or pass resume="replay" if it '
-                'gives the same elements each time, or resume="live" if it can simply go on.'
-            )
+            raise CheckpointError(cannot_save(culprit))
         snapshot = Snapshot()
         graph = snapshot.of(root)
         return {
@@ -173,6 +169,15 @@ class Checkpoints(Owner):
             return await self._thread.call(partial(_carrying_errors, job, *args))
         except Failure as failure:
             raise failure.error from failure.error.__cause__
+
+
+def cannot_save(source: Label) -> str:
+    """The message for a stage that reads an iterator with no position."""
+    return (
+        f"cannot save the position of an iterator in the stage {source}. Give the source "
+        'state_dict and load_state_dict methods; or pass resume="replay" if it gives the same '
+        'elements each time, or resume="live" if it can simply go on.'
+    )
 
 
 def _carrying_errors(job: Callable[..., R], *args: object) -> R:

@@ -12,7 +12,7 @@ from ops.operators.cache import Cache, Memory
 from ops.plan import opaque, tuning
 from ops.runtime import Failure, Run, Scope, Signal, Stage, State, blame, take_first
 from ops.storage import codec
-from ops.storage.atomic import atomic_write
+from ops.storage.atomic import atomic_write, remove_abandoned_drafts
 
 _KIND = "cache"
 _VERSION = 1
@@ -55,6 +55,7 @@ class _CacheFile:
 
     def open(self, offset: int = 0) -> tuple[bytes, int] | None:
         """The finished cache's identity and the offset to read from, or `None` if there is none."""
+        remove_abandoned_drafts(self.path)
         try:
             self._file = self._resources.enter_context(open(self.path, "rb"))  # noqa: SIM115
         except FileNotFoundError:
@@ -159,7 +160,7 @@ class _FileCacheStage(Stage):
             try:
                 return job(*args)
             except (CheckpointError, OSError) as error:
-                raise blame(self.meter, fault(error)) from None
+                raise blame(self.meter, error) from None
 
         self._file_in_use = True
         future, done = self._thread.submit(guarded), self._done
@@ -172,6 +173,8 @@ class _FileCacheStage(Stage):
         if job.exception() is not None:
             self._over = kind != "write"
             self._stop_writing()
+            if self._over and isinstance(failure := job.exception(), Failure):
+                fault(failure.error)  # Trouble with writing loses no element, but this does.
         result = job.result()
         if kind == "read":
             self._held, self._offset = result

@@ -26,6 +26,9 @@ class FlatMap(Op):
         """Timed batches are taken to be flattened into their rows."""
         return super().pass_on(given.unbatched() if given.timed_levels else given)
 
+    def cannot_be_saved(self) -> bool:
+        return self.function.yields and self.resume is None
+
     def settings(self) -> dict[str, Any]:
         return {"executor": str(self.workers.executor) if self.workers else self.executor}
 

@@ -137,6 +137,10 @@ class Op(_FrozenDataclass):
         """Its field that outlives a run, if it has one."""
         return next((value for value in vars(self).values() if isinstance(value, Kept)), None)
 
+    def cannot_be_saved(self) -> bool:
+        """Whether it is known to read an iterator whose position no checkpoint can hold."""
+        return False
+
     def arguments(self) -> dict[str, Any]:
         """What decides the results, by name. A subclass may add what stands for an opaque field."""
         return self.values(None)

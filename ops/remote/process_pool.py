@@ -59,7 +59,6 @@ class ProcessWorker(RemoteWorker):
         sockets: list[socket.socket] = []
         cause = None
         try:
-            thread.start()
             await asyncio.shield(thread.submit(lambda: self._launch(sockets)))
             self._channel = channel = await Channel.over(sockets[0])
             while self._unsent:

@@ -28,6 +28,7 @@ class Failure(Exception):
         """
         error = self.error
         del self.error
+        self.args = ()
         self.element = self.__traceback__ = self.__context__ = None
         return error
 

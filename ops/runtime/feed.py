@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextvars import Context
 from typing import Any
 
 from ops.runtime.meter import Meter
@@ -18,6 +19,8 @@ class Feed(ABC):
     """Whether it may have more than those."""
     thread: StageThread | None = None
     """The thread in which they have to be taken, if not in any."""
+    context: Context | None = None
+    """The context in which they have to be taken on the loop."""
     owned: Jobs | None = None
     """The jobs of the stage that has to wait for this one, if not the consumer."""
     meters: list[Meter]

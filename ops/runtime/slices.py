@@ -34,8 +34,6 @@ class Slicer:
     `perf_counter()` with `deadline` first, and ask only once that has passed.
     """
 
-    __slots__ = ("_crowded", "_full_slices", "_loop", "_open", "_waiting", "deadline", "turn")
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = proxy(loop)  # Asking asyncio for it is a system call before Python 3.12.
         self.deadline = 0.0
@@ -45,6 +43,7 @@ class Slicer:
         self._open = False
         """Whether a slice has begun, and the callbacks that end it have yet to run."""
         self._full_slices = 0
+        self._lent_in = -1
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     def spent(self) -> bool:
@@ -53,6 +52,23 @@ class Slicer:
             return perf_counter() > self.deadline
         self._begin()
         return False
+
+    def lend(self) -> float:
+        """The deadline for a thread that the loop is about to wait for.
+
+        A hand-over costs as much as a few hundred cheap calls, so it should be for a whole slice.
+        One that comes early in a slice gets that, once.
+        """
+        self.spent()
+        renewed = perf_counter() + SLICE
+        if self._lent_in != self.turn and renewed < self.deadline + SLICE / 2:
+            self._lent_in, self._full_slices = self.turn, 0  # Other threads get their chance too.
+            self.deadline = _this_thread.deadline = renewed
+        return self.deadline
+
+    def can_lend(self) -> bool:
+        """Whether enough of the slice is left to be worth a hand-over."""
+        return not self.spent() and self.deadline - perf_counter() > SLICE / 2
 
     def skip_host_turns(self) -> None:
         """Leave no free turns after this slice: users' async calls would fill them anyway."""

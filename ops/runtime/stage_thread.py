@@ -32,11 +32,6 @@ class StageThread:
     _released = False
 
     @property
-    def started(self) -> bool:
-        """Whether it has a worker, so that a job needs no new thread."""
-        return self._worker is not None
-
-    @property
     def busy(self) -> bool:
         """Whether a job has yet to finish."""
         return self._last is not None

@@ -18,6 +18,8 @@ from ops.runtime.shielding import see_through
 
 T = TypeVar("T")
 _Inbox = SimpleQueue[Callable[[], None]]
+_EXIT_SECONDS = 0.0002
+"""An idle thread exits within this time, which is less than it takes to be told by it."""
 _TOO_MANY_THREADS = (
     "A pipeline has a thread for each sync function, iterator and file that is at work. Lower "
     "cycle_length or num_parallel_calls, or raise the limits of the process."
@@ -103,7 +105,10 @@ def start_thread(name: str, job: Callable[[], object], idle_timeout: float = 0) 
 
 
 class Worker(JobThread):
-    """A thread that works for one event loop, and gives the outcome of each job to a future."""
+    """A thread that works for one event loop, and gives the outcome of each job to a future.
+
+    It starts with its first job.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__("aiodataset-worker")
@@ -117,13 +122,13 @@ class Worker(JobThread):
         """
         future: asyncio.Future[T] = self.loop.create_future()
         if not wait:
-            self.put(partial(self._run_job, job, future, []))
+            self._put_and_start(partial(self._run_job, job, future, []))
             return future
         # Whichever thread first takes the inbox out of the list decides how the outcome travels.
         inbox: _Inbox = SimpleQueue()
         offer, settle = [inbox], None
         try:
-            self.put(partial(self._run_job, job, future, offer))
+            self._put_and_start(partial(self._run_job, job, future, offer))
             settle = inbox.get(timeout=wait)
         except Empty:
             pass
@@ -134,10 +139,24 @@ class Worker(JobThread):
             settle()
         return future
 
+    def _put_and_start(self, job: Callable[[], None]) -> None:
+        self.put(job)  # First, so that a new thread need not be woken a second time.
+        if self.ident is None:
+            try:
+                self.start()
+            except RuntimeError as error:
+                self._jobs.clear()
+                error.add_note(_TOO_MANY_THREADS)
+                raise
+
     async def stop(self) -> None:
         """Retire the thread and wait until it has exited. If cancelled, it can be called again."""
         self.retire()
-        await asyncio.shield(self._exited)
+        if self.ident is None:
+            return
+        self.join(_EXIT_SECONDS)
+        if self.is_alive():
+            await asyncio.shield(self._exited)
         self.join()  # This hardly blocks: the thread has nothing left to do but return.
 
     def run(self) -> None:
@@ -173,7 +192,6 @@ async def run_to_completion(job: Callable[[], T]) -> T:
     This is for calls that start or end something, which would leak if they were abandoned.
     """
     worker = Worker(asyncio.get_running_loop())
-    worker.start()
     result = worker.submit(job)
     if (cancelled := await see_through(worker.stop)) is not None:
         raise cancelled from result.exception()
@@ -203,15 +221,8 @@ class Threads:
 
     def borrow(self, place: Place) -> Worker:
         """Lend a worker that has nothing to do."""
-        if idle := self._idle.setdefault(place.keeper, {}).get(place.operator):
-            worker = idle.pop()
-        else:
-            worker = Worker(self._loop)
-            try:
-                worker.start()
-            except RuntimeError as error:
-                error.add_note(_TOO_MANY_THREADS)
-                raise
+        idle = self._idle.setdefault(place.keeper, {}).get(place.operator)
+        worker = idle.pop() if idle else Worker(self._loop)
         self._lent.add(worker)
         return worker
 

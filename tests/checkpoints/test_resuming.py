@@ -221,16 +221,18 @@ async def test_other_objects_need_allow_pickle_on_both_sides(virtual_clock):
     assert await resumed(dataset, snapshot, allow_pickle=True) == [Point(3, 3)]
 
 
-async def test_a_snapshot_waits_for_running_calls_and_can_be_cancelled(virtual_clock):
+async def test_a_snapshot_with_state_waits_for_running_calls_and_can_be_cancelled(virtual_clock):
     dataset = Dataset.from_iterable([1, 50, 60, 1, 1]).map(lambda x: asyncio.sleep(x, x), 2)
+    state = {"total": Variable(0)}
 
-    async with dataset.open() as stream:
+    async with dataset.open(state=state) as stream:
         await anext(stream)
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(stream.snapshot(), 5)
         snapshot = await stream.snapshot()
         assert virtual_clock.now == 61
-        assert await read_events(stream) == await resumed(dataset, snapshot) == [50, 60, 1, 1]
+        assert await read_events(stream) == [50, 60, 1, 1]
+    assert await resumed(dataset, snapshot, state=state) == [50, 60, 1, 1]
 
 
 async def test_another_task_can_take_snapshots_while_the_consumer_waits(virtual_clock):

@@ -25,11 +25,14 @@ def test_it_shows_what_is_fused_and_where_it_runs():
     ]
 
 
-async def test_it_shows_that_a_function_has_proved_cheap():
-    dataset = Dataset.range(2000).map(lambda x: x + 1)
-    assert dataset.explain().endswith("[auto, now thread]")
+async def test_where_a_function_runs_does_not_change_with_its_runs():
+    dataset = Dataset.range(2000).map(str).prefetch().map(str.strip)
+    before = dataset.explain()
     await dataset.drain()
-    assert dataset.explain().endswith("[auto, now inline]")
+
+    assert dataset.explain() == before
+    assert "map(str) [thread]" in before
+    assert "map(strip) [inline]" in before
 
 
 def boxes_and_arrows(dataset):

@@ -14,9 +14,8 @@ import time
 import numpy as np
 import pytest
 
-from ops.calls import chain
 from ops.runtime import slices
-from pipeline import Dataset, Variable
+from pipeline import Dataset
 from tests.catalogue import every_caller, every_operator
 from tests.promises.rows import batched, light_and_heavy, table
 from tests.sources import Probe, every_kind
@@ -228,83 +227,6 @@ async def test_a_slow_function_never_runs_on_the_loop(caller):
     await caller(Dataset.range(20), slow).drain()
 
     assert places == {False}
-
-
-async def test_a_cheap_function_moves_to_the_loop_and_later_runs_start_there():
-    places = []
-    dataset = Dataset.range(5000).map(lambda _: places.append(on_loop()))
-
-    await dataset.drain()
-    first = places[:]
-    while "now inline" not in dataset.explain():  # The machine may have stalled it.
-        dataset = Dataset.range(5000).map(lambda _: places.append(on_loop()))
-        await dataset.drain()
-    places.clear()
-    await dataset.drain()
-
-    assert not first[0]
-    assert any(first)
-    assert places[0]
-
-
-def compute(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
-
-
-@pytest.mark.parametrize("calls", [None, 2])
-@pytest.mark.parametrize("spend", [time.sleep, compute])
-async def test_a_function_that_turns_slow_leaves_the_loop(calls, spend):
-    slow_calls, afterwards = [], []
-
-    def function(x):
-        if 3000 <= x < 3030:
-            slow_calls.append(on_loop())
-            spend(0.003)
-        elif x > 3100:
-            afterwards.append(on_loop())
-
-    await Dataset.range(6000).map(function, calls).drain()
-
-    assert len(slow_calls) == 30
-    assert sum(slow_calls) <= 16
-    assert set(afterwards) == {False}
-
-
-@pytest.mark.parametrize(("period", "stalls"), [(10**9, 1), (60_000, 1), (120_000, 2)])
-async def test_a_stall_is_forgiven_only_if_it_does_not_come_again(period, stalls, monkeypatch):
-    now, places, slow_calls = 0.0, [], []
-    monkeypatch.setattr(chain, "perf_counter", lambda: now)
-
-    def function(x):
-        nonlocal now
-        places.append(on_loop())
-        if x % period == 3000:
-            slow_calls.append(on_loop())
-            time.sleep(0.001)  # With no real wait, the stall would be put down to a lost core.
-            now += 0.03
-
-    await Dataset.range(125_000 if stalls == 1 else 250_000).map(function).drain()
-
-    assert sum(slow_calls) == stalls
-    assert places[-1] == (len(slow_calls) == 1)
-
-
-async def test_a_function_behind_a_filter_has_to_prove_itself_too():
-    dataset = Dataset.range(3000).filter(lambda x: x == 2999).map(lambda _: on_loop())
-
-    assert await dataset.collect() == [False]
-
-
-async def test_a_function_that_blocks_on_an_actor_stays_off_the_loop():
-    total = Variable(0)
-
-    def count(_):
-        total.sync.assign_add(1)
-        return on_loop()
-
-    assert await Dataset.range(500).map(count).collect() == [False] * 500
 
 
 async def test_a_large_batch_is_stacked_in_a_thread():

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ops.calls import Executor
+from ops.checkpoint.named_state import has_state
 from ops.errors import fault
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.in_memory import ItemsStage
@@ -87,14 +88,18 @@ class FromIterable(Op):
     def pass_on(self, given: Determinism) -> Determinism:
         return _HASH_ORDER if isinstance(self.iterable, set | frozenset) else given
 
+    def cannot_be_saved(self) -> bool:
+        is_iterator = isinstance(self.iterable, Iterator | AsyncIterator)
+        saves_itself = has_state(self.iterable) or _is_memory_stream(self.iterable)
+        return is_iterator and self.resume is None and not saves_itself
+
     def arguments(self) -> dict[str, Any]:
         count = self.properties.cardinality
         return {"length": None if count == UNKNOWN else count}
 
     def lower(self, scope: Scope) -> Stage:
         iterable = self.iterable
-        streams = sys.modules.get("anyio.streams.memory")
-        if streams is not None and isinstance(iterable, streams.MemoryObjectReceiveStream):
+        if _is_memory_stream(iterable):
             # Like a queue, it stays open: what the run did not take is still there for its owner.
             return AsyncIteratorStage(scope, _receive(iterable.__anext__), "live")
         if isinstance(iterable, Iterator | AsyncIterator):
@@ -104,6 +109,11 @@ class FromIterable(Op):
                 return InlineIteratorStage(scope, map(_used_up, [type(iterable).__name__]), "live")
             self.used[0] = True
         return read(scope, iterable, self.executor, self.resume)
+
+
+def _is_memory_stream(iterable: object) -> bool:
+    streams = sys.modules.get("anyio.streams.memory")
+    return streams is not None and isinstance(iterable, streams.MemoryObjectReceiveStream)
 
 
 async def _receive(receive: Callable[[], Awaitable[Any]]) -> AsyncIterator[Any]:

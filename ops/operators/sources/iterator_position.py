@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from ops.checkpoint.named_state import has_state
-from ops.errors import CheckpointError
+from ops.errors import CheckpointError, fault
 from ops.runtime import MAX_CHUNK, Buffered, Determinism, Scope, Snapshot, State, Varies, blame
 
 Resume = Literal["replay", "live"] | None
@@ -50,7 +50,7 @@ class IteratorStage(Buffered):
                 if self.run.finishing:
                     return []
                 self._to_skip = 0
-                raise blame(self.meter, CheckpointError(_DID_NOT_REPEAT))
+                raise blame(self.meter, fault(CheckpointError(_DID_NOT_REPEAT)))
             self._to_skip -= len(skipped)
             if self.run.slicer.spent():
                 await self.run.slicer.next_slice()

@@ -1,6 +1,7 @@
 """The stages that read a plain iterator: in a thread, or on the loop."""
 
 from collections.abc import Iterable, Iterator
+from contextvars import Context
 from threading import current_thread
 from time import perf_counter
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 from ops.operators.sources.iterator_position import Continuing, IteratorStage, Resume
 from ops.runtime import MOMENT, Feed, Scope, StageThread, Worker
 from ops.runtime.failure import explain_threads
-from ops.runtime.stage_thread import Jobs
 
 _THREAD_ADVICE = (
     "A sync iterator is read in a thread of its own. If it belongs to the thread that made it, as "
@@ -22,6 +22,7 @@ class SyncIteratorStage(IteratorStage):
 
     _iterator: Continuing | None = None
     _home: StageThread | None = None
+    _context: Context | None = None
     _reading = False
     waiting = interrupted = False
     """These are its feed's. There, they would tie that in a cycle with `elements`."""
@@ -30,7 +31,9 @@ class SyncIteratorStage(IteratorStage):
         if self.ready() or self._reading or self._to_skip or self.stopped or self.run.finishing:
             return None
         self.waiting = self.interrupted = False
-        return IteratorFeed(self, self._home, self._owned)
+        feed = IteratorFeed(self)
+        feed.thread, feed.context, feed.owned = self._home, self._context, self._owned
+        return self.count_feed(feed)
 
     def is_used_up(self) -> bool:
         """Whether a pull would give nothing."""
@@ -112,13 +115,10 @@ class SyncIteratorStage(IteratorStage):
 class IteratorFeed(Feed):
     """The items of a sync iterator, on their way to a step through stages that pass them on."""
 
-    def __init__(self, source: SyncIteratorStage, thread: StageThread | None, owned: Jobs) -> None:
-        self.elements, self.thread = source.elements(), thread
+    def __init__(self, source: SyncIteratorStage) -> None:
+        self.elements, self.meters = source.elements(), []
         self._source = source
         self._counted = source.taken
-        self.owned = owned
-        self.meters = []
-        source.count_feed(self)
 
     @property
     def waiting(self) -> bool:
@@ -137,6 +137,8 @@ class IteratorFeed(Feed):
 
 class InlineIteratorStage(SyncIteratorStage):
     """Reads an iterable on the loop."""
+
+    _context: Context
 
     def __init__(self, scope: Scope, iterable: Iterable[Any], resume: Resume) -> None:
         super().__init__(scope, iterable, resume)

@@ -63,5 +63,5 @@ def fault(error: E) -> E:
 
 
 def is_fault(error: BaseException) -> bool:
-    """Whether `ignore_errors` must let `error` through. No element causes a missing module."""
-    return isinstance(error, ImportError) or _FAULT in vars(error)
+    """Whether `ignore_errors` must let `error` through."""
+    return _FAULT in vars(error)

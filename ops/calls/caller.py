@@ -70,7 +70,7 @@ class Caller:
         chain, index, now = self._chain, suspended.index, self._run.loop.time
         start = now()
         try:
-            result = await suspended.awaitable
+            result = await suspended.take()
             while isinstance(result, STILL_PENDING):
                 result = await result
             outcome = chain.finish(index, suspended.element, result)

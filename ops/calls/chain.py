@@ -36,7 +36,12 @@ class Suspended:
 
     index: int
     element: Any
-    awaitable: Awaitable[Any]
+    awaitable: Awaitable[Any] | None
+
+    def take(self) -> Any:
+        """Give up the awaitable, to whoever awaits it."""
+        awaitable, self.awaitable = self.awaitable, None
+        return awaitable
 
     def __del__(self) -> None:
         # A thread may return one after its stage has stopped. That is not the user's

@@ -19,7 +19,7 @@ from ops.runtime.chunk_stage import take_first
 from ops.runtime.snapshots import Snapshot, State
 
 _SAMPLES = 8
-_WORTH_A_HAND_OVER = 16
+_FIRST_CHUNK = 16
 
 
 class MapStage(Buffered):
@@ -44,10 +44,8 @@ class MapStage(Buffered):
         an `Unstarted` call. It comes before `_pending`."""
         self._policy = policy
         self._sizer = ChunkSizer(self.run.loop)
-        self._least_ahead = 1
-        """How many elements to take in at least, while the calls in a thread are quick."""
-        if upstream.passive and not (scope.on_demand or self.chain.inline):
-            self._sizer.size = self._least_ahead = _WORTH_A_HAND_OVER
+        if upstream.passive and not self.chain.inline:  # Each chunk costs a hand-over.
+            self._sizer.size = _FIRST_CHUNK
         self._one_by_one = scope.on_demand and any(step.may_end for step in steps)
         self._working = False
         self._feed: Feed | None = None
@@ -104,13 +102,14 @@ class MapStage(Buffered):
         step = self.chain.steps[0]
         feed = None if step.function.is_async else await self.upstream.open_feed()
         if feed is not None and (feed.thread is None) == (step.executor == "inline"):
-            if self._policy is None:
+            # A call that times out keeps its thread, which must then not be the iterator's.
+            if feed.thread is not None and self._policy is None:
+                self.caller.thread = feed.thread
+            if feed.is_open and self._policy is None:
                 feed.limit = n
                 self._call_for(feed)
                 return True
-            n = 1  # A call that times out keeps its thread, which must not be the iterator's.
-        if self.chain.pace.waits and not self.chain.awaits:
-            n = max(n, self._least_ahead)
+            n = 1
         self._pending = await self.upstream.pull(min(n, self._sizer.size))
         return bool(self._pending)
 
@@ -124,8 +123,6 @@ class MapStage(Buffered):
         on_loop = self._on_loop() if feed is None else feed.thread is None
         count = len(self._pending)
         self._sizer.start()
-        if feed is not None and feed.thread is not None:
-            self.caller.thread = feed.thread
         if sweeps := on_loop or (chain.pace.sweeps and not chain.inline):
             feed = feed or ListFeed(self._pending)
             job = partial(chain.sweep, feed, self.items)
@@ -180,9 +177,7 @@ class MapStage(Buffered):
         self.spawn(work, calls=True)
 
     def _may_call(self) -> bool:
-        ahead = self.chain.pace.waits and len(self.items) < min(self._least_ahead, self.fits)
-        room = self.has_room() or (ahead and self.failure is None)
-        return room and not (self.run.calls.on_hold or self.ended)
+        return self.has_room() and not (self.run.calls.on_hold or self.ended)
 
     async def _work(self, suspended: Suspended | None) -> None:
         caller, slicer, calls = self.caller, self.run.slicer, self.run.calls

@@ -6,7 +6,7 @@ from datetime import date, datetime, time
 from functools import partial
 from typing import Any
 
-from ops.errors import DataError
+from ops.errors import DataError, fault
 from ops.files.parser import data_error
 
 TYPES = (str, int, float, bool, date, datetime)
@@ -138,4 +138,8 @@ def apply_converters(
             except Exception as error:
                 why = f"made its converter raise {error!r}. If it is missing, add it to na_values=."
                 raise cell_error(path, line, name, cell, why) from error
+            if hasattr(type(row[name]), "__await__"):
+                getattr(row[name], "close", list)()
+                problem = f"columns[{name!r}] returned an awaitable. Await it in a map() instead."
+                raise fault(TypeError(problem))
     return row

@@ -69,6 +69,9 @@ class _IgnoreErrorsStage(Stage):
     def _ignores(self, error: BaseException) -> bool:
         if not isinstance(error, self._op.types) or is_fault(error):
             return False
+        named = any(issubclass(each, ImportError) for each in self._op.types)
+        if isinstance(error, ImportError) and not named:  # It would fail every element.
+            return False
         if self._ignored == self._op.max_errors:
             annotate(error, f"Past max_errors={self._ignored} of {self.meter.label}")
             return False

@@ -57,6 +57,10 @@ class _ZipStage(Stage):
             raise self._failures.pop(0)
         return []
 
+    def on_stop(self) -> None:
+        while self._failures:
+            self.run.cleanup.drop(self._failures.pop(0))
+
     async def _drop_row(self) -> None:
         """Deal with a row in which an input has failed, or has ended."""
         row = []

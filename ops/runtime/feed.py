@@ -17,6 +17,8 @@ class Feed(ABC):
     """The most elements that the job should take."""
     is_endless = True
     """Whether it may have more than those."""
+    is_open = True
+    """If not, the next element has to be pulled: alone, so that the iterator rests meanwhile."""
     thread: StageThread | None = None
     """The thread in which they have to be taken, if not in any."""
     context: Context | None = None

@@ -28,11 +28,11 @@ class SyncIteratorStage(IteratorStage):
     """These are its feed's. There, they would tie that in a cycle with `elements`."""
 
     async def open_feed(self) -> Feed | None:
-        if self.ready() or self._reading or self._to_skip or self.stopped or self.run.finishing:
-            return None
-        self.waiting = self.interrupted = False
         feed = IteratorFeed(self)
         feed.thread, feed.context, feed.owned = self._home, self._context, self._owned
+        feed.is_open = not (self.ready() or self._reading or self._to_skip or self.run.finishing)
+        if feed.is_open:
+            self.waiting = self.interrupted = False
         return self.count_feed(feed)
 
     def is_used_up(self) -> bool:

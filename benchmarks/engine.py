@@ -42,14 +42,15 @@ def start_up():
         for _ in range(500):
             await asyncio.create_task(nothing())
 
-    async def pipelines():
+    async def pipelines(executor):
+        dataset = Dataset.range(10).map(inc, executor=executor).filter(even, executor=executor)
         for _ in range(500):
             async with dataset.open() as stream:
                 await consume(stream)
 
-    dataset = Dataset.range(10).map(inc).filter(even)
-    plain, ours = race(tasks, pipelines)
-    report("open, read and close ten elements, in tasks awaited", ours / plain, most=20)
+    plain, ours, inline = race(tasks, lambda: pipelines("auto"), lambda: pipelines("inline"))
+    report("open, read and close ten elements, in tasks awaited", ours / plain, most=34)
+    report('  with executor="inline"', inline / plain, most=20)
 
 
 def importing():

@@ -111,7 +111,7 @@ def memory(folder):
 def latency(folder):
     async def added(dataset):
         idle = await echo_p99()
-        async with running(dataset.repeat()):
+        async with running([dataset.repeat()]):
             return await echo_p99() - idle
 
     asyncio.run(Dataset.from_iterable(rows(100_000)).to_jsonl(path := folder / "echo.gz"))

@@ -38,17 +38,18 @@ async def echo(reader, writer):
 
 
 @contextlib.asynccontextmanager
-async def running(dataset):
-    async def consume():
+async def running(datasets):
+    async def consume(dataset):
         async for _ in dataset:
             pass
 
-    task = asyncio.create_task(consume())
+    tasks = [asyncio.create_task(consume(dataset)) for dataset in datasets]
     try:
         yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 async def echo_p99():
@@ -70,15 +71,17 @@ async def slowest_thread_call():
 
 
 async def main():
+    cheap = Dataset.counter().map(inc).filter(even).batch(256)
     loads = {
-        "cheap functions": Dataset.counter().map(inc).filter(even).batch(256),
-        "a function that blocks for 200 ms": Dataset.counter().map(lambda _: time.sleep(0.2)),
+        "cheap functions": [cheap],
+        "eight such pipelines": [cheap] * 8,
+        "a function that blocks for 200 ms": [Dataset.counter().map(lambda _: time.sleep(0.2))],
     }
-    for name, dataset in loads.items():
+    for name, datasets in loads.items():
         added, calls = [], []
         for _ in range(ROUNDS):
             idle = await echo_p99()
-            async with running(dataset):
+            async with running(datasets):
                 added.append(await echo_p99() - idle)
                 calls.append(await slowest_thread_call())
         report(f"echo latency added at p99, beside {name}", np.median(added), most=2, unit=" ms")

@@ -153,8 +153,8 @@ class Stream(_Reading[T]):
     async def snapshot(self) -> bytes:
         """A checkpoint, for `open(restore=...)`: what follows the last element that was read.
 
-        It lets running calls finish, never waits for a source, and takes the stages and the
-        named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
+        It never waits for a source, waits for running calls only if it must, and takes the stages
+        and the named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
         """
         self._check_opened()
         return await self._checkpoints.take(self._root, self._ready, self._epoch, None)

@@ -54,7 +54,7 @@ CHEAP_STEPS = Job(
     10**6,
     plainly(lambda size: Dataset.range(size).map(inc).filter(even).batch(256)),
     {
-        "builtins": Peer([plainly(with_builtins)], goal=0.5),
+        "builtins": Peer([plainly(with_builtins)], goal=0.4),
         "streamable (async)": Peer([plainly(with_streamable)], goal=2, size=200_000),
         "streamable (sync)": Peer([plainly(lambda size: synchronously(with_streamable(size)))]),
         "tf.data": Peer(
@@ -66,6 +66,19 @@ CHEAP_STEPS = Job(
         "Grain": Peer([plainly(with_grain)], size=10_000),
         "SPDL": Peer([plainly(with_spdl)], size=2000),
     },
+)
+
+
+def inline_steps(size):
+    numbers = Dataset.range(size).map(inc, executor="inline")
+    return numbers.filter(even, executor="inline").batch(256)
+
+
+INLINE_STEPS = Job(
+    'The same with executor="inline"',
+    10**6,
+    plainly(inline_steps),
+    {"builtins": Peer([plainly(with_builtins)], goal=0.55)},
 )
 
 
@@ -209,4 +222,4 @@ SORTS = Job(
     values=lambda array: array[::10_000].tolist(),
 )
 
-JOBS = [CHEAP_STEPS, ASYNC_CALLS, FAN_IN, SORTS]
+JOBS = [CHEAP_STEPS, INLINE_STEPS, ASYNC_CALLS, FAN_IN, SORTS]

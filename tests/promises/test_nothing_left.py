@@ -271,7 +271,7 @@ async def test_ignore_errors_lets_a_replay_that_falls_short_through():
 
     async with numbers(1).open(restore=snapshot) as stream:
         with pytest.raises(CheckpointError, match="ended before"):
-            await anext(stream)
+            [x async for x in stream]
 
 
 async def test_ignore_errors_lets_a_missing_module_through_unless_it_is_named():

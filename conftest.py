@@ -10,6 +10,9 @@ import pipeline
 
 def pytest_addoption(parser):
     parser.addoption("--uvloop", action="store_true", help="run the async tests on uvloop")
+    parser.addoption(
+        "--pipelines", type=int, default=300, help="how many random pipelines the stress test runs"
+    )
 
 
 def pytest_asyncio_loop_factories(config, item):

@@ -16,6 +16,7 @@ from ops.runtime import (
     Graph,
     Label,
     Meter,
+    Owner,
     Run,
     Scope,
     annotate,
@@ -208,6 +209,7 @@ class Stream(_Reading[T]):
         """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving."""
         self._stop()
         cancelled = await see_through(self._graph.join)
+        self._root = Owner(Scope(self._run, self._meter, REWRITES))  # It only refuses reads.
         errors = self._run.cleanup.report()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)
         if pending is not None and self._failed:

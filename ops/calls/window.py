@@ -156,6 +156,9 @@ class OrderedWindow(Buffered):
         """Give a call its outcome. A thread may do that while `save` reads, in reverse order."""
         call.outcome = outcome
         call.element = call.before = None
+        if type(outcome) is Failure and self.stopped:  # Its traceback leads back to `call`.
+            call.outcome = DROP
+            outcome.release()
         if not self._ordered:
             self._delivery.append(call)
             self._unfinished.pop(call, None)

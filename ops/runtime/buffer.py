@@ -93,6 +93,12 @@ class Buffered(Stage):
     def on_stop(self) -> None:
         self.wanted = 0
         self.ended = True
+        self._empty()
+
+    def on_close(self) -> None:
+        self._empty()
+
+    def _empty(self) -> None:
         if (failure := self.failure) is not None:
             self.failure = None
             self.run.cleanup.drop(failure)

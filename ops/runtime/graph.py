@@ -38,6 +38,9 @@ class Graph:
         for root in self._all_roots():
             await root.close()
         await self._run.threads.join()
+        # The owner may be kept for long. What stages and inner datasets remember must not be.
+        self.roots.clear()
+        self._run.branches.clear()
 
     def _all_roots(self) -> list[Stage]:
         return [*self.roots, *self._run.branches, *self._run.services.values()]

@@ -182,6 +182,9 @@ class Stage(ABC):
     def on_stop(self) -> None:
         """Let go of what the stage holds. It may still hand its threads a last job."""
 
+    def on_close(self) -> None:
+        """Let go of what the stage's tasks and jobs have added since it stopped."""
+
     def stop(self) -> None:
         """Tell this stage and all that feed it to stop, without waiting for any."""
         stages = list(self.walk(skip=_IS_STOPPED))
@@ -232,6 +235,7 @@ class Stage(ABC):
                 await stage.wait_for_work(stage._close_by)
         for stage in stages:
             stage._closed = True
+            stage.on_close()
 
     async def wait_for_work(self, deadline: float) -> None:
         """Wait for this stage's own tasks and jobs until `deadline`, then leave the rest behind."""

@@ -169,6 +169,11 @@ class Pipeline:
 
     def _may_follow(self, operator, earlier):
         fits = self.ordered or operator.name.split()[0] in ELEMENTWISE
+        # These change the seeds of a random operator, which `expected` runs by itself.
+        if operator.name == "repeat":
+            fits &= all(each.reference for each in earlier)
+        if operator.reference is None:
+            fits &= not any(each.name in ("shard", "split") for each in earlier)
         return fits and may_follow(operator, self.dataset, earlier)
 
     def _then(self, apply, reference):

@@ -7,6 +7,7 @@ The seed in a test's name decides the pipeline and the consumer, though not the 
 import asyncio
 import gc
 import random
+import sys
 import threading
 from collections import Counter
 
@@ -123,9 +124,12 @@ async def run_and_check(seed):
 @pytest.mark.usefixtures("virtual_clock")
 async def test_a_random_pipeline_keeps_every_promise(seed):
     print(f"seed {seed}:", *Pipeline(seed).parts, sep="\n  ")
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6 if seed % 2 else interval)  # Threads then meet at any line.
     gc.disable()
     try:
         async with asyncio.timeout(FOREVER):
             await run_and_check(seed)
     finally:
         gc.enable()
+        sys.setswitchinterval(interval)

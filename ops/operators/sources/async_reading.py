@@ -82,7 +82,9 @@ class AsyncIteratorStage(IteratorStage):
                 self.run.abort(self.cancelled_from_outside())
             if is_interruption(error) or error is self.run.error:
                 raise
-            (self._fail_to_close if self.stopped else self._fail)(error)
+            # A task that was left to finish a `finally` raises what was under way before the stop.
+            cancelled = self.stopped and self._task is not None and self._task.cancelling()
+            (self._fail_to_close if cancelled else self._fail)(error)
         finally:
             if self._task is not None:
                 self.let_finish(self._task)

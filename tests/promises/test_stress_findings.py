@@ -1,0 +1,80 @@
+"""Faults that only a combination of events brings out, each in its smallest form."""
+
+import asyncio
+import gc
+
+import pytest
+
+from pipeline import Dataset
+from tests.promises.stress import Element, Tag, alive
+from tests.reference import BadElement
+from tests.transforms import PairSums
+
+pytestmark = pytest.mark.usefixtures("virtual_clock", "only_counted_references")
+
+
+@pytest.fixture
+def only_counted_references():
+    alive.clear()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+REMEMBERING = {
+    "unique": lambda d: d.unique(),
+    "scan": lambda d: d.scan(0, lambda _, x: (x, 0)),
+    "transform": lambda d: d.skip(1).transform(PairSums),
+    "interleave": lambda d: d.interleave(lambda x: [x, x], 2),
+    "inner dataset": lambda d: d.flat_map(lambda x: Dataset.counter().map(lambda i: x + i)),
+    "inner dataset of a branch": lambda d: d.tap(
+        lambda b: b.flat_map(lambda x: Dataset.range(2).map(lambda _: asyncio.sleep(9, x)))
+    ),
+}
+
+
+@pytest.mark.parametrize("remember", REMEMBERING.values(), ids=REMEMBERING)
+async def test_a_closed_stream_that_is_kept_holds_no_element(remember):
+    async with remember(Dataset.range(4).map(Element)).open() as stream:
+        await anext(stream)
+        await asyncio.sleep(1)
+        assert alive
+    await asyncio.sleep(0)
+
+    assert not alive
+    assert stream.stats().stages[-1].elements
+
+
+async def fail_and_clean_up(x):
+    try:
+        if x:
+            _local = Tag("a local of a failed call")
+            raise BadElement(x)
+        return x
+    finally:
+        await asyncio.sleep(10 * x)
+
+
+async def generate():
+    for x in range(2):
+        yield await fail_and_clean_up(x)
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        Dataset.range(2).map(fail_and_clean_up),
+        Dataset.range(2).map(fail_and_clean_up, 2),
+        Dataset.range(2).map(fail_and_clean_up, 2, retries=1),
+        Dataset.from_generator(generate),
+    ],
+    ids=["map", "parallel map", "retried map", "generator"],
+)
+async def test_an_error_that_meets_the_close_in_a_finally_is_dropped_as_unread(dataset):
+    async with dataset.prefetch(2).open(close_timeout=60) as stream:
+        assert await anext(stream) == 0
+        await asyncio.sleep(1)
+        assert alive
+    await asyncio.sleep(0)
+
+    assert not alive

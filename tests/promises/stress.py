@@ -1,19 +1,16 @@
-"""Random pipelines with delays and errors, beside their reference, and a record of what they hold."""
+"""Random pipelines with delays and errors, each beside its sequential reference."""
 
 import asyncio
 import random
-import threading
-import time
-import weakref
-from collections import Counter
 
 import numpy as np
 
 from pipeline import AUTOTUNE, Dataset
 from tests import reference as ref
 from tests.catalogue import OPERATORS, events_of
+from tests.promises.trouble import Tally, Trouble
 from tests.random_pipelines import may_follow
-from tests.reference import BadElement, Failed
+from tests.reference import BadElement
 
 ENDING_EARLY = {"take", "take_while", "choose_from_datasets"}
 ELEMENTWISE = {"map", "filter", "flat_map", "unbatch", "prefetch", "ignore_errors", "throttle"}
@@ -35,81 +32,6 @@ MAPS = [
     {"num_parallel_calls": 3, "key": lambda x: x % 2},
     {"num_parallel_calls": AUTOTUNE},
 ]
-
-alive = weakref.WeakSet()
-
-
-class Tag:
-    """Is in `alive` for as long as it lives."""
-
-    def __init__(self, owner):
-        self.owner = owner
-        alive.add(self)
-
-
-class Element(int):
-    def __init__(self, _):
-        self.tag = Tag("an element")
-
-    def __reduce__(self):
-        return Element, (int(self),)
-
-
-class Tally:
-    """Named state: how often each element has passed."""
-
-    def __init__(self):
-        self.counts, self._lock = Counter(), threading.Lock()
-
-    def __call__(self, x):
-        with self._lock:
-            self.counts[int(x)] += 1
-        return x
-
-    def state_dict(self):
-        return dict(self.counts)
-
-    def load_state_dict(self, state):
-        self.counts = Counter(state)
-
-
-class Trouble:
-    """What befalls each element in one function or generator. It depends only on the value."""
-
-    def __init__(self, rng, count):
-        self._salt = rng.getrandbits(32)
-        self._slow = rng.choice([0, 0, 0.01 if count > 100 else 0.05])
-        self._failing = rng.choice([0, 0, 0.004 if count > 100 else 0.05, 0.2])
-        self._waiting = rng.choice([0, 0.3, 1])
-        self.make = rng.choice([int, Element])
-
-    def _chance(self, x, purpose):
-        return hash((self._salt, purpose, int(x) * 2654435761)) % 10007 / 10007
-
-    def fails(self, x):
-        return self._chance(x, 0) < self._failing
-
-    def block(self, x):
-        if self._chance(x, 1) < self._slow:
-            time.sleep(0.002)
-
-    async def wait(self, x):
-        if self._chance(x, 2) < self._waiting:
-            await asyncio.sleep(int(self._chance(x, 3) * 4))
-
-    def give(self, x):
-        if self.fails(x):
-            _local = Tag("a local of a failed call")
-            raise BadElement(int(x))
-        return self.make(x)
-
-    def mapped(self, events):
-        return [e if ref.failed(e) or not self.fails(e) else Failed(str(e)) for e in events]
-
-    def generated(self, numbers):
-        """An error ends a generator."""
-        events = self.mapped(numbers)
-        return events[: next((i + 1 for i, e in enumerate(events) if ref.failed(e)), None)]
 
 
 class _Opened(list):
@@ -136,6 +58,10 @@ class Pipeline:
         """Keeps them alive, since dropping one would close it too."""
         self.parts, self.methods, self.ordered = [], set(), True
         self.count = rng.randrange(200, 700) if rng.random() < 0.2 else rng.randrange(30)
+        self._sweeping = rng.random() < 0.25
+        """Whether to favour long runs of quick sync calls, with a late one now and then."""
+        if self._sweeping:
+            self.count = rng.randrange(400, 900)
         self.tally = Tally() if rng.random() < 0.35 else None
         self._references = []
 
@@ -144,7 +70,9 @@ class Pipeline:
         if self.tally:
             self.dataset = self.dataset.map(self.tally, rng.choice([None, None, 3]))
         earlier = []
-        for _ in range(rng.randint(1, 4)):
+        if self._sweeping:
+            self._then(*self._troubled_map())
+        for _ in range(rng.randint(0, 1) if self._sweeping else rng.randint(1, 4)):
             while rng.random() < 0.4:
                 self._then(*self._troubled_map())
             if self.ordered and rng.random() < 0.15:
@@ -187,7 +115,7 @@ class Pipeline:
 
     def _source(self, bare=False):
         """Functions of `(start, stop)` that give a source and its events."""
-        kind, trouble = self._rng.choice(SOURCES), Trouble(self._rng, self.count)
+        kind, trouble = self._rng.choice(SOURCES), Trouble(self._rng, self.count, self._sweeping)
         self.parts.append(f"{kind} source")
 
         def make(start, stop):
@@ -239,7 +167,7 @@ class Pipeline:
             self.log.append("done")
 
     def _troubled_map(self):
-        trouble, options = Trouble(self._rng, self.count), self._rng.choice(MAPS)
+        trouble, options = Trouble(self._rng, self.count, self._sweeping), self._rng.choice(MAPS)
 
         def blocking(x):
             trouble.block(x)
@@ -256,9 +184,9 @@ class Pipeline:
                 self.log.append("done")
 
         def either(x):
-            return blocking(x) if x % 150 < 140 and x != 9 else waiting(x)
+            return blocking(x) if x % 200 < 190 and (self._sweeping or x != 9) else waiting(x)
 
-        function = self._rng.choice([blocking, blocking, blocking, waiting, either])
+        function = self._rng.choice([*[blocking] * (12 if self._sweeping else 3), waiting, either])
         self.parts.append(f"map({function.__name__}, {options})")
         return lambda d: d.map(function, **options), trouble.mapped
 

@@ -15,7 +15,8 @@ import pytest
 
 from tests import reference as ref
 from tests.catalogue import next_event
-from tests.promises.stress import ENDING_EARLY, UNMOVED_BY_FINISH, Pipeline, alive
+from tests.promises.stress import ENDING_EARLY, UNMOVED_BY_FINISH, Pipeline
+from tests.promises.trouble import alive
 
 FOREVER = 1e9
 """Virtual seconds, which pass at once in a deadlock. pytest-timeout ends any other hang."""
@@ -64,8 +65,28 @@ async def read(stream, rng, most=None):
     return events
 
 
+async def read_until_held_up(stream, rng):
+    """Cancel the first read that takes some turns of the loop, as one does at a late call."""
+    events = []
+
+    async def read_on():
+        while events[-1:] != [None]:
+            events.append(await next_plain_event(stream))
+
+    task, turns, count = asyncio.create_task(read_on()), rng.choice([4, 8, 16]), None
+    while count != (count := len(events)):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled() or task.result() is None
+    return events
+
+
 async def disturb(stream, rng):
     """Perhaps leave work going on, for a snapshot or a close to meet. Return what that read."""
+    if rng.random() < 0.5:
+        return await read_until_held_up(stream, rng)
     events = await impatiently(next_plain_event(stream), rng) if rng.random() < 0.5 else []
     if rng.random() < 0.5:
         await pause(rng)
@@ -101,7 +122,7 @@ async def run_and_check(seed):
             if not runs_left:
                 events += await read(stream, rng)
             else:
-                events += await read(stream, rng, rng.randrange(len(expected) * 2 // 3 + 1))
+                events += await read(stream, rng, rng.randrange(len(expected) // 2 + 1))
                 events += await disturb(stream, rng)
                 if rng.random() < 0.25:
                     comparable &= pipeline.methods <= UNMOVED_BY_FINISH

@@ -6,7 +6,7 @@ import gc
 import pytest
 
 from pipeline import Dataset
-from tests.promises.stress import Element, Tag, alive
+from tests.promises.trouble import Element, Tag, alive
 from tests.reference import BadElement
 from tests.transforms import PairSums
 

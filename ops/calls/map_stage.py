@@ -70,8 +70,9 @@ class MapStage(Buffered):
         self.wanted = n
         ask = 1 if self._one_by_one else n
         while not self.ready():
+            # A thread may make it ready at any moment from here on, and still be at work.
             if not self._can_go_on():
-                await self.changed.until(self._can_go_on)
+                await self.changed.until(lambda: self.ready() or self._can_go_on())
             elif self._backlog:
                 self._start(self._catch_up())
             elif self._pending and (self.chain.awaits or self._policy):
@@ -80,7 +81,7 @@ class MapStage(Buffered):
                 await run.slicer.next_slice()
             elif self._pending:
                 self._call_for(None)
-            elif not await self._take_in(ask):
+            elif not (await self._take_in(ask) or self.ready()):
                 return []
             elif not self.scope.on_demand:  # If this chunk gives nothing, a filter needs more.
                 ask = min(2 * ask, run.max_chunk)
@@ -89,8 +90,8 @@ class MapStage(Buffered):
         return chunk
 
     def _can_go_on(self) -> bool:
-        if self.ready() or self.run.calls.on_hold:
-            return self.ready()
+        if self.run.calls.on_hold:
+            return False
         # The source decides how long a finishing run waits for its iterator.
         return not self._working or (
             self.run.finishing and self._is_reading() and not self._pending

@@ -2,9 +2,12 @@
 
 import asyncio
 import gc
+import threading
+import time
 
 import pytest
 
+from ops.calls import MapStage
 from pipeline import Dataset
 from tests.promises.trouble import Element, Tag, alive
 from tests.reference import BadElement
@@ -78,3 +81,32 @@ async def test_an_error_that_meets_the_close_in_a_finally_is_dropped_as_unread(d
     await asyncio.sleep(0)
 
     assert not alive
+
+
+@pytest.fixture
+def at_the_worst_moment(monkeypatch):
+    """A function whose result arrives from its thread just after its stage has found none."""
+    ready, entered, go = MapStage.ready, threading.Event(), threading.Event()
+
+    def ready_a_moment_ago(stage):
+        answer = ready(stage)
+        monkeypatch.setattr(type(stage.run.slicer), "spent", lambda _: False)  # No second look.
+        if not answer and stage._working and stage.chain.steps[0].function.original is function:
+            assert entered.wait(30)
+            if not go.is_set():
+                go.set()
+                while not ready(stage):
+                    time.sleep(0.001)
+        return answer
+
+    def function(x):
+        entered.set()
+        assert go.wait(30)
+        return x
+
+    monkeypatch.setattr(MapStage, "ready", ready_a_moment_ago)
+    return function
+
+
+async def test_a_result_that_arrives_between_two_looks_is_not_lost(at_the_worst_moment):
+    assert await Dataset.range(1).map(at_the_worst_moment).collect() == [0]

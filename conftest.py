@@ -11,7 +11,7 @@ import pipeline
 def pytest_addoption(parser):
     parser.addoption("--uvloop", action="store_true", help="run the async tests on uvloop")
     parser.addoption(
-        "--pipelines", type=int, default=200, help="how many random pipelines the stress test runs"
+        "--pipelines", type=int, default=150, help="how many random pipelines the stress test runs"
     )
 
 

@@ -82,6 +82,8 @@ class Caller:
         stopped = outcome is DROP or outcome is END or type(outcome) is Failure
         if stopped or index + 1 == len(chain.steps):
             return outcome
+        if is_stopping():  # It was only left to finish a `finally`.
+            return DROP
         return await self._attempt(outcome, index + 1)
 
     async def in_thread(self, job: Callable[..., Any], *args: object) -> Any:

@@ -11,6 +11,7 @@ from ops.calls import MapStage
 from pipeline import Dataset
 from tests.promises.trouble import Element, Tag, alive
 from tests.reference import BadElement
+from tests.sources import worker_threads
 from tests.transforms import PairSums
 
 pytestmark = pytest.mark.usefixtures("virtual_clock", "only_counted_references")
@@ -81,6 +82,24 @@ async def test_an_error_that_meets_the_close_in_a_finally_is_dropped_as_unread(d
     await asyncio.sleep(0)
 
     assert not alive
+
+
+async def test_a_call_that_ends_its_finally_during_the_close_leads_to_no_other():
+    seen = []
+
+    async def clean_up(x):
+        try:
+            return x
+        finally:
+            await asyncio.sleep(10 * x)
+
+    dataset = Dataset.range(2).map(lambda x: clean_up(x)).map(lambda x: seen.append(x))
+    async with dataset.prefetch(2).open(close_timeout=60) as stream:
+        await anext(stream)
+        await asyncio.sleep(1)
+
+    assert seen == [0]
+    assert not worker_threads()
 
 
 @pytest.fixture

@@ -91,7 +91,11 @@ class Caller:
         if self._chain.pace.waits and self._run.slicer.spent():
             await self._run.slicer.next_slice()
         future = self._chain.hand_over(self.thread, job, *args)
-        return future.result() if future.done() else await asyncio.shield(future)
+        try:
+            return future.result() if future.done() else await asyncio.shield(future)
+        except asyncio.CancelledError:
+            future.add_done_callback(_release_failure)
+            raise
 
     async def outlast_timed_out_call(self) -> None:
         """Wait for a call that may still be running in the thread. A checkpoint goes ahead."""
@@ -147,6 +151,12 @@ class Caller:
         if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup.errors.append(failure.error)  # A `finally` of the user's raised it.
         return failure
+
+
+def _release_failure(job: asyncio.Future[Any]) -> None:
+    """Nobody waits for `job` any more. A failure's traceback would tie the two in a cycle."""
+    if job.exception() is None and type(outcome := job.result()) is Failure:
+        outcome.release()
 
 
 def is_interruption(error: BaseException) -> bool:

@@ -102,6 +102,27 @@ async def test_a_call_that_ends_its_finally_during_the_close_leads_to_no_other()
     assert not worker_threads()
 
 
+async def test_a_blocking_call_that_fails_during_the_close_leaves_nothing():
+    entered, closing = threading.Event(), threading.Event()
+
+    def fail(x):
+        _local = Tag("a local of a failed call")
+        entered.set()
+        assert closing.wait(30)
+        raise BadElement(x)
+
+    async with Dataset.range(1).map(fail, retries=1).open() as stream:
+        read = asyncio.create_task(anext(stream))
+        while not entered.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        read.cancel()
+        await asyncio.wait([read])
+        asyncio.get_running_loop().call_soon(closing.set)
+    await asyncio.sleep(0)
+
+    assert not alive
+
+
 @pytest.fixture
 def at_the_worst_moment(monkeypatch):
     """A function whose result arrives from its thread just after its stage has found none."""

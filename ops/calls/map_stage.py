@@ -91,9 +91,8 @@ class MapStage(Buffered):
         if self.run.calls.on_hold:
             return False
         # The source decides how long a finishing run waits for its iterator.
-        return not self._working or (
-            self.run.finishing and self._is_reading() and not self._pending
-        )
+        left_to_source = self.run.finishing and self._is_reading() and not self._pending
+        return left_to_source or not self._working
 
     def _is_reading(self) -> bool:
         return self._feed is not None and self._feed.waiting

@@ -218,6 +218,7 @@ class Threads:
         self._idle: dict[Hashable, dict[Hashable, list[Worker]]] = {}
         self._lent: set[Worker] = set()
         self._leaving: list[Worker] = []
+        self._retired = False
 
     def borrow(self, place: Place) -> Worker:
         """Lend a worker that has nothing to do."""
@@ -229,7 +230,7 @@ class Threads:
     def give_back(self, place: Place, worker: Worker) -> None:
         """Take back a worker whose jobs have all finished."""
         self._lent.discard(worker)
-        if place.keeper in self._idle:
+        if place.keeper in self._idle and not self._retired:
             self._idle[place.keeper].setdefault(place.operator, []).append(worker)
         else:
             self._dismiss([worker])
@@ -241,6 +242,7 @@ class Threads:
 
     def retire(self) -> None:
         """Let every worker exit after its jobs."""
+        self._retired = True
         for keeper in list(self._idle):
             self.retire_idle(keeper)
         for worker in self._lent:

@@ -152,12 +152,9 @@ class Worker(JobThread):
     async def stop(self) -> None:
         """Retire the thread and wait until it has exited. If cancelled, it can be called again."""
         self.retire()
-        if self.ident is None:
-            return
-        self.join(_EXIT_SECONDS)
-        if self.is_alive():
-            await asyncio.shield(self._exited)
-        self.join()  # This hardly blocks: the thread has nothing left to do but return.
+        if self.ident is not None:
+            await asyncio.shield(self._exited)  # By then, the future of every job is done.
+            self.join()  # This hardly blocks: the thread has nothing left to do but return.
 
     def run(self) -> None:
         super().run()
@@ -251,8 +248,11 @@ class Threads:
     async def join(self) -> None:
         """Wait for the retired workers to exit, except those that were never given back."""
         while self._leaving:
-            await self._leaving[-1].stop()
-            self._leaving.pop()
+            if (worker := self._leaving[-1]).is_alive():
+                worker.join(_EXIT_SECONDS)
+            if worker.is_alive():
+                await worker.stop()
+            self._leaving = [each for each in self._leaving if each.is_alive()]
 
     def _dismiss(self, workers: list[Worker]) -> None:
         for worker in workers:

@@ -13,10 +13,6 @@ from itertools import islice
 from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-import numpy as np
-
-from ops.storage import composites
-
 _MAX_DEPTH = 4
 _MAX_ITEMS = 100
 """For each container or object."""
@@ -161,6 +157,11 @@ class Substitutes:
         return self.text_only(value)
 
     def _leaf(self, value: Any, depth: int) -> Any:
+        # Not at the top: a worker process loads this module, and starts sooner without numpy.
+        import numpy as np
+
+        from ops.storage import composites
+
         if value is None or isinstance(value, bool | np.number | np.bool_ | StandIn):
             return value
         if isinstance(value, int):

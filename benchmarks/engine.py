@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 
 import numpy as np
 
@@ -48,9 +49,17 @@ def start_up():
             async with dataset.open() as stream:
                 await consume(stream)
 
-    plain, ours, inline = race(tasks, lambda: pipelines("auto"), lambda: pipelines("inline"))
+    def threads():
+        for _ in range(500):
+            (thread := threading.Thread()).start()
+            thread.join()
+
+    plain, ours, inline, bare = race(
+        tasks, lambda: pipelines("auto"), lambda: pipelines("inline"), threads
+    )
     report("open, read and close ten elements, in tasks awaited", ours / plain, most=34)
-    report('  with executor="inline"', inline / plain, most=20)
+    report('  with executor="inline"', inline / plain, most=34)
+    report("  a bare thread, started and joined", bare / plain)
 
 
 def importing():

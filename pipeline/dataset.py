@@ -10,16 +10,17 @@ from ops.operators.scan import Reduce
 from ops.plan import explain
 from pipeline.blocking import BlockingStream
 from pipeline.dsl import checks
+from pipeline.dsl.arrow_files import ArrowFiles
 from pipeline.dsl.base import T, declare
 from pipeline.dsl.batching import Batching
 from pipeline.dsl.combining import Combining
+from pipeline.dsl.csv_files import CsvFiles
 from pipeline.dsl.elementwise import Elementwise
 from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
-from pipeline.dsl.writers import Writers
 from pipeline.stream import BareIterator, Options, Stream
 
 R = TypeVar("R")
@@ -36,7 +37,8 @@ class Dataset(
     Batching[T],
     Combining[T],
     Flow[T],
-    Writers[T],
+    CsvFiles[T],
+    ArrowFiles[T],
 ):
     """A recipe for a stream of elements.
 

@@ -16,9 +16,11 @@ class FileEncoder(ABC):
     """How many bytes of encoded parts to gather for one `write`."""
     carried: Any = None
     """What one file passes on to the next, as plain data for a checkpoint."""
+    warn: Callable[[str], None]
+    """Gives a warning at the user's line that started the writer. The stage sets it."""
 
-    def start(self, file: BinaryIO) -> None:
-        """In the thread: begin a file."""
+    def start(self, file: BinaryIO, path: str) -> None:
+        """In the thread: begin a file, which will have this `path`."""
         self.file = file
 
     @abstractmethod
@@ -47,8 +49,8 @@ class ByteEncoder(FileEncoder):
         self._to_bytes = to_bytes
         self._compression = packing
 
-    def start(self, file: BinaryIO) -> None:
-        super().start(file)
+    def start(self, file: BinaryIO, path: str) -> None:
+        super().start(file, path)
         self._compressor: Any = self._compression and compression.compressor(self._compression)
 
     def encode(self, elements: list[Any]) -> tuple[bytes, int]:

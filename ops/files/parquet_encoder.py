@@ -31,8 +31,8 @@ class ParquetEncoder(FileEncoder):
         """The schema that the user gave, or `None`."""
         self._writer: Any = None
 
-    def start(self, file: BinaryIO) -> None:
-        super().start(file)
+    def start(self, file: BinaryIO, path: str) -> None:
+        super().start(file, path)
         self._arrow = arrow()
 
     def encode(self, elements: list[Any]) -> tuple[Any, int]:

@@ -8,38 +8,20 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ops.calls import Function, MapStage, Step
-from ops.elements import Spec
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
 from ops.files.locations import Location, shown
 from ops.files.parser import Damage, Parser
-from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import Op, Properties, opaque
 from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
 
 
-def _summary(paths: Iterable[str]) -> str:
+def summary(paths: Iterable[str]) -> str:
     """A short text that differs for another list of files."""
     if len(names := list(map(shown, paths))) < 2:
         return "".join(names)
     checksum = zlib.crc32(os.fsencode("\0".join(names)))
     return f"{names[0]} and {len(names) - 1} more ({checksum:08x})"
-
-
-class ListFiles(Op):
-    """The paths that were found as the pipeline was built."""
-
-    paths: list[str] = opaque()
-
-    def derive(self, given: Properties) -> Properties:
-        return Properties(len(self.paths), Spec((), str))
-
-    def arguments(self) -> dict[str, Any]:
-        return {"paths": _summary(self.paths)}
-
-    def lower(self, scope: Scope) -> Stage:
-        return ItemsStage(scope, self.paths)
 
 
 class FileSource(Op):
@@ -48,7 +30,7 @@ class FileSource(Op):
     files: list[Location] = opaque()
 
     def arguments(self) -> dict[str, Any]:
-        return {"paths": _summary(file.path for file in self.files)} | super().arguments()
+        return {"paths": summary(file.path for file in self.files)} | super().arguments()
 
 
 class ReadFiles(FileSource):
@@ -68,54 +50,10 @@ class ReadFiles(FileSource):
 
     def lower(self, scope: Scope) -> Stage:
         split = partial(byte_blocks, self.compression)
-        return _ReaderStage(scope, self, split, partial(self.parser, **self.options))
+        return ReaderStage(scope, self, split, partial(self.parser, **self.options))
 
 
-class ReadCsv(ReadFiles):
-    """Calls the user's converters in a step, which keeps them off the loop if they are slow."""
-
-    converters: dict[str, Any] = opaque()
-
-    def arguments(self) -> dict[str, Any]:
-        types = self.options["columns"]
-        return super().arguments() | {
-            "columns": types and {name: kind and kind.__name__ for name, kind in types.items()},
-            "columns in order": types and list(types),  # That of a dict's keys is not compared.
-            "na_values": sorted(self.options["na_values"]),
-            **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
-        }
-
-    def lower(self, scope: Scope) -> Stage:
-        from ops.files.cells import apply_converters
-
-        if not self.converters:
-            return super().lower(scope)
-        function = Function(partial(apply_converters, self.converters), unpack=False)
-        return MapStage(scope, super().lower(scope), [_ConvertStep(function, "auto", self.label)])
-
-
-class _ConvertStep(Step):
-    def blamed(self, element: Any) -> None:
-        """None, as for any other error of a source."""
-
-
-class ReadParquet(FileSource):
-    """Gives rows or, with `batch_size`, batches of arrays."""
-
-    columns: list[str] | None
-    batch_size: int | None
-
-    def lower(self, scope: Scope) -> Stage:
-        from ops.files import parquet  # Not at the top, so that importing stays quick.
-
-        if self.batch_size is None:
-            split = partial(parquet.row_blocks, self.columns)
-            return _ReaderStage(scope, self, split, parquet.Rows)
-        split = partial(parquet.batch_blocks, self.columns, self.batch_size)
-        return _ReaderStage(scope, self, split, parquet.Batches)
-
-
-class _ReaderStage(Stage):
+class ReaderStage(Stage):
     """A thread fetches blocks, and the loop parses them in pieces.
 
     Parsing holds the GIL, so in a thread it would delay the host more than it does in slices.

@@ -78,6 +78,7 @@ class WriterStage(Stage):
         self._target = op.target
         self._rows_per_file = op.rows_per_file
         self._encoder = op.new_encoder()
+        self._encoder.warn = self.meter.label.warn
         self._shard = 0
         self._thread = self.thread()
         self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
@@ -165,7 +166,8 @@ class WriterStage(Stage):
         return []
 
     def _begin(self) -> None:
-        self._encoder.start(self._file.enter_context(self._location(self._shard).create()))
+        location = self._location(self._shard)
+        self._encoder.start(self._file.enter_context(location.create()), shown(location.path))
 
     def _commit(self) -> None:
         self._encoder.end()

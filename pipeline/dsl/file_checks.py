@@ -5,8 +5,6 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
 from ops.files.locations import Location
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base
@@ -49,23 +47,6 @@ def column_names(columns: Any) -> list[str]:
     if not names or len(set(names)) < len(names) or not all(map(str.strip, names)):
         raise ValueError(f"columns must name at least one column, and each once, not {names}")
     return names
-
-
-def column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """The type of each CSV column, or `None` where it has a converter; and those converters."""
-    from ops.files.cells import TYPES
-
-    if columns is None:
-        return None, {}
-    names = column_names(columns)
-    given = columns if isinstance(columns, Mapping) else dict.fromkeys(names, str)
-    converters = {name: f for name, f in given.items() if not any(f is own for own in TYPES)}
-    for name, convert in converters.items():
-        if checks.function(f"columns[{name!r}]", convert).is_async:
-            raise TypeError(f"columns[{name!r}] cannot be async. Await it in a map() instead.")
-        if convert is np.bool_:
-            raise TypeError(f"columns[{name!r}] would be true for any text. Ask for bool.")
-    return {name: None if name in converters else given[name] for name in names}, converters
 
 
 def text_options(encoding: str, max_record_bytes: int) -> dict[str, Any]:

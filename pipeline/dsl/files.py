@@ -5,17 +5,14 @@ Each format but plain text is imported where it is used, so that `import pipelin
 
 from __future__ import annotations
 
-import errno
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ops.elements import Spec
-from ops.extras import require
 from ops.files.compression import CHOICES
-from ops.files.locations import Location, shown
+from ops.files.listing import ListFiles, find_files
+from ops.files.locations import Location
 from ops.files.parser import MAX_RECORD_BYTES
-from ops.files.reader import ListFiles, ReadCsv, ReadFiles, ReadParquet
+from ops.files.reader import ReadFiles
 from ops.files.text import Lines
 from ops.runtime import Label
 from pipeline.dsl import checks, file_checks
@@ -58,13 +55,8 @@ class Files(Base[T]):
         if not patterns:
             raise ValueError("list_files needs at least one pattern")
         checks.optional_integer("seed", seed)
-        found: set[str] = set()
-        for each in patterns:
-            if not (matches := each.matches()):
-                advice = " (for those in a folder, add /*)" if os.path.isdir(each.path) else ""
-                raise FileNotFoundError(errno.ENOENT, f"No file matches{advice}", shown(each.path))
-            found.update(matches)
-        files = cls._of(ListFiles(declare("list_files", name), (), sorted(found)))
+        found = find_files(patterns)
+        files = cls._of(ListFiles(declare("list_files", name), (), found))
         return files.shuffle(len(found), seed) if shuffle else files
 
     @classmethod
@@ -89,7 +81,7 @@ class Files(Base[T]):
         ['so much', 'depends']
         """
         options = file_checks.text_options(encoding, max_record_bytes)
-        source = _source("from_text", name, paths, storage_options, compression)
+        source = source_fields("from_text", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, Lines, options, _TEXT))
 
     @classmethod
@@ -113,54 +105,8 @@ class Files(Base[T]):
         from ops.files.jsonl import JsonLines
 
         options = file_checks.text_options(encoding, max_record_bytes)
-        source = _source("from_jsonl", name, paths, storage_options, compression)
+        source = source_fields("from_jsonl", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, JsonLines, options, None))
-
-    @classmethod
-    def from_csv(
-        cls,
-        paths: Paths,
-        *,
-        columns: Mapping[str, Callable[..., Any]] | Sequence[str] | None = None,
-        delimiter: str | None = None,
-        decimal: Literal[".", ","] = ".",
-        na_values: Iterable[str] = ("", "NA"),
-        skip_rows: int = 0,
-        encoding: str = "utf-8-sig",
-        compression: Compression = "infer",
-        max_record_bytes: int = MAX_RECORD_BYTES,
-        storage_options: StorageOptions = None,
-        name: str | None = None,
-    ) -> Dataset[dict[str, Any]]:
-        r"""A dict for each row that has content, under the names in each file's header.
-
-        No type is guessed: the values are text, unless `columns` maps names to `int`, `float`,
-        `bool`, `date`, `datetime`, `str` or a function of the cell. Only those columns are then
-        given, with `None` for `na_values` in all but `str`, and the header is the first row
-        that has their names, in any case and spacing. The header shows the `delimiter`.
-
-        >>> path = getfixture("tmp_path") / "prices.csv"
-        >>> _ = path.write_text("Price list\nItem;Price\ntea;2,5\nmilk;NA\n")
-        >>> list(Dataset.from_csv(path, columns={"item": str, "price": float}, decimal=","))
-        [{'item': 'tea', 'price': 2.5}, {'item': 'milk', 'price': None}]
-        """
-        from ops.files.csv import CsvRows
-
-        checks.one_of("decimal", decimal, (".", ","))
-        single = isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n'
-        if not (single or delimiter is None):
-            raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}")
-        types, converters = file_checks.column_types(columns)
-        options: dict[str, Any] = {
-            "columns": types,
-            "delimiter": delimiter,
-            "decimal": decimal,
-            "na_values": frozenset(map(str.strip, file_checks.texts("na_values", na_values))),
-            "skip_rows": checks.integer("skip_rows", skip_rows, least=0),
-            **file_checks.text_options(encoding, max_record_bytes),
-        }
-        source = _source("from_csv", name, paths, storage_options, compression)
-        return cls._of(ReadCsv(*source, CsvRows, options, None, converters))
 
     @classmethod
     def from_tfrecord(
@@ -183,7 +129,7 @@ class Files(Base[T]):
 
         crc32c()
         options = {"limit": file_checks.record_limit(max_record_bytes)}
-        source = _source("from_tfrecord", name, paths, storage_options, compression)
+        source = source_fields("from_tfrecord", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, TFRecords, options, _BYTES))
 
     @classmethod
@@ -210,34 +156,8 @@ class Files(Base[T]):
         sizes = {"record_bytes": checks.integer("record_bytes", record_bytes, least=1)}
         sizes["header_bytes"] = checks.integer("header_bytes", header_bytes, least=0)
         sizes["footer_bytes"] = checks.integer("footer_bytes", footer_bytes, least=0)
-        source = _source("from_fixed_length", name, paths, storage_options, compression)
+        source = source_fields("from_fixed_length", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, FixedLength, sizes, _BYTES))
-
-    @classmethod
-    def from_parquet(
-        cls,
-        paths: Paths,
-        *,
-        columns: Sequence[str] | None = None,
-        batch_size: int | None = None,
-        storage_options: StorageOptions = None,
-        name: str | None = None,
-    ) -> Dataset[dict[str, Any]]:
-        """A dict for each row or, with `batch_size`, of arrays for that many rows of one file.
-
-        Only the `columns` asked for are read, and only a part of one row group at a time.
-
-        >>> path = getfixture("tmp_path") / "points.parquet"
-        >>> _ = asyncio.run(Dataset.range(3).map(lambda x: {"x": x, "y": -x}).to_parquet(path))
-        >>> list(Dataset.from_parquet(path, columns=["y"], batch_size=2))
-        [{'y': array([ 0, -1])}, {'y': array([-2])}]
-        """
-
-        require("pyarrow", extra="parquet", feature="Parquet")
-        names = None if columns is None else file_checks.column_names(columns)
-        size = checks.optional_integer("batch_size", batch_size, least=1)
-        files = file_checks.locations("paths", paths, storage_options)
-        return cls._of(ReadParquet(declare("from_parquet", name), (), files, names, size))
 
     @classmethod
     def from_webdataset(
@@ -264,11 +184,11 @@ class Files(Base[T]):
         from ops.files.webdataset import Samples
 
         options = {"limit": file_checks.record_limit(max_record_bytes)}
-        source = _source("from_webdataset", name, paths, storage_options, compression)
+        source = source_fields("from_webdataset", name, paths, storage_options, compression)
         return cls._of(ReadFiles(*source, Samples, options, None))
 
 
-def _source(
+def source_fields(
     operator: str, name: str | None, paths: Paths, storage: StorageOptions, compression: Compression
 ) -> tuple[Label, tuple[()], list[Location], Compression]:
     """The first fields of `ReadFiles`, checked."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, cast
 
-from ops.extras import require
 from ops.files.compression import CHOICES, resolve
 from ops.files.encoders import ByteEncoder
 from ops.files.locations import Location
@@ -47,9 +46,9 @@ class Writers(Base[T]):
         """
         from ops.files.jsonl import json_lines
 
-        target, rows, packing = _files(path, storage_options, rows_per_file, compression)
+        target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
         encoder = partial(ByteEncoder, json_lines, packing)
-        op = WriteFiles(_label("to_jsonl", name), (self._op,), target, rows, packing, encoder)
+        op = WriteFiles(writer_label("to_jsonl", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def to_tfrecord(
@@ -73,39 +72,11 @@ class Writers(Base[T]):
         from ops.files.tfrecord import crc32c, framed
 
         crc32c()
-        target, rows, packing = _files(path, storage_options, rows_per_file, compression)
+        target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
         encoder = partial(ByteEncoder, framed, packing)
-        op = WriteFiles(_label("to_tfrecord", name), (self._op,), target, rows, packing, encoder)
-        return await self._write(op, checkpoint, state, allow_pickle)
-
-    async def to_parquet(
-        self,
-        path: Path,
-        *,
-        rows_per_file: int | None = None,
-        schema: Any = None,
-        storage_options: StorageOptions = None,
-        checkpoint: Path | None = None,
-        state: Mapping[str, object] | None = None,
-        allow_pickle: bool = False,
-        name: str | None = None,
-    ) -> int:
-        """As `to_jsonl`, for elements that are dicts or dataclasses, each of which is one row.
-
-        The columns' types follow from the values, unless `schema`, a `pyarrow.Schema`, gives them.
-
-        >>> rows = Dataset.range(3).map(lambda x: {"id": x, "vector": np.zeros(4, "float32")})
-        >>> asyncio.run(rows.to_parquet(getfixture("tmp_path") / "rows.parquet"))
-        3
-        """
-        from ops.files.parquet_encoder import ParquetEncoder
-
-        pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
-        if not isinstance(schema, pyarrow.Schema | None):
-            raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
-        target, rows, packing = _files(path, storage_options, rows_per_file, None)
-        encoder = partial(ParquetEncoder, schema)
-        op = WriteFiles(_label("to_parquet", name), (self._op,), target, rows, packing, encoder)
+        op = WriteFiles(
+            writer_label("to_tfrecord", name), (self._op,), target, rows, packing, encoder
+        )
         return await self._write(op, checkpoint, state, allow_pickle)
 
     async def _write(self, op: WriteFiles, checkpoint: Any, state: Any, allow_pickle: bool) -> int:
@@ -123,7 +94,7 @@ class Writers(Base[T]):
                     return cast(WriterStage, stream._root).written
 
 
-def _label(operator: str, name: str | None) -> Label:
+def writer_label(operator: str, name: str | None) -> Label:
     """A writer that is a task of its own is called by the loop: name the line that runs that."""
     frame = compat.calling_frame(1)
     while frame.f_back and str(frame.f_globals.get("__package__")).split(".")[0] in _NOT_THE_USERS:
@@ -131,7 +102,7 @@ def _label(operator: str, name: str | None) -> Label:
     return declare(operator, name)._replace(file=frame.f_code.co_filename, line=frame.f_lineno)
 
 
-def _files(
+def target_fields(
     path: Path, storage_options: StorageOptions, rows_per_file: int | None, compression: Compression
 ) -> tuple[Location, int | None, str | None]:
     """The fields of `WriteFiles` that say where the elements go, checked."""

@@ -6,6 +6,8 @@ E = TypeVar("E", bound=BaseException)
 
 _FAULT = "_fault_of_the_run"
 
+_MAX_MESSAGE = 1500
+
 
 class CheckpointError(Exception):
     """A checkpoint or a saved actor cannot be made or used."""
@@ -54,6 +56,22 @@ class _LateError(Exception):
     """
 
     __module__ = "pipeline"
+
+
+def printable(message: str) -> str:
+    """A message that quotes a file, made safe for a terminal or a log: one line, and short.
+
+    It keeps the start, which says where the trouble is, and the end, which gives the cure.
+    """
+    message = _shortened(message)  # First, since it may be huge.
+    if message.isprintable():
+        return message
+    return _shortened("".join([c if c.isprintable() else repr(c)[1:-1] for c in message]))
+
+
+def _shortened(text: str) -> str:
+    half = _MAX_MESSAGE // 2
+    return text if len(text) <= _MAX_MESSAGE else f"{text[: half - 5]} ... {text[-half:]}"
 
 
 def fault(error: E) -> E:

@@ -8,6 +8,7 @@ quickest way to stack it, and `path` is how an error message spells that part.
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ Piece = tuple[Any, int, int]
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _ONE_TIME_TYPE = ({np.datetime64}, {np.timedelta64})
 _TEXT_KINDS = "SUT"
+_EXACT_IN_A_FLOAT = 2**53
+_NOT_INTEGERS = {bool, np.timedelta64}
 _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the elements apart."
 
 
@@ -67,6 +70,8 @@ def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str) -> A
     kinds = set(map(type, values))
     if not any(map(structure.is_structure, kinds)):
         return collate(values, kinds, path)
+    if NoneType in kinds:  # A part that is missing has no leaves, so the others stay whole too.
+        return np.fromiter(values, object, len(values))
     first = values[0]
     parts = [
         _by_leaf(collate, column, structure.step_into(path, first, key))
@@ -110,6 +115,8 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         return np.fromiter(values, object, len(values))
     if all(issubclass(kind, _NUMBERS) for kind in kinds) or kinds in _ONE_TIME_TYPE:
         return np.array(values)
+    if NoneType in kinds and len(kinds) > 1:
+        return _stack_with_missing(values, kinds)
     if all(issubclass(kind, list) for kind in kinds) and len(set(map(len, values))) == 1:
         try:  # The fast path for lists of one length: convert all their items in one call.
             flat = _stack_items(values, path)
@@ -122,6 +129,19 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         return _stack_sparse(values, path)
     if any(issubclass(kind, _NUMBERS) for kind in kinds):
         raise _mixed_types_error(path, [type(value).__name__ for value in values])
+    return np.fromiter(values, object, len(values))
+
+
+def _stack_with_missing(values: Sequence[Any], kinds: set[type]) -> Array:
+    """Values with `None` among them, which becomes NaN among floats. No other value changes."""
+    floats = [kind for kind in kinds if issubclass(kind, float | np.floating)]
+    # JSON has one type of number, so a column of floats may well hold `2` beside `2.5`.
+    integers = {kind for kind in kinds if issubclass(kind, int | np.integer)} - _NOT_INTEGERS
+    if floats and kinds == {NoneType, *floats, *integers}:
+        if not integers:
+            return np.array(values, np.result_type(*floats))
+        if all(abs(int(value)) <= _EXACT_IN_A_FLOAT for value in values if type(value) in integers):
+            return np.array(values, np.result_type(float, *floats))
     return np.fromiter(values, object, len(values))
 
 
@@ -161,6 +181,10 @@ def common_dtype(arrays: Sequence[Array], path: str) -> np.dtype[Any]:
 
 def _stack_arrays(arrays: Sequence[Array], path: str) -> Array:
     _check_shapes([array.shape for array in arrays], path)
+    objects = [array for array in arrays if array.dtype == object]
+    if len(objects) < len(arrays) and any(item is None for a in objects for item in a.flat):
+        items = [item for array in arrays for item in array.flat]
+        return _stack_items([items], path).reshape(len(arrays), *arrays[0].shape)
     if (dtype := common_dtype(arrays, path)) == "O":
         return np.stack(arrays)
     return np.array(arrays, dtype)

@@ -94,7 +94,8 @@ def _pad_leaf(
             lengths = list(map(len, values))
             (width,) = _padded_shape([(length,) for length in lengths], shape, least, path)
             data = stack_leaf(flat, inner, path)
-            batch = _filled((len(values), width), data.dtype, flat[0], padding, path)
+            sample = next((item for item in flat if item is not None), None)
+            batch = _filled((len(values), width), data.dtype, sample, padding, path)
             batch[np.arange(width) < np.array(lengths)[:, None]] = data
             return batch
 
@@ -143,6 +144,8 @@ def _filled(shape: Shape, dtype: np.dtype[Any], sample: Any, padding: Any, path:
     if dtype == "O":
         if padding is None and isinstance(sample, str | bytes):
             padding = sample[:0]
+        elif padding is None and isinstance(sample, int):  # Beside `None`, or beyond 64 bits.
+            padding = 0
         return np.full(shape, padding, object)
     if padding is None:
         return np.zeros(shape, dtype)

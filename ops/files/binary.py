@@ -45,7 +45,7 @@ class BinaryParser(Parser):
             self._parts.append(piece)
             self.buffered += len(piece)
         if self.buffered >= self.need and not self._skip:
-            data = b"".join(self._parts)
+            data, self._parts = b"".join(self._parts), []  # Or a large record is held thrice.
             used = self.parse(data)
             self.offset += used
             self._skip = max(0, used - len(data))

@@ -3,7 +3,7 @@
 import asyncio
 import io
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any, BinaryIO
@@ -12,6 +12,7 @@ import aiofiles.threadpool
 
 from ops.files import compression
 from ops.files.locations import Location
+from ops.files.signatures import Format, refuse_other_formats
 from ops.runtime import Signal, Stage, StageThread
 
 BLOCK_BYTES = 2**19
@@ -22,15 +23,28 @@ Split = Callable[[str, BinaryIO, int], Iterator[Any]]
 whatever has a length and can be sliced, and offsets count its items: bytes, or rows."""
 
 
-def byte_blocks(option: str | None, path: str, file: BinaryIO, offset: int) -> Iterator[bytes]:
-    """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again."""
-    blocks: Iterator[bytes] = iter(partial(file.read, BLOCK_BYTES), b"")
-    if (kind := compression.resolve(option, path)) is not None:
+def byte_blocks(
+    option: str | None, accepted: Container[Format], path: str, file: BinaryIO, offset: int
+) -> Iterator[bytes]:
+    """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again.
+
+    `option` is the user's `compression`. Content of a format that is not `accepted` is refused.
+    """
+    blocks: Iterator[bytes] = iter(partial(getattr(file, "read1", file.read), BLOCK_BYTES), b"")
+    at_start = not offset
+    if (kind := compression.resolve(option, path)) == "zip":
+        from ops.files.zip_member import member_blocks
+
+        blocks = member_blocks(file, BLOCK_BYTES)
+    elif kind is not None:
         blocks = compression.decompress(kind, blocks, BLOCK_BYTES)
     elif offset and file.seekable():
         file.seek(offset)
         offset = 0
     for block in blocks:
+        if at_start:
+            at_start = False
+            refuse_other_formats(block, accepted)
         # Even an empty block: between two of them, a long catch-up can be stopped.
         yield block[offset:]
         offset = max(0, offset - len(block))

@@ -1,5 +1,6 @@
 """The interface that a file format implements in order to be written. See `writer.py`."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -48,19 +49,26 @@ class ByteEncoder(FileEncoder):
     def __init__(self, to_bytes: Callable[[list[Any]], bytes], packing: str | None) -> None:
         self._to_bytes = to_bytes
         self._compression = packing
+        self._compressed: compression.Output | None = None
 
     def start(self, file: BinaryIO, path: str) -> None:
         super().start(file, path)
-        self._compressor: Any = self._compression and compression.compressor(self._compression)
+        if self._compression is not None:
+            self._compressed = compression.compress(self._compression, file, path)
 
     def encode(self, elements: list[Any]) -> tuple[bytes, int]:
         data = self._to_bytes(elements)
         return data, len(data)
 
     def write(self, parts: list[bytes]) -> None:
-        data = b"".join(parts)
-        self.file.write(self._compressor.compress(data) if self._compression else data)
+        (self._compressed or self.file).write(b"".join(parts))
 
     def end(self) -> None:
-        if self._compression:
-            self.file.write(self._compressor.flush())
+        compressed, self._compressed = self._compressed, None
+        if compressed is not None:
+            compressed.close()
+
+    def abandon(self) -> None:
+        # Left open, a zip archive would write to the closed file when it is collected.
+        with contextlib.suppress(Exception):
+            self.end()

@@ -4,14 +4,20 @@ import dataclasses
 import datetime
 import json
 import os
+import re
+import sys
 from typing import Any
 
 import numpy as np
 
 from ops.files.text import Lines
 
-_scan: Any = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+scan_value: Any = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 """The parser inside `json.loads`, without the Python code around it. Gives (value, end)."""
+
+_CELLS = re.compile(r'(\w[^,;\t{[:]*|"[^"]*")[,;\t][^{[]*')
+"""A line that may be the header or a row of a table."""
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
 
 
 class JsonLines(Lines):
@@ -24,7 +30,7 @@ class JsonLines(Lines):
         for number, line in enumerate(lines, first):
             # The fast path takes a line that is one value and nothing else, not even a space.
             try:
-                value, end = _scan(line, 0)
+                value, end = scan_value(line, 0)
                 if end == len(line):
                     append(value)
                     continue
@@ -43,15 +49,28 @@ class JsonLines(Lines):
             advice = "Each line must hold one whole value; to skip others, add ignore_errors()."
             if "\0" in line:
                 advice = 'Pass the encoding= that the file was saved in, such as "utf-16-le".'
+            elif _CELLS.fullmatch(line):
+                advice = f"If the file is CSV, read it with from_csv. {advice}"
             self.reject(self.error(f"not JSON at column {error.colno}: {error.msg}. {advice}"))
         except (ValueError, RecursionError) as error:
             self.reject(self.error(f"cannot load the value: {error}"))
 
 
-def json_lines(values: list[Any]) -> bytes:
-    """A line for each value."""
+def json_lines(values: list[Any], nan: str = "NaN") -> bytes:
+    """A line for each value, with `nan` for each float that is not a number."""
+    text = "\n".join([*map(_encode, values), ""])
+    if nan == "null" and ("NaN" in text or "Infinity" in text):
+        text = _STRING_OR_CONSTANT.sub(_strict, text)
     # A lone surrogate can only stand inside a string, where this is its JSON escape.
-    return "\n".join([*map(_encode, values), ""]).encode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace")
+
+
+def _strict(token: re.Match[str]) -> str:
+    if token[0] == "Infinity":
+        raise ValueError(
+            'strict JSON cannot hold an infinity. Convert it with map(), or pass nan="NaN".'
+        )
+    return "null" if token[0] == "NaN" else token[0]
 
 
 def _to_json_value(value: Any) -> Any:
@@ -62,6 +81,8 @@ def _to_json_value(value: Any) -> Any:
             texts[np.isnat(value)] = None
             return texts.tolist()
         return value.tolist()
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
+        return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, os.PathLike):

@@ -8,7 +8,7 @@ import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from ops.errors import DataError
+from ops.errors import DataError, printable
 
 MAX_RECORD_BYTES = 256 * 2**20
 
@@ -73,7 +73,7 @@ def data_error(path: str, problem: str, line: int | None, offset: int | None = N
     """An error whose message begins with its place."""
     place = "" if offset is None else f", offset {offset}"
     place = place if line is None else f", line {line}"
-    return DataError(f"{path}{place}: {problem}", path, line, offset)
+    return DataError(printable(f"{path}{place}: {problem}"), path, line, offset)
 
 
 def too_large(what: str, limit: int) -> str:

@@ -12,6 +12,7 @@ from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
 from ops.files.locations import Location, shown
 from ops.files.parser import Damage, Parser
+from ops.files.signatures import accepted_by
 from ops.plan import Op, Properties, opaque
 from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
 
@@ -49,7 +50,7 @@ class ReadFiles(FileSource):
         return super().arguments() | self.options | {"limit": None}
 
     def lower(self, scope: Scope) -> Stage:
-        split = partial(byte_blocks, self.compression)
+        split = partial(byte_blocks, self.compression, accepted_by(self.label.operator))
         return ReaderStage(scope, self, split, partial(self.parser, **self.options))
 
 

@@ -3,7 +3,6 @@
 This only ever decides an error. How a file is read never depends on it.
 """
 
-import json
 import re
 from collections.abc import Container
 from enum import Enum
@@ -20,8 +19,8 @@ class Format(Enum):
     TEXT = "text", "Read it with from_text, from_csv or from_jsonl."
     JSON_LINES = "JSON Lines", "Read it with from_jsonl."
     JSON_ARRAY = "a JSON array", "Read its items with from_json."
-    JSON_LINE_ARRAY = "a line with a JSON array", "Read its items with from_json."
-    JSON_OBJECT = "one JSON object, over many lines", "Load it with json.load."
+    JSON_LINE_ARRAY = "a JSON array, on one line", "Read its items with from_json."
+    JSON_OBJECT = "a JSON object, over many lines", "Load it with json.load."
     HTML = "a web page", "If it was downloaded, check the address and the login."
     LFS_POINTER = "a Git LFS pointer", "Fetch the real file with `git lfs pull`."
     TFRECORD = "TFRecord", "Read it with from_tfrecord."
@@ -46,17 +45,23 @@ class Format(Enum):
         return "the file is {}. {}".format(*self.value)
 
 
-TEXT_FORMATS = frozenset(
-    {
+_JSON_ARRAYS = Format.JSON_ARRAY, Format.JSON_LINE_ARRAY
+_ACCEPTED: dict[str, Container[Format]] = {
+    "from_text": (
+        *_JSON_ARRAYS,
         Format.TEXT,
         Format.JSON_LINES,
-        Format.JSON_ARRAY,
-        Format.JSON_LINE_ARRAY,
         Format.JSON_OBJECT,
         Format.HTML,
         Format.LFS_POINTER,
-    }
-)
+    ),
+    "from_csv": (Format.TEXT,),
+    "from_jsonl": (Format.TEXT, Format.JSON_LINES, Format.JSON_LINE_ARRAY),
+    "from_json": (Format.TEXT, *_JSON_ARRAYS),
+    "from_tfrecord": (Format.TFRECORD,),
+    "from_webdataset": (Format.TAR,),
+    "from_fixed_length": tuple(Format),
+}
 
 # No text starts like one of the binary formats: each pattern has a byte that text lacks.
 _PATTERNS = {
@@ -81,6 +86,11 @@ _PATTERNS = {
 _CONTROL = rb"[\0-\x08\x0e-\x1a]"
 
 
+def accepted_by(reader: str) -> Container[Format]:
+    """The formats that the reader of this name may be given."""
+    return _ACCEPTED[reader]
+
+
 def refuse_other_formats(head: bytes, accepted: Container[Format]) -> None:
     """Raise `Damage` if the file that starts with `head` is known to be of another format."""
     if (found := identify(head)) is not None and found not in accepted:
@@ -100,28 +110,32 @@ def identify(head: bytes) -> Format | None:
             return found
     if not head or re.search(_CONTROL, head[:512]):
         return None
-    return _json_format(head.removeprefix(b"\xef\xbb\xbf").lstrip()) or Format.TEXT
+    text = head.decode("utf-8-sig", "replace").lstrip()
+    found_json = _json_format(text, is_whole=len(head) < HEAD_BYTES)
+    return found_json or Format.TEXT
 
 
-def _json_format(head: bytes) -> Format | None:
-    if not head.startswith((b"[", b"{")):
+def _json_format(text: str, *, is_whole: bool) -> Format | None:
+    """Which kind of JSON the text is. A table under a title that is JSON is none."""
+    if not text.startswith(("[", "{")):
         return None
-    line, _, rest = head.partition(b"\n")
-    if (line := line.strip()) == b"{":
-        return Format.JSON_OBJECT
+    import json  # Not at the top, so that importing stays quick.
+
     try:
-        value = json.loads(line)
+        _, end = json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        at_the_end = error.msg.startswith("Unterminated") or error.pos > len(text) - 20
+        if not (re.match(r".\s*\n", text) or (at_the_end and not is_whole)):
+            return None
+        end = len(text)
     except (ValueError, RecursionError):
-        # It is too long to tell, or else goes on in the next line, or is simply broken.
-        if not rest.strip():
-            return Format.JSON_LINE_ARRAY if re.match(rb'\[\s*\{\s*"', line) else None
-        goes_on = line.endswith((b"[", b"{", b",")) or rest.lstrip().startswith(b",")
-        return Format.JSON_ARRAY if re.match(rb'\[\s*([-\d"{[]|$)', line) and goes_on else None
-    if isinstance(value, dict):
-        return Format.JSON_LINES
-    if value and isinstance(value[0], dict | list):  # A CSV header may well be `[1]`.
-        return Format.JSON_LINES if rest.strip() else Format.JSON_LINE_ARRAY
-    return None
+        return None
+    is_array, more = text[0] == "[", text[end:].rstrip()
+    if more and not re.match(r"\s*\n\s*[{[]", more):
+        return None
+    if "\n" in text[:end]:
+        return Format.JSON_ARRAY if is_array else Format.JSON_OBJECT
+    return Format.JSON_LINE_ARRAY if is_array and not more else Format.JSON_LINES
 
 
 def _is_tfrecord(head: bytes) -> bool:
@@ -139,6 +153,8 @@ def _is_tfrecord(head: bytes) -> bool:
 
 def _is_tar(head: bytes) -> bool:
     """Whether the first block has its checksum, the sum of its bytes, in octal at 148."""
-    if len(head) < 512 or not (stored := re.match(rb" *([0-7]+)[ \0]", head[148:156])):
+    if len(head) < 512 or 0 not in head[:512]:
+        return False
+    if not (stored := re.match(rb" *([0-7]+)[ \0]", head[148:156])):
         return False
     return int(stored[1], 8) == sum(head[:148]) + 8 * ord(" ") + sum(head[156:512])

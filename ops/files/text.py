@@ -83,11 +83,15 @@ class TextParser(Parser):
         self._decoder.setstate(tuple(state["decoder"]))
         self._rest_length = sum(map(len, self._rest))
 
-    def feed(self, piece: bytes, *, final: bool = False) -> None:
+    def decode(self, piece: bytes, final: bool) -> str:
+        """The text that this piece completes."""
         try:
-            text = self._decoder.decode(piece, final)
+            return self._decoder.decode(piece, final)
         except UnicodeError as error:
             raise self.error(f"{error}. Pass the encoding= that the file was saved in.") from None
+
+    def feed(self, piece: bytes, *, final: bool = False) -> None:
+        text = self.decode(piece, final)
         if self.cr_ends is None:  # Hold all text back until it shows how lines end.
             text = self._take_rest() + text
             if text.find("\n", 0, _NEWLINE_SAMPLE) >= 0:

@@ -12,6 +12,14 @@ _EXTENSION_TYPES = (tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE, tarfile.SOLARIS_X
 """The types of member that are no file, but extend the header of the next member."""
 _MAX_EXTENSION_BYTES = 2**20
 _STEM_AND_FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
+_METADATA = re.compile(r"__[^/]*__($|/)")
+"""The start of the names that WebDataset keeps for data about the archive."""
+_PAX_RECORD = re.compile(rb"([1-9]\d{0,8}) ([^=]{1,999})=")
+_PAX_KEYS = (b"path", b"size", b"GNU.sparse.major")
+_BYTES_PER_FIELD = 200
+"""About what a file of a sample takes in memory, beside its name and its content."""
+_FREE_NAMES = 2**20
+"""The names in a sample have a limit of their own, which is greater by this than the content's."""
 
 
 class Samples(BinaryParser):
@@ -25,12 +33,24 @@ class Samples(BinaryParser):
         self._limit = limit
         self._sample: dict[str, Any] = {}
         """The sample that is being gathered: its `__key__`, and the content of each file."""
+        self._content_bytes = self._name_bytes = 0
+        """What the sample's files take, and what their names do."""
         self._spoilt = False
         """Whether the sample has been rejected, so that the rest of its files are skipped."""
         self._extension: dict[str, str] = {}
         """What a header could not hold of the next member: its long name, or its size."""
         self._ended = False
         """Whether the last block was one of the empty ones that end an archive."""
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        for field, content in self._sample.items():
+            if field != "__key__":
+                self._count(field, content)
+
+    def _count(self, field: str, content: bytes) -> None:
+        self._content_bytes += len(content)
+        self._name_bytes += len(field) + _BYTES_PER_FIELD
 
     def parse(self, data: bytes) -> int:
         used, self.need = 0, _BLOCK
@@ -47,11 +67,12 @@ class Samples(BinaryParser):
                 self.need = end - used
                 break
             if is_extension:
-                self._extension |= _parse_extension(member.type, data[body : body + member.size])
+                self._extend(member.type, data[body : body + member.size], used)
             else:
                 self._extension = {}
                 if field is not None:
                     self._sample[field] = data[body : body + member.size]
+                    self._count(field, self._sample[field])
             used = end
         return used
 
@@ -77,13 +98,28 @@ class Samples(BinaryParser):
             ) from None
         return member
 
+    def _extend(self, kind: bytes, body: bytes, at: int) -> None:
+        """Note a GNU long name, or what we need of a pax header's `length key=value` records."""
+        if kind == tarfile.GNUTYPE_LONGNAME:
+            self._extension["path"] = body.rstrip(b"\0").decode(errors="surrogateescape")
+            return
+        start, stop = 0, len(body.rstrip(b"\0"))
+        while start < stop:
+            record = _PAX_RECORD.match(body, start)
+            if not record or not record.end() < (start := start + int(record[1])) <= stop:
+                raise self.error("a pax header of the tar archive is damaged. Fetch it again.", at)
+            if record[2] in _PAX_KEYS:
+                value = body[record.end() : start - 1]
+                self._extension[record[2].decode()] = value.decode(errors="surrogateescape")
+
     def _field_for(self, member: tarfile.TarInfo, at: int) -> str | None:
         """The key under which the member belongs in its sample, or `None` to skip the member.
 
         A new stem completes the current sample. A member that cannot be read rejects its own.
         """
         linked = member.islnk() or member.issym()
-        if not ((member.isreg() or linked) and (match := _STEM_AND_FIELD.fullmatch(member.name))):
+        match = _STEM_AND_FIELD.fullmatch(member.name)
+        if not ((member.isreg() or linked) and match) or _METADATA.match(member.name):
             return None
         stem, field = match[1], match[2].lower()
         if stem != self._sample.get("__key__"):
@@ -98,7 +134,7 @@ class Samples(BinaryParser):
                 f"{member.name!r} is a link or is sparse. Pack the files with "
                 "tar --dereference --hard-dereference, and without --sparse."
             )
-        elif member.size + sum(map(len, self._sample.values())) - len(stem) > self._limit:
+        elif max(self._content_bytes + member.size, self._name_bytes - _FREE_NAMES) > self._limit:
             problem = too_large(f"the sample {stem!r}", self._limit)
         else:
             return field
@@ -110,19 +146,8 @@ class Samples(BinaryParser):
         if self._sample and not self._spoilt:
             self.out.append(self._sample)
         self._sample, self._spoilt = {}, False
+        self._content_bytes = self._name_bytes = 0
 
     def finish(self) -> None:
         if not self._ended:
             raise self.error("the tar archive is cut short. Fetch it again, or pass compression=.")
-
-
-def _parse_extension(kind: bytes, body: bytes) -> dict[str, str]:
-    """The attributes in a GNU long name, or in the `length key=value` records of a pax header."""
-    if kind == tarfile.GNUTYPE_LONGNAME:
-        return {"path": body.rstrip(b"\0").decode(errors="surrogateescape")}
-    attributes, start = {}, 0
-    while record := re.compile(rb"([1-9]\d{0,8}) ([^=]+)=").match(body, start):
-        start += int(record[1])
-        value = body[record.end() : start - 1]
-        attributes[record[2].decode(errors="replace")] = value.decode(errors="surrogateescape")
-    return attributes

@@ -67,12 +67,13 @@ class Vocabulary(Actor[VocabularyStore]):
         num_oov_buckets: int = 0,
         default_value: int = -1,
     ) -> Self:
-        """The tokens of a local text file, one a line, with ids from 0. This call blocks.
+        """The tokens of a local file, one a line, with ids from 0. This call blocks.
 
         Spaces belong to the token. An empty line or a repeated token would shift every later
-        id, so it raises a `DataError` that names the lines.
+        id, so it raises a `DataError` that names the lines. It also reads a `vocab.json`, a
+        `tokenizer.json` and SentencePiece's `.vocab`.
         """
-        tokens = read_tokens(os.fspath(path), encoding)
+        tokens = read_tokens(os.path.expanduser(path), encoding)
         return cls(tokens, num_oov_buckets=num_oov_buckets, default_value=default_value)
 
     @cached_property

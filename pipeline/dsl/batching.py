@@ -61,7 +61,8 @@ class Batching(Base[T]):
     ) -> Dataset[Any]:
         """Stack `batch_size` consecutive elements, leaf by leaf, into numpy arrays.
 
-        Text, bytes and other objects get `dtype=object`. `collate` takes the list of elements
+        Text, bytes and other objects get `dtype=object`. So does a leaf with `None` in it, unless
+        its other values are floats: then `None` is NaN. `collate` takes the list of elements
         instead: `collate=list` gives plain lists. `timeout` closes a batch that many seconds
         after its first element. An error upstream leaves the unfinished batch as it is.
 

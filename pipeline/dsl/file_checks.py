@@ -11,7 +11,7 @@ from pipeline.dsl.base import Base
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
-Compression: TypeAlias = Literal["infer", "gzip", "zlib", "bz2", "xz", "zstd"] | None
+Compression: TypeAlias = Literal["infer", "gzip", "zlib", "bz2", "xz", "zstd", "zip"] | None
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 

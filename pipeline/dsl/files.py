@@ -109,6 +109,30 @@ class Files(Base[T]):
         return cls._of(ReadFiles(*source, JsonLines, options, None))
 
     @classmethod
+    def from_json(
+        cls,
+        paths: Paths,
+        *,
+        encoding: str = "utf-8-sig",
+        compression: Compression = "infer",
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        storage_options: StorageOptions = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """The items of the JSON array that each file is. Only an item need fit in memory.
+
+        >>> path = getfixture("tmp_path") / "events.json"
+        >>> _ = path.write_text('[{"id": 1}, {"id": 2}]')
+        >>> list(Dataset.from_json(path))
+        [{'id': 1}, {'id': 2}]
+        """
+        from ops.files.json_array import JsonItems
+
+        options = file_checks.text_options(encoding, max_record_bytes)
+        source = source_fields("from_json", name, paths, storage_options, compression)
+        return cls._of(ReadFiles(*source, JsonItems, options, None))
+
+    @classmethod
     def from_tfrecord(
         cls,
         paths: Paths,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from ops.files.compression import CHOICES, resolve
 from ops.files.encoders import ByteEncoder
@@ -25,6 +25,7 @@ class Writers(Base[T]):
         path: Path,
         *,
         rows_per_file: int | None = None,
+        nan: Literal["NaN", "null"] = "NaN",
         compression: Compression = "infer",
         storage_options: StorageOptions = None,
         checkpoint: Path | None = None,
@@ -37,6 +38,7 @@ class Writers(Base[T]):
         With `rows_per_file`, `"{shard}"` in the path becomes each file's number. A local file
         appears whole or not at all. With `checkpoint`, which is saved with `state` after each
         file, a run that was stopped in any way resumes with no row lost or written twice.
+        With `nan="null"` the output is strict JSON, which every reader takes.
 
         >>> folder = getfixture("tmp_path")
         >>> asyncio.run(Dataset.range(3).to_jsonl(folder / "{shard}.jsonl", rows_per_file=2))
@@ -47,7 +49,8 @@ class Writers(Base[T]):
         from ops.files.jsonl import json_lines
 
         target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
-        encoder = partial(ByteEncoder, json_lines, packing)
+        checks.one_of("nan", nan, ("NaN", "null"))
+        encoder = partial(ByteEncoder, partial(json_lines, nan=nan), packing)
         op = WriteFiles(writer_label("to_jsonl", name), (self._op,), target, rows, packing, encoder)
         return await self._write(op, checkpoint, state, allow_pickle)
 

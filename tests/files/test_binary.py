@@ -70,6 +70,7 @@ async def test_webdataset(write, form):
     members = [
         ("a.JPG", b"\0" * 1024),
         ("._a.jpg", b"from a Mac"),
+        ("__meta__/info.json", b"{}"),
         ("README", b"x" * 700),
         ("a.seg.png", b""),
         (f"{long}.cls", b"7"),
@@ -90,6 +91,25 @@ async def test_bad_samples_fail_alone(write):
     path = write(tar([*members, ("c.x", b"5")])[: 13 * 512])
     found = await outcomes(Dataset.from_webdataset(path, max_record_bytes=3))
     assert places(found) == [("offset", 1024), ("offset", 4096), {"__key__": "c", "x": b"5"}]
+
+
+def with_pax_header(body):
+    header = tarfile.TarInfo("pax")
+    header.type, header.size = tarfile.XHDTYPE, len(body)
+    return header.tobuf() + body + bytes(-len(body) % 512) + tar([("a.x", b"1")])
+
+
+@pytest.mark.parametrize("body", [b"2 " * 9999 + b"=\n", b"99 path=b.x\n", b"1 a=b\n", b"path"])
+async def test_a_malformed_pax_header_is_refused(write, body):
+    with pytest.raises(DataError, match=r"offset 0: a pax header"):
+        await Dataset.from_webdataset(write(with_pax_header(body))).collect()
+
+
+async def test_the_names_in_a_sample_are_bounded_too(write):
+    members = [(f"a.{i}{'x' * 100_000}", b"") for i in range(20)]
+    dataset = Dataset.from_webdataset(write(tar([*members, ("b.x", b"")])), max_record_bytes=9)
+    error, sample = await outcomes(dataset)
+    assert ("max_record_bytes=9" in str(error), sample) == (True, {"__key__": "b", "x": b""})
 
 
 async def test_a_link_is_not_dropped_in_silence(write):

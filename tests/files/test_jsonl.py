@@ -1,5 +1,9 @@
 import json
 
+import numpy as np
+import pandas as pd
+import pytest
+
 from pipeline import Dataset
 from tests.files.reading import SAMPLES, needs_samples, outcomes, places
 
@@ -22,3 +26,16 @@ async def test_files_that_others_wrote():
         lines = (SAMPLES / "jsonl" / name.removesuffix(".gz")).read_text().splitlines()
         rows = await Dataset.from_jsonl(SAMPLES / "jsonl" / name).collect()
         assert (len(rows), rows) == (count, [json.loads(line) for line in lines if line.strip()])
+
+
+async def test_missing_values_can_be_written_as_strict_json(tmp_path):
+    row = {"NaN": [float("nan"), np.float32("nan"), pd.NaT, pd.NA], "text": 'NaN "Infinity\\'}
+    await Dataset.from_tensors(row).to_jsonl(tmp_path / "x", nan="null")
+    assert await Dataset.from_jsonl(tmp_path / "x").collect() == [row | {"NaN": [None] * 4}]
+    await Dataset.from_tensors(row["NaN"]).to_jsonl(tmp_path / "x")
+    assert (tmp_path / "x").read_text() == "[NaN,NaN,null,null]\n"
+
+    with pytest.raises(ValueError, match="infinity"):
+        await Dataset.from_tensors([float("-inf")]).to_jsonl(tmp_path / "x", nan="null")
+    with pytest.raises(ValueError, match="nan must be"):
+        await Dataset.range(1).to_jsonl(tmp_path / "x", nan=None)

@@ -1,31 +1,14 @@
-import bz2
 import gzip
-import lzma
 import pickle
 import random
 import re
 import tracemalloc
-import zlib
 
 import pytest
 
-from ops.files import blocks, compression
-from pipeline import DataError, Dataset
+from ops.files import blocks
+from pipeline import Dataset
 from tests.files.reading import outcomes, places
-
-
-def zstd(data):
-    compressor = compression.compressor("zstd")
-    return compressor.compress(data) + compressor.flush()
-
-
-PACKERS = {
-    "gz": gzip.compress,
-    "zlib": zlib.compress,
-    "bz2": bz2.compress,
-    "xz": lzma.compress,
-    "zst": zstd,
-}
 
 
 @pytest.mark.parametrize(
@@ -95,33 +78,6 @@ async def test_an_endless_line_is_refused_without_being_held(write):
     assert peak < 4_000_000
 
 
-@pytest.mark.parametrize("suffix", PACKERS)
-async def test_several_members(write, any_blocks, suffix):
-    pack = PACKERS[suffix]
-    path = write(pack(b"a\nb") + pack(b"") + pack(b"c\nd\n") + bytes(4), f"x.{suffix.upper()}")
-    assert await Dataset.from_text(path).collect() == ["a", "bc", "d"]
-
-
-@pytest.mark.parametrize("suffix", PACKERS)
-async def test_an_archive_cut_anywhere_is_one_error(write, suffix):
-    lines = ["first", "second", "third"]
-    packed = PACKERS[suffix]("\n".join(lines).encode())
-    for size in range(len(packed)):
-        *found, error = await outcomes(Dataset.from_text(write(packed[:size], f"x.{suffix}")))
-        assert found == lines[: len(found)]
-        assert isinstance(error, DataError)
-        assert "cut short" in str(error)
-
-
-async def test_compression_can_be_named(write):
-    packed, plain = write(gzip.compress(b"a\n")), write("not packed\n", "plain.gz")
-    assert await Dataset.from_text(packed, compression="gzip").collect() == ["a"]
-    assert await Dataset.from_text(plain, compression=None).collect() == ["not packed"]
-    for path in packed, plain:
-        with pytest.raises(DataError, match="compression="):
-            await Dataset.from_text(path).collect()
-
-
 @pytest.mark.parametrize(
     ("paths", "options", "error"),
     [
@@ -130,7 +86,7 @@ async def test_compression_can_be_named(write):
         (Dataset.range(1), {}, TypeError),
         ("a", {"encoding": "utf-9"}, LookupError),
         ("a", {"encoding": "hex"}, LookupError),
-        ("a", {"compression": "zip"}, ValueError),
+        ("a", {"compression": "rar"}, ValueError),
         ("a", {"max_record_bytes": 0}, ValueError),
         ("a", {"storage_options": "key"}, TypeError),
     ],

@@ -36,6 +36,12 @@ async def batch_of(*elements, method="batch", **options):
         (["a", "bc\0"], "object"),
         ([b"a\0", b"a"], "object"),
         ([None, "a"], "object"),
+        ([2**62 + 1, None], "object"),
+        ([2**62 + 1, 0.5, None], "object"),
+        ([True, None], "object"),
+        ([[1], None], "object"),
+        ([None, {"a": 1}], "object"),
+        ([[1, None], [2, 3]], "object"),
         ([[1, 2], [3, 4]], "int64"),
         ([["a"], ["b"]], "object"),
         ([[], []], "int64"),
@@ -44,6 +50,21 @@ async def batch_of(*elements, method="batch", **options):
 )
 async def test_values_are_stacked_exactly(elements, dtype):
     assert described(await batch_of(*elements)) == (dtype, elements)
+
+
+@pytest.mark.parametrize(
+    ("elements", "expected"),
+    [
+        ([None, 0.5], np.array([np.nan, 0.5])),
+        ([2, None, 0.5], np.array([2, np.nan, 0.5])),
+        ([np.float32(1), None], np.float32([1, np.nan])),
+        ([[0.5, None], [None, None]], np.array([[0.5, np.nan], [np.nan, np.nan]])),
+    ],
+)
+async def test_a_missing_float_is_nan(elements, expected):
+    dataset = Dataset.from_iterable(elements)
+    for batches in dataset.batch(9), dataset.padded_batch(9), dataset.batch(1).rebatch(9):
+        np.testing.assert_array_equal(*await batches.collect(), expected, strict=True)
 
 
 async def test_every_kind_of_structure_is_kept():
@@ -67,7 +88,6 @@ async def test_every_kind_of_structure_is_kept():
         ([{"x": [1]}, {"x": [1, 2]}], ValueError, r"element\['x'\].*\(2,\).*\(1,\).*padded_batch"),
         ([Point(0, np.eye(2)), Point(0, np.eye(3))], ValueError, r"element\.y.*\(3, 3\).*\(2, 2\)"),
         ([1, "a"], TypeError, "mixes int, str.*collate=list"),
-        ([1, None], TypeError, "mixes int, NoneType"),
         ([[1], ["a"]], TypeError, "mixes"),
         ([np.array([1]), np.array(["a"])], TypeError, "mixes"),
         ([{"a": 1}, {"b": 1}], ValueError, r"\['b'\] in element 1.*\['a'\]"),
@@ -85,6 +105,7 @@ async def test_a_mismatch_names_the_leaf_and_the_way_out(elements, error, messag
     ("elements", "options", "padded"),
     [
         ([[1], []], {}, [[1], [0]]),
+        ([[None, 1], []], {}, [[None, 1], [0, 0]]),
         ([["a"], ["b", "c"]], {}, [["a", ""], ["b", "c"]]),
         ([[b"a"], []], {"padded_shapes": 2}, [[b"a", b""], [b"", b""]]),
         ([[1], [2, 3]], {"padded_shapes": (3,), "padding_values": -1}, [[1, -1, -1], [2, 3, -1]]),

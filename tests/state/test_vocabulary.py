@@ -113,6 +113,11 @@ def test_a_file_gives_a_token_a_line(tmp_path, data, options):
         (b"a\nb\n\xe9\n", 3, "line 3 .* encoding="),
         ("a".encode("utf-16"), 1, "encoding="),
         (b"", None, "no tokens"),
+        (b"the\t90\ncat\t7\n", None, "ends in a number"),
+        (b'{"a": 0, "b": 2}', None, "'b' has the id 2"),
+        (b'["a", "a"]', None, "'a' has the id 1"),
+        (b'{"a": "0"}', None, "does not map tokens to ids"),
+        (b'{"model": {}}', None, "does not map tokens to ids"),
     ],
 )
 def test_a_bad_file_names_its_lines(tmp_path, data, line, message):
@@ -122,3 +127,47 @@ def test_a_bad_file_names_its_lines(tmp_path, data, line, message):
         Vocabulary.from_file(tmp_path / "vocab.txt")
 
     assert (caught.value.path, caught.value.line) == (str(tmp_path / "vocab.txt"), line)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("[PAD]\na b\n\n\n", ["[PAD]", "a b"]),
+        ("a\rb\r", ["a", "b"]),
+        ("class 0\nclass 1\n", ["class 0", "class 1"]),
+        ("\n[UNK]\nthe", ["", "[UNK]", "the"]),
+        ("<unk>\t0\n▁a\t-3.25\n,\t-4\n", ["<unk>", "▁a", ","]),
+        ("a\t0\nb\t1\n", ["a", "b"]),
+        ('{"b": 1, "\\n": 0}', ["\n", "b"]),
+        ('[\n"a",\n"b"\n]', ["a", "b"]),
+        ('{"model": {"vocab": [["a", 0.0], ["b", -1.5]]}}', ["a", "b"]),
+        (
+            '{"added_tokens": [{"id": 0, "content": "a"}, {"id": 2, "content": "<s>"}],\n'
+            '"model": {"vocab": {"b": 1, "a": 0}}}',
+            ["a", "b", "<s>"],
+        ),
+    ],
+)
+def test_files_as_their_tools_write_them(tmp_path, monkeypatch, text, tokens):
+    (tmp_path / "vocab").write_bytes(text.encode())
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    vocab = Vocabulary.from_file("~/vocab")
+
+    assert vocab.sync.tokens(range(vocab.sync.size())).tolist() == tokens
+
+
+def test_tokens_that_seem_to_have_counts_get_a_warning(tmp_path):
+    (tmp_path / "dict.txt").write_text("the 90\ncat 7\n")
+
+    with pytest.warns(UserWarning, match="ends in a number") as caught:
+        assert Vocabulary.from_file(tmp_path / "dict.txt").sync.find("cat 7") == 1
+
+    assert caught[0].filename == __file__
+
+
+def test_broken_json_is_not_taken_for_tokens(tmp_path):
+    (tmp_path / "vocab.json").write_text('{\n"a": 0,\n"b"')
+
+    with pytest.raises(DataError, match="not JSON"):
+        Vocabulary.from_file(tmp_path / "vocab.json")

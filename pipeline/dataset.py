@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from ops.operators.scan import Reduce
-from ops.plan import explain
+from ops.plan import Op, explain
 from pipeline.blocking import BlockingStream
 from pipeline.dsl import checks
 from pipeline.dsl.arrow_files import ArrowFiles
@@ -102,6 +103,16 @@ class Dataset(
         options = Options(epoch, read_ahead, close_timeout, checkpoint, restore, allow_pickle)
         return BlockingStream(self._stream(checks.run_options(options, state)))
 
+    @classmethod
+    def _of(cls, op: Op) -> Dataset[Any]:
+        if cls not in (Dataset, SizedDataset):  # A subclass of the user's.
+            return cls(op)
+        return SizedDataset(op) if 0 <= op.properties.cardinality <= sys.maxsize else Dataset(op)
+
+    if TYPE_CHECKING:
+
+        def __len__(self) -> int: ...
+
     def __aiter__(self) -> AsyncIterator[T]:
         return BareIterator(self._stream())
 
@@ -151,6 +162,8 @@ class Dataset(
     def cardinality(self) -> int:
         """The number of elements if none fails, or else `INFINITE` or `UNKNOWN`.
 
+        Where it is known and finite, `len(dataset)` gives it too.
+
         >>> Dataset.range(10).batch(4).cardinality()
         3
         """
@@ -198,3 +211,16 @@ class Dataset(
                 take(chunk)
                 count += len(chunk)
         return count
+
+
+class SizedDataset(Dataset[T]):
+    """A dataset whose length is known and finite.
+
+    The others have no `__len__` at all, since `Pool.map` and its like look for the method.
+    """
+
+    def __len__(self) -> int:
+        return self.cardinality()
+
+    def __bool__(self) -> bool:
+        return True

@@ -130,6 +130,8 @@ class Checkpoints(Owner):
         if (culprit := self.run.unresumable) is not None:
             raise CheckpointError(cannot_save(culprit))
         snapshot = Snapshot()
+        if snapshot.rewind(root, len(ready)):  # A position is smaller than the elements.
+            ready = []
         graph = snapshot.of(root)
         return {
             "version": _VERSION,

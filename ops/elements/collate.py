@@ -29,7 +29,12 @@ _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the e
 
 def stack(elements: Sequence[Any]) -> Any:
     """Stack each leaf of the elements into an array with a new first axis."""
-    return _by_leaf(stack_leaf, elements, "element")
+    return stack_part(elements, "element")
+
+
+def stack_part(values: Sequence[Any], path: str) -> Any:
+    """As `stack`, for one part of each element."""
+    return _by_leaf(stack_leaf, values, path)
 
 
 def concatenate(pieces: Sequence[Piece]) -> Any:
@@ -46,7 +51,7 @@ def concatenate(pieces: Sequence[Piece]) -> Any:
         if kinds == {np.ndarray} and (joined := _join_numeric(column)) is not None:
             return joined
         cut = [row for batch, start, stop in column for row in rows.cut(batch, slice(start, stop))]
-        return _by_leaf(stack_leaf, cut, path)
+        return stack_part(cut, path)
 
     return _by_leaf(join, [piece[0] for piece in pieces], "element")
 

@@ -17,10 +17,16 @@ SPAN = 2**64
 
 def draws(key: int, start: int, count: int) -> NDArray[np.uint64]:
     """The uniform 64-bit numbers at `count` positions of the sequence `key`."""
+    return draw_each(np.uint64(key), np.arange(start, start + count, dtype=np.uint64))
+
+
+def draw_each(keys: Any, positions: Any) -> NDArray[np.uint64]:
+    """The number at each position of the sequence with that key. One of the two is an array."""
     # SplitMix64: the state at a position is linear in it, and the rest mixes its bits.
-    z = np.arange(start + 1, start + count + 1, dtype=np.uint64)
-    z *= np.uint64(0x9E3779B97F4A7C15)
-    z += np.uint64(key)
+    steps = np.array(positions, np.uint64, ndmin=1)
+    steps += np.uint64(1)
+    steps *= np.uint64(0x9E3779B97F4A7C15)
+    z: NDArray[np.uint64] = steps + keys
     z ^= z >> np.uint64(30)
     z *= np.uint64(0xBF58476D1CE4E5B9)
     z ^= z >> np.uint64(27)

@@ -52,8 +52,13 @@ def _length(path: str, leaf: Any) -> int:
     )
 
 
-def cut(value: Any, part: slice) -> list[Any]:
+def cut(value: Any, part: slice | list[int]) -> list[Any]:
     """Those rows, each with the structure of `value`. An array's rows are views."""
+    if type(part) is list and not structure.is_structure(type(value)):
+        if type(value) in (list, np.ndarray):
+            return list(map(value.__getitem__, part))
+        # Others, such as a sparse matrix, may give a row in another form if they are indexed.
+        return [row for number in part for row in cut(value, slice(number, number + 1))]
     if type(value) in (list, np.ndarray):
         return list(value[part])
     if not structure.is_structure(type(value)):

@@ -8,12 +8,12 @@ from typing import Any
 from ops.elements import Spec
 from ops.files.locations import Location, shown
 from ops.files.reader import summary
-from ops.operators.sources.in_memory import ItemsStage
-from ops.plan import Op, Properties, opaque
+from ops.operators.sources.in_memory import InMemory, ItemsStage
+from ops.plan import Properties, opaque
 from ops.runtime import Scope, Stage
 
 
-class ListFiles(Op):
+class ListFiles(InMemory):
     """The paths that were found as the pipeline was built."""
 
     paths: list[str] = opaque()
@@ -23,6 +23,9 @@ class ListFiles(Op):
 
     def arguments(self) -> dict[str, Any]:
         return {"paths": summary(self.paths)}
+
+    def read(self, numbers: list[int]) -> list[Any]:
+        return [self.paths[number] for number in numbers]
 
     def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, self.paths)

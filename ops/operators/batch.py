@@ -9,9 +9,12 @@ import numpy as np
 
 from ops.calls import Function, MapStage, SizedMapStage, Step
 from ops.elements import Spec, rows, stack, structure
+from ops.elements.block import Block
 from ops.elements.padding import Lengths, as_shapes, pad_and_stack
+from ops.operators.columns.rewrite import on_columns
+from ops.operators.columns.selecting import GroupStage
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
-from ops.plan import GATHER_ROWS, UNKNOWN, Op, Properties, opaque, reshape, tuning
+from ops.plan import GATHER_ROWS, KEEP_COLUMNS, UNKNOWN, Op, Properties, opaque, reshape, tuning
 from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes
 
 STACK = Function(stack, unpack=False)
@@ -61,9 +64,28 @@ class Batch(Op):
         return super().arguments() | {"collate": collate}
 
     def rewrite(self, enabled: frozenset[str]) -> Op:
-        """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""
-        if self.collate.original is not stack or GATHER_ROWS not in enabled:
+        if self.collate.original is not stack:
             return self
+        if KEEP_COLUMNS in enabled and self.timeout is None and self.inputs[0].properties.columns:
+            return self._from_columns()
+        return self._from_row_numbers() if GATHER_ROWS in enabled else self
+
+    def why_rows(self) -> str:
+        if self.timeout is not None:
+            return f"{self.label.operator} has a timeout"
+        return f"{self.label.operator} collates them in its own way"
+
+    def _from_columns(self) -> Op:
+        """Rather than make a dict of each row and stack those, cut batches from the columns."""
+        if (blocks := on_columns(self.inputs[0])) is None:
+            return self
+        return BatchColumns(self.label, (blocks,), *self._fields())
+
+    def _fields(self) -> tuple[int, bool, Function, float | None]:
+        return self.batch_size, self.drop_remainder, self.collate, self.timeout
+
+    def _from_row_numbers(self) -> Op:
+        """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""
         between, source = [], self.inputs[0]
         while source.positional:
             between.append(source)
@@ -73,8 +95,8 @@ class Batch(Op):
         numbers: Op = RowNumbers(source.label, (), source.value)
         for op in reversed(between):
             numbers = op.with_inputs(numbers)
-        arguments = self.batch_size, self.drop_remainder, self.collate, self.timeout
-        return GatherRows(self.label, self.inputs, *arguments, source.value).with_inputs(numbers)
+        gather = GatherRows(self.label, self.inputs, *self._fields(), source.value)
+        return gather.with_inputs(numbers)
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         grouping = _BatchStage if self.timeout is None else _TimedBatchStage
@@ -117,6 +139,31 @@ def padded_spec(spec: Any, shapes: Any, length: int | None) -> Any:
     if spec is None or not isinstance(shapes, list):
         return reshape(spec, lambda shape: (length, *shape))
     return Spec((length, *shapes), spec.dtype)
+
+
+class BatchColumns(Batch):
+    """Takes blocks of columns."""
+
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+        step = _BlockStep.ours(lambda group: _joined(group).batch(), self.label)
+        return SizedMapStage(scope, GroupStage(scope, upstream, self), step, _is_heavy_block)
+
+
+class _BlockStep(Step):
+    def blamed(self, element: Any) -> list[Any]:
+        return _joined(element).rows()
+
+
+def _joined(group: list[Any]) -> Block:
+    return Block.join([Block(*plain) for plain in group])
+
+
+def _is_heavy_block(group: list[Any]) -> bool:
+    blocks = [Block(*plain) for plain in group]
+    first, rows = blocks[0], sum(map(len, blocks))
+    if first.layout and all(kind != "any" for _, kind in first.layout):
+        return 8 * rows * len(first.layout) > LIGHT_BYTES
+    return is_heavy(first[:1].rows() * rows)  # Some are stacked value by value.
 
 
 class GatherRows(Batch):

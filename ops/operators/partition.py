@@ -9,8 +9,9 @@ from typing import Any
 from ops.calls import DROP, Function, Step
 from ops.elements.draws import SPAN, digest, draws
 from ops.operators.filters import Selection
+from ops.operators.indexed.operators import Picking
 from ops.operators.slicing import CountingStage
-from ops.plan import Op, Properties
+from ops.plan import Op, Picker, Properties, Stride
 from ops.runtime import Determinism, Label, Scope, Stage, Varies
 
 _CAUSES = {
@@ -30,13 +31,13 @@ def _check_order(label: Label, given: Determinism, harmful: Varies, harm: str, c
         label.warn(f"{harm}, if a function before it chooses by what random_map drew. {cure}")
 
 
-class Shard(Op):
+class Shard(Picking):
     """Keeps every `num_shards`-th element, from `index`."""
 
     num_shards: int
     index: int
 
-    positional = checks_order = True
+    checks_order = keeps_columns = True
 
     def derive(self, given: Properties) -> Properties:
         share = given.recounted(lambda n: -((self.index - n) // self.num_shards))
@@ -47,6 +48,9 @@ class Shard(Op):
         cure = "Shard earlier, or give it a seed and keep the order deterministic."
         _check_order(self.label, given, Varies.BY_PROCESS, harm, cure)
         return given
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return Stride(range(length)[self.index :: self.num_shards])
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)

@@ -3,7 +3,19 @@
 from itertools import chain
 from typing import Any
 
-from ops.plan import FLATTEN_CONCATENATIONS, INFINITE, Op, Properties, build_input
+import numpy as np
+
+from ops.elements.draws import draw_each
+from ops.plan import (
+    ENDLESS,
+    FLATTEN_CONCATENATIONS,
+    INFINITE,
+    Op,
+    Picker,
+    Positions,
+    Properties,
+    build_input,
+)
 from ops.runtime import Label, Scope, Stage, State
 
 
@@ -12,7 +24,7 @@ class Repeat(Op):
 
     count: int | None
 
-    one_to_one = positional = opens_inputs = True
+    one_to_one = positional = picks_positions = keeps_columns = opens_inputs = True
 
     def derive(self, given: Properties) -> Properties:
         if self.count == 0 or given.cardinality == 0:
@@ -20,6 +32,9 @@ class Repeat(Op):
         if self.count is None:
             return given.with_count(INFINITE)
         return given.recounted(self.count.__mul__)
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return _Passes(length, ENDLESS if self.count is None else self.count)
 
     def open_input(self, scope: Scope, index: int, last_gave: bool) -> Stage | None:
         again = last_gave if self.count is None else index < self.count
@@ -29,10 +44,20 @@ class Repeat(Op):
         return _SequenceStage(scope, self, endless=self.count is None)
 
 
+class _Passes(Picker):
+    def __init__(self, each: int, count: int) -> None:
+        self._each = each
+        self.length = min(each * count, ENDLESS)
+
+    def pick(self, positions: Positions) -> Positions:
+        index, numbers = np.divmod(positions.numbers, self._each)
+        return Positions(numbers, draw_each(positions.passes, index))
+
+
 class Concatenate(Op):
     """Reads each of its inputs once."""
 
-    one_to_one = keeps_elements = opens_inputs = True
+    one_to_one = keeps_elements = picks_positions = keeps_columns = opens_inputs = True
 
     @classmethod
     def of(cls, label: Label, first: Op, second: Op) -> Op:
@@ -88,6 +113,9 @@ class _SequenceStage(Stage):
                 return []
             await self.drop(self.inputs[0])
             self._index += 1
+
+    def rewindable(self) -> Stage | None:
+        return self.inputs[0].rewindable() if self.inputs else None
 
     async def _restore(self, state: State) -> None:
         if "inputs" in state and (opened := self._op.open_input(self.scope, state["index"], True)):

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ops.elements import Spec
-from ops.plan import INFINITE, UNKNOWN, Op, Properties
+from ops.operators.indexed.operators import Picking
+from ops.plan import INFINITE, UNKNOWN, Op, Picker, Properties, Stride
 from ops.runtime import ChunkStage, Scope, Stage
 
 OpT = TypeVar("OpT", bound=Op)
@@ -14,18 +15,21 @@ INTEGER = Spec((), np.int64)
 _ALL = 2**63
 
 
-class Take(Op):
+class Take(Picking):
     """Keeps the first `count` elements, or with -1 all."""
 
     count: int
 
-    positional = True
+    keeps_columns = True
 
     def derive(self, given: Properties) -> Properties:
         if self.count < 0 or given.cardinality == UNKNOWN:
             return given
         endless = given.cardinality == INFINITE
         return given.with_count(self.count if endless else min(self.count, given.cardinality))
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return Stride(range(length)[: None if self.count < 0 else self.count])
 
     def input_scope(self, scope: Scope) -> Scope:
         return super().input_scope(scope)._replace(on_demand=scope.on_demand or self.count >= 0)
@@ -55,17 +59,20 @@ class _TakeStage(Stage):
         return chunk
 
 
-class Skip(Op):
+class Skip(Picking):
     """Drops the first `count` elements, or with -1 all."""
 
     count: int
 
-    positional = True
+    keeps_columns = True
 
     def derive(self, given: Properties) -> Properties:
         if self.count < 0:
             return given.with_count(0)
         return given.recounted(lambda n: max(0, n - self.count))
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return Stride(range(0 if self.count < 0 else length)[self.count :])
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         if self.count < 0:

@@ -37,6 +37,9 @@ class StepOp(Op):
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return MapStage(scope, upstream, self.steps)
 
+    def why_rows(self) -> str:
+        return f"{self.steps[0].label.operator} calls a function on each"
+
     def explained(self) -> tuple[list[Label], list[str]]:
         steps = self.steps
         where = "inline" if runs_on_loop(steps) else "thread"

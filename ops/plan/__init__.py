@@ -1,10 +1,18 @@
 """The plan: operators as data, their properties, and how they are compiled and shown."""
 
-from ops.plan.compiler import FLATTEN_CONCATENATIONS, FUSE_STEPS, GATHER_ROWS, REWRITES
+from ops.plan.compiler import (
+    FLATTEN_CONCATENATIONS,
+    FUSE_STEPS,
+    GATHER_ROWS,
+    KEEP_COLUMNS,
+    READ_BY_POSITION,
+    REWRITES,
+)
 from ops.plan.describe import FUNCTION, checksum, describe, describe_all, immutable_part
 from ops.plan.epochs import Epochs
 from ops.plan.lowering import build, build_input
 from ops.plan.op import Kept, Op, opaque, tuning
+from ops.plan.picking import ENDLESS, Picker, Positions, Stride
 from ops.plan.plan import InnerDataset, Plan
 from ops.plan.properties import INFINITE, UNKNOWN, Properties, reshape, union
 from ops.plan.seed import Seed

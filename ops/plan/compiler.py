@@ -12,7 +12,18 @@ FUSE_STEPS = "fuse steps"
 GATHER_ROWS = "gather rows"
 FLATTEN_CONCATENATIONS = "flatten concatenations"
 RELAY_LONG_CHAINS = "relay long chains"
-REWRITES = frozenset({FUSE_STEPS, GATHER_ROWS, FLATTEN_CONCATENATIONS, RELAY_LONG_CHAINS})
+READ_BY_POSITION = "read by position"
+KEEP_COLUMNS = "keep columns"
+REWRITES = frozenset(
+    {
+        FUSE_STEPS,
+        GATHER_ROWS,
+        FLATTEN_CONCATENATIONS,
+        RELAY_LONG_CHAINS,
+        READ_BY_POSITION,
+        KEEP_COLUMNS,
+    }
+)
 
 _LONGEST_CHAIN = 50
 """How many operators one task may pull through. Each costs up to eight frames of its stack."""
@@ -52,7 +63,7 @@ def _rewritten(op: Op, done: Collection[Op], rewrites: frozenset[str]) -> Op:
 class Relay(Op):
     """Passes elements on from another task, so that a long chain cannot overflow the stack."""
 
-    one_to_one = positional = True
+    one_to_one = positional = picks_positions = True
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _RelayStage(scope, upstream)

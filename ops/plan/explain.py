@@ -21,6 +21,7 @@ _MARKUP = re.compile(
 def as_text(root: Op) -> str:
     """One primitive a line, sources first. Several inputs, and a tap's branch, are indented."""
     blocks: list[list[str]] = []
+    notes = _where_rows_are_made(root)
     for op in root.walk():
         inputs = [blocks.pop() for _ in op.inputs][::-1]
         feeds, branches = inputs[: len(op.feeds)], inputs[len(op.feeds) :]
@@ -28,7 +29,7 @@ def as_text(root: Op) -> str:
             lines = feeds[0]
         else:
             lines = [("| " if i else "+ ") + line for each in feeds for i, line in enumerate(each)]
-        lines.append(_line(op))
+        lines.append(_line(op, notes))
         lines += ["> " + line for branch in branches for line in branch]
         blocks.append(lines)
     return "\n".join(blocks[0])
@@ -39,10 +40,11 @@ def as_mermaid(root: Op) -> str:
     lines = ["flowchart TD"]
     drawn: list[str] = []
     latest: dict[Op, str] = {}
+    notes = _where_rows_are_made(root)
     for number, op in enumerate(root.walk()):
         inputs = [drawn.pop() for _ in op.inputs][::-1]
         box = latest[op] = f"s{number}"
-        text = _MARKUP.sub(lambda found: f"#{ord(found[0])};", _line(op))
+        text = _MARKUP.sub(lambda found: f"#{ord(found[0])};", _line(op, notes))
         lines.append(f'    {box}["{text}"]')
         lines += [f"    {each} --> {box}" for each in inputs[: len(op.feeds)]]
         # An operator that has a branch names in a field the source that it feeds there.
@@ -52,8 +54,22 @@ def as_mermaid(root: Op) -> str:
     return "\n".join(lines)
 
 
-def _line(op: Op) -> str:
+def _where_rows_are_made(root: Op) -> dict[Op, str]:
+    """A note for each source that could give blocks of columns, but makes rows."""
+    notes = {}
+    unvisited = [(root, "the consumer takes them")]
+    while unvisited:
+        op, reason = unvisited.pop()
+        if op.properties.columns and not op.inputs:
+            notes[op] = f"makes rows, as {reason}"
+        reason = reason if op.properties.columns and op.keeps_columns else op.why_rows()
+        unvisited += [(each, reason) for each in op.inputs]
+    return notes
+
+
+def _line(op: Op, notes: dict[Op, str]) -> str:
     labels, details = op.explained()
+    details += [notes[op]] if op in notes else []
     return " + ".join(map(_name, labels)) + (f" [{', '.join(details)}]" if details else "")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
+from ops.plan.picking import ENDLESS, Picker, Stride
 from ops.plan.properties import UNKNOWN, Properties, union
 from ops.runtime import DETERMINISTIC, Determinism, Label, Scope, Stage, Varies
 
@@ -75,6 +76,10 @@ class Op(_FrozenDataclass):
     """Whether the elements that it gives are among those that it takes, unchanged."""
     positional: ClassVar[bool] = False
     """Whether it only picks, repeats or reorders elements, without looking at them."""
+    picks_positions: ClassVar[bool] = False
+    """Whether it has a `picker`, or is a source that can be read at any position."""
+    keeps_columns: ClassVar[bool] = False
+    """Whether it can work on blocks of columns, or is a source that can give them."""
     selects_by_value: ClassVar[bool] = False
     """Whether what an element holds decides if, and where, it comes out."""
     checks_order: ClassVar[bool] = False
@@ -91,6 +96,11 @@ class Op(_FrozenDataclass):
         derived = self.derive(given)
         if (determinism := self.pass_on(given.determinism)) is not derived.determinism:
             derived = derived._replace(determinism=determinism)
+        countable = derived.cardinality != UNKNOWN and derived.cardinality < ENDLESS
+        indexed = self.picks_positions and countable and (given.indexed or not feeds)
+        columns = self.keeps_columns and (given.columns or not feeds)
+        if (indexed, columns) != (derived.indexed, derived.columns):
+            derived = derived._replace(indexed=indexed, columns=columns)
         object.__setattr__(self, "properties", derived)
 
     def derive(self, given: Properties) -> Properties:
@@ -108,6 +118,10 @@ class Op(_FrozenDataclass):
         if given.timed_levels:  # Which rows come out, or in which order, now depends on the cuts.
             given = given.adding(Varies.BY_TIMING)
         return given.selected() if self.selects_by_value else given
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        """Which positions it gives of indexed inputs that are so long together. By default, all."""
+        return Stride(range(length))
 
     def expand(self) -> Op:
         """This operator, with the primitives that prepare its input put in front of it."""
@@ -148,6 +162,10 @@ class Op(_FrozenDataclass):
     def settings(self) -> dict[str, Any]:
         """What decides only how the work is done, by name."""
         return self.values("tuning")
+
+    def why_rows(self) -> str:
+        """For `explain`: why it takes rows from an input that could give blocks of columns."""
+        return f"{self.label.operator} takes them one by one"
 
     def explained(self) -> tuple[list[Label], list[str]]:
         """For `explain`: the operators that run here, and the details to show after them."""

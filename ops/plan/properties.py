@@ -27,6 +27,10 @@ class Properties(NamedTuple):
     """The index of each `shard` upstream, so that each worker draws its own random numbers."""
     splits: int = 0
     """How many there are upstream. A part that is split again must meet other hashes."""
+    indexed: bool = False
+    """Whether any element can be read without those before it. See `ops.plan.picking`."""
+    columns: bool = False
+    """Whether its rows could be given as blocks of columns. See `ops.operators.columns`."""
 
     def with_count(self, cardinality: int) -> Properties:
         """For that many of the same elements."""
@@ -61,7 +65,9 @@ def union(parts: Sequence[Properties]) -> Properties:
     spec = reduce(_common_spec, [part.spec for part in parts])
     determinism = reduce(Determinism.union, {part.determinism for part in parts})
     shards = tuple([index for part in parts for index in part.shards])
-    return Properties(count, spec, None, determinism, shards, sum(part.splits for part in parts))
+    splits = sum(part.splits for part in parts)
+    indexed, columns = all(part.indexed for part in parts), all(part.columns for part in parts)
+    return Properties(count, spec, None, determinism, shards, splits, indexed, columns)
 
 
 def _common_spec(first: Any, second: Any) -> Any:

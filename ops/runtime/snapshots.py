@@ -20,6 +20,17 @@ class Snapshot:
         self.reopens = False
         """Whether restoring will call a user's function again, to open an inner dataset."""
         self._unread: list[tuple[Stage, State]] = []
+        self._rewound: dict[Stage, int] = {}
+
+    def rewind(self, root: Stage, count: int) -> bool:
+        """Save `root` as it was `count` elements ago, within its last chunk, if it can be."""
+        if (stage := root.rewindable()) is not None and not stage.stopped:
+            self._rewound[stage] = count
+        return bool(self._rewound)
+
+    def rewound(self, stage: Stage) -> int:
+        """How many of the elements that `stage` has given it must save as not yet given."""
+        return self._rewound.get(stage, 0)
 
     def of(self, stage: Stage) -> State | None:
         """The state of `stage`, which stays empty until `complete`; `None` if it has stopped."""

@@ -121,6 +121,10 @@ class Stage(ABC):
             feed.meters.append(self.meter)
         return feed
 
+    def rewindable(self) -> Stage | None:
+        """The stage, if any, that would give the last chunk again if its position moved back."""
+        return None
+
     def can_be_cut(self) -> bool:
         """Whether `save` would be right now, though some of this stage's calls are running."""
         return False

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from ops.calls import Executor, Function, Workers
+from ops.calls import CallOptions, Executor, Function, Policy, Workers
 from ops.checkpoint.named_state import NamedState
 from ops.elements import Spec, as_shapes, structure
 from ops.extras import require
@@ -128,6 +128,21 @@ def any_executor(value: Any) -> tuple[Executor, Workers | None]:
             f"not {value!r}"
         )
     return value, None
+
+
+def call_options(
+    executor: AnyExecutor,
+    calls: int | None,
+    ordered: bool | None = True,
+    key: Any = None,
+    policy: Policy | None = None,
+) -> CallOptions:
+    """The options of `map`, checked. Calls that are not parallel need no key, and keep order."""
+    where, key = any_executor(executor), optional_function("key", key)
+    if calls is None:
+        return CallOptions(*where, None, True, policy, None)
+    calls = tunable("num_parallel_calls", calls)
+    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key)
 
 
 def resume(value: Resume) -> Resume:

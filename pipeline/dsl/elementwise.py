@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 
 import numpy as np
 
-from ops.calls import CallOptions, Executor, Policy
+from ops.calls import Executor, Policy
 from ops.operators.filters import EnsureSpec, TakeWhile, Unique
 from ops.operators.map import Filter, Map, RandomMap
 from ops.operators.scan import Scan
@@ -111,7 +111,7 @@ class Elementwise(Base[T]):
         """
         function = checks.function("map_func", map_func)
         policy = _policy(timeout, retries, retry_on)
-        options = _options(executor, num_parallel_calls, deterministic, key, policy)
+        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
         return self._then(declare("map", name, function), Map, function, options)
 
     @overload
@@ -144,7 +144,7 @@ class Elementwise(Base[T]):
         """
         function = checks.function("predicate", predicate)
         policy = _policy(timeout, retries, retry_on)
-        options = _options(executor, num_parallel_calls, deterministic, key, policy)
+        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
         return self._then(declare("filter", name, function), Filter, function, options)
 
     @overload
@@ -186,7 +186,7 @@ class Elementwise(Base[T]):
         """
         function = checks.function("map_func", map_func, unpack=False)
         policy = _policy(timeout, retries, retry_on)
-        options = _options(executor, num_parallel_calls, deterministic, key, policy)
+        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
         drawn = Seed(checks.optional_integer("seed", seed), renews=True)
         label = declare("random_map", name, function)
         return self._then(label, RandomMap, function, options, drawn)
@@ -274,17 +274,6 @@ class Elementwise(Base[T]):
         [[1, 2]]
         """
         return self._then(declare("ensure_spec", name), EnsureSpec, checks.spec("spec", spec))
-
-
-def _options(
-    executor: AnyExecutor, calls: int | None, ordered: bool | None, key: Any, policy: Policy | None
-) -> CallOptions:
-    """The options of `map`, checked. Calls that are not parallel need no key, and keep order."""
-    where, key = checks.any_executor(executor), checks.optional_function("key", key)
-    if calls is None:
-        return CallOptions(*where, None, True, policy, None)
-    calls = checks.tunable("num_parallel_calls", calls)
-    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key)
 
 
 def _policy(timeout: float | None, retries: int, retry_on: ErrorMatch) -> Policy | None:

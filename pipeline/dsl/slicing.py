@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ops.operators.partition import Shard, Split, SplitByKey
 from ops.operators.sequence import Repeat
-from ops.operators.shuffle import Shuffle
+from ops.operators.shuffle import Permute, Shuffle
 from ops.operators.slicing import Enumerate, Skip, Take
 from ops.plan import INFINITE, UNKNOWN, Op, Seed
 from ops.runtime import Label, Varies
@@ -98,26 +98,42 @@ class Slicing(Base[T]):
 
     def shuffle(
         self,
-        buffer_size: int,
+        buffer_size: int | None = None,
         seed: int | None = None,
         reshuffle_each_iteration: bool | None = True,
         name: str | None = None,
+        *,
+        block_size: int | None = None,
     ) -> Dataset[T]:
-        """Draw each element uniformly from the next `buffer_size` that have not come out yet.
+        """Give the elements in a random order: all of them, or those within a buffer.
 
-        A buffer of `cardinality()`, even if that is `UNKNOWN`, shuffles the whole input. The
-        order depends on the seed, the epoch and the pass of `repeat`, and never on timing.
+        Without `buffer_size`, a finite, indexed dataset is permuted in full, in no time or memory.
+        `block_size` permutes blocks of that many neighbours, and then the elements of 16 blocks
+        at a time, which suits row groups and object stores.
 
-        >>> sorted(Dataset.range(4).shuffle(4, seed=7))
-        [0, 1, 2, 3]
+        With it, each element is drawn uniformly from the next `buffer_size` that have not come
+        out yet. A buffer of `cardinality()`, even if that is `UNKNOWN`, holds the whole input.
+
+        The order depends on the seed, the epoch and the pass of `repeat`, and never on timing.
+
+        >>> list(Dataset.range(10**12).shuffle(seed=7).take(2))
+        [957191469893, 430763586156]
+        >>> sorted(Dataset.from_iterable("abc").shuffle(100, seed=7))
+        ['a', 'b', 'c']
         """
+        renews = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        drawn = Seed(checks.optional_integer("seed", seed), renews)
+        block_size = checks.optional_integer("block_size", block_size, least=1)
+        if buffer_size is None:
+            _check_can_be_permuted(self._op)
+            return self._then(declare("shuffle", name), Permute, block_size, drawn)
+        if block_size is not None:
+            raise ValueError("block_size is for a shuffle with no buffer: leave out buffer_size")
         size = checks.integer("buffer_size", buffer_size)
         if size == INFINITE or (size == UNKNOWN and self._op.properties.cardinality == INFINITE):
             raise ValueError("cannot shuffle the whole of an endless dataset: give a buffer_size")
         if size != UNKNOWN:
             checks.integer("buffer_size", size, least=1)
-        renews = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
-        drawn = Seed(checks.optional_integer("seed", seed), renews)
         return self._then(declare("shuffle", name), Shuffle, size, drawn)
 
     def split(
@@ -148,3 +164,21 @@ class Slicing(Base[T]):
         if function is None:
             return tuple([self._then(label, Split, *part) for part in parts])
         return tuple([self._then(label, SplitByKey, *part, function) for part in parts])
+
+
+def _check_can_be_permuted(last: Op) -> None:
+    if not last.properties.indexed:
+        first = next(op for op in last.walk() if not op.properties.indexed)
+        if first.inputs:
+            cure = "Move shuffle() in front of that"
+        else:
+            cure = "Use from_tensor_slices or from_indexable, or give a reader of files an index="
+        raise ValueError(
+            f"shuffle() with no buffer needs a dataset that can be read at any position, and "
+            f"{first.label.name} does not give one. {cure}; or pass a buffer_size."
+        )
+    if last.properties.cardinality == INFINITE:
+        raise ValueError(
+            "cannot shuffle the whole of an endless dataset. Move shuffle() in front of repeat(), "
+            "or pass a buffer_size."
+        )

@@ -4,21 +4,36 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from ops.calls import Executor
 from ops.elements import rows, structure
 from ops.operators.from_generator import FromGenerator
+from ops.operators.sources.from_indexable import FromIndexable
 from ops.operators.sources.from_iterable import FromIterable, is_iterable
 from ops.operators.sources.from_queue import NO_SENTINEL, FromQueue
 from ops.operators.sources.in_memory import Counter, FromTensors, FromTensorSlices, Range
 from ops.operators.sources.iterator_position import Resume
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.checks import AnyExecutor
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
+
+
+class Indexable(Protocol[T]):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> T: ...
+
+
+class IndexableOptions(TypedDict, total=False):
+    """The options of `from_indexable`."""
+
+    num_parallel_calls: int | None
+    executor: AnyExecutor
+    name: str | None
 
 
 class Sources(Base[T]):
@@ -76,6 +91,48 @@ class Sources(Base[T]):
         value = checks.either("value", value, "tensors", tensors)
         value = structure.map_leaves(rows.sliceable, value)
         return cls._of(FromTensorSlices(declare("from_tensor_slices", name), (), value))
+
+    @overload
+    @classmethod
+    def from_indexable(
+        cls, source: Indexable[Coroutine[Any, Any, U]], **options: Unpack[IndexableOptions]
+    ) -> Dataset[U]: ...
+    @overload
+    @classmethod
+    def from_indexable(
+        cls, source: Indexable[U], **options: Unpack[IndexableOptions]
+    ) -> Dataset[U]: ...
+    @classmethod
+    def from_indexable(
+        cls,
+        source: Indexable[Any],
+        *,
+        num_parallel_calls: int | None = None,
+        executor: AnyExecutor = "auto",
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """`source[i]` for each `i` below `len(source)`, as for a PyTorch or Hugging Face dataset.
+
+        It is indexed, so after `shuffle()`, `shard` or `skip` it reads only what it gives. It is
+        called as `map` calls a function, with several indices at a time if it has `__getitems__`.
+
+        >>> list(Dataset.from_indexable("abcdef").skip(4))
+        ['e', 'f']
+        """
+        kind = type(source)
+        if not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
+            raise TypeError(
+                f"from_indexable needs __len__ and __getitem__, and this {kind.__name__} lacks "
+                "one. For what can only be iterated over, use from_iterable."
+            )
+        if hasattr(kind, "iloc"):
+            raise TypeError(
+                f"a pandas {kind.__name__} is indexed by label, not by position. Use from_arrow "
+                "for a frame, or from_tensor_slices for a Series."
+            )
+        options = checks.call_options(executor, num_parallel_calls)
+        label = declare("from_indexable", name)
+        return cls._of(FromIndexable(label, (), source, len(source), options))
 
     @classmethod
     def from_iterable(

@@ -127,6 +127,8 @@ READERS = {
     "from_text": lambda f: Dataset.from_text([f / "a.csv", f / "a.jsonl.gz"]),
     "from_text remote": lambda f: Dataset.from_text((f / "a.csv").as_uri()),
     "from_jsonl": lambda f: Dataset.list_files(f / "*.gz").flat_map(Dataset.from_jsonl),
+    "from_json": lambda f: Dataset.from_json(f / "a.json"),
+    "from_indexable": lambda f: Dataset.from_indexable("abcdef").shuffle(seed=1).skip(1),
     "from_csv": lambda f: Dataset.from_csv(f / "a.csv"),
     "from_csv converted": lambda f: Dataset.from_csv(f / "a.csv", columns={"x": int, "y": Path}),
     "from_tfrecord": lambda f: Dataset.from_tfrecord(f / "a.tfrecord"),
@@ -140,6 +142,7 @@ READERS = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     (folder / "a.csv").write_text("x,y\n1,a\n2,b\n")
+    (folder / "a.json").write_text("[1, 2]")
     with tarfile.open(folder / "a.tar", "w") as archive:
         archive.addfile(tarfile.TarInfo("cat.jpg"), io.BytesIO())
     rows = Dataset.from_tensor_slices({"x": [1, 2, 3]})

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from ops.plan.compiler import (
     FLATTEN_CONCATENATIONS,
     FUSE_STEPS,
     GATHER_ROWS,
+    READ_BY_POSITION,
     RELAY_LONG_CHAINS,
     REWRITES,
 )
@@ -142,12 +144,32 @@ def relayable(rng):
     return applied(rng, LINKS, 60, Dataset.range(16).map(faulty))
 
 
+INDEXED = [
+    lambda: Dataset.range(50, 3, -2),
+    lambda: Dataset.from_tensor_slices({"a": list("abcdefghijkl"), "b": (np.eye(12), ())}),
+    lambda: Dataset.from_indexable(list(range(30))),
+    lambda: Dataset.list_files(Path(__file__).parent / "*.py").repeat(4),
+]
+PICKING = [
+    *POSITIONAL[:4],
+    lambda d: d.shard(2, 1) if len(d) > 1 else d,
+    lambda d: d.shuffle(seed=1),
+    lambda d: d.shuffle(seed=2, block_size=2),
+    lambda d: d.concatenate(Dataset.range(5).shuffle(seed=3)),
+]
+
+
+def indexed(rng):
+    return applied(rng, PICKING, rng.randrange(5), rng.choice(INDEXED)()).skip(1)
+
+
 Case = collections.namedtuple("Case", "build has_fired examples")
 CASES = {
     FUSE_STEPS: Case(fusable, lambda text: "[fused" in text, 16),
     GATHER_ROWS: Case(gatherable, lambda text: "by index" in text, 20),
     FLATTEN_CONCATENATIONS: Case(flattenable, lambda text: text.count("\n+ ") >= 2, 6),
     RELAY_LONG_CHAINS: Case(relayable, lambda text: ": relay" in text, 2),
+    READ_BY_POSITION: Case(indexed, lambda text: "by position" in text, 30),
 }
 
 every_example = pytest.mark.parametrize(
@@ -228,6 +250,9 @@ async def test_a_rewrite_changes_no_value_error_or_count(without, rewrite, seed)
             [row for row in rows if row[0] != "concatenate"] + rows[-1:]
             for rows in (counts, plain_counts)
         )
+    if rewrite == READ_BY_POSITION:  # What is not given is not read.
+        assert {row[0] for row in counts} >= {row[0] for row in plain_counts}
+        counts, plain_counts = counts[-1], plain_counts[-1]
     assert counts == plain_counts
 
 

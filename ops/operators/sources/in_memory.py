@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ops.elements import is_numeric, rows, spec_of, structure
+from ops.operators.indexed.operators import IndexedSource
 from ops.operators.slicing import INTEGER
 from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
-from ops.runtime import Scope, Snapshot, Stage, State
+from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
 
 class ItemsStage(Stage):
@@ -46,9 +47,12 @@ class ItemsStage(Stage):
     def _read(self, part: slice) -> list[Any]:
         return list(self._items[part])
 
+    def rewindable(self) -> Stage | None:
+        return self if self._repeatable else None
+
     def save(self, snapshot: Snapshot) -> State:
         if self._repeatable:
-            return {"position": self._position}
+            return {"position": self._position - snapshot.rewound(self)}
         return {"items": self._items[self._position :]}
 
     async def _restore(self, state: State) -> None:
@@ -67,7 +71,28 @@ class _ComputedStage(ItemsStage):
         return self._compute(part)
 
 
-class Range(Op):
+class InMemory(IndexedSource):
+    """An indexed source whose rows are at hand, and so are read on the loop."""
+
+    def read(self, numbers: list[int]) -> list[Any]:
+        """The rows with these numbers."""
+        raise NotImplementedError
+
+    def pauses(self, scope: Scope) -> bool:
+        return not scope.nested  # As for `ItemsStage`.
+
+    def reader(self, scope: Scope, rows: Stage) -> Stage:
+        return _PickedStage(scope, rows, self)
+
+
+class _PickedStage(ChunkStage[InMemory]):
+    passive = True
+
+    def absorb(self, chunk: list[int]) -> list[Any]:
+        return self.op.read(chunk)
+
+
+class Range(InMemory):
     """The integers of `range(start, stop, step)`."""
 
     start: int
@@ -76,6 +101,13 @@ class Range(Op):
 
     def derive(self, given: Properties) -> Properties:
         return Properties(max(0, -((self.start - self.stop) // self.step)), INTEGER)
+
+    def read(self, numbers: list[int]) -> list[Any]:
+        start, step = self.start, self.step
+        return numbers if (start, step) == (0, 1) else [start + n * step for n in numbers]
+
+    def pauses(self, scope: Scope) -> bool:
+        return True
 
     def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, range(self.start, self.stop, self.step))
@@ -117,7 +149,7 @@ class FromTensors(Op):
         return ItemsStage(scope, [self.value])
 
 
-class FromTensorSlices(Op):
+class FromTensorSlices(InMemory):
     """The rows of a structure whose leaves are sliced along their first axis."""
 
     value: Any = opaque()
@@ -138,12 +170,21 @@ class FromTensorSlices(Op):
         known = self.properties
         return {"rows": known.cardinality, "numeric": self.numeric, "spec": known.spec}
 
+    def length(self) -> int:
+        return rows.count(self.value)  # A list may have grown since the dataset was made.
+
+    def read(self, numbers: list[int]) -> list[Any]:
+        return rows.cut(self.value, numbers)
+
     def lower(self, scope: Scope) -> Stage:
         return _ComputedStage(scope, partial(rows.cut, self.value))
 
 
 class RowNumbers(FromTensorSlices):
     """Stands in for `FromTensorSlices`, with the numbers of the rows."""
+
+    def read(self, numbers: list[int]) -> list[Any]:
+        return numbers
 
     def lower(self, scope: Scope) -> Stage:
         numbers = range(self.properties.cardinality)

@@ -1,0 +1,140 @@
+"""Blocks: rows that are dicts with the same keys, held as an array for each key.
+
+A block stands for its rows. Whatever is made from it is exactly what would be made from them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ops.elements import structure
+from ops.elements.arrays import Array
+from ops.elements.collate import stack, stack_part
+
+Kind = Literal["int", "float", "bool", "atom", "any"]
+"""What a column holds, besides `None`.
+
+The first three have two arrays: the values, with 0 or NaN for `None`, and where those are. The
+others have one, of objects. An *atom* is a value that `stack` leaves as it is, such as text.
+"""
+
+Layout = tuple[tuple[str, Kind], ...]
+"""The name and the kind of each column. If it is empty, the only array holds the rows whole."""
+
+DTYPES: dict[Kind, Any] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
+
+
+class Block:
+    """Some rows. All its arrays have one axis, of that length, and none is changed in place."""
+
+    __slots__ = ("arrays", "layout")
+
+    def __init__(self, layout: Layout, arrays: list[Array]) -> None:
+        self.layout = layout
+        self.arrays = arrays
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Any], layout: Layout) -> Block:
+        """The block of rows that have the keys and the kinds of `layout`."""
+        arrays: list[Array] = []
+        try:
+            for name, kind in layout:
+                arrays += _arrays_of([row[name] for row in rows], kind)
+        except OverflowError:
+            return cls.of_rows(rows, tuple([(n, "any" if k == "int" else k) for n, k in layout]))
+        return cls(layout, arrays or [objects(rows)])
+
+    @classmethod
+    def join(cls, blocks: Sequence[Block]) -> Block:
+        """The rows of all the blocks, in new arrays."""
+        layout = common_layout([block.layout for block in blocks])
+        columns = zip(*[block.widened(layout).arrays for block in blocks], strict=True)
+        return cls(layout, list(map(np.concatenate, columns)))
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def __getitem__(self, rows: slice | Array) -> Block:
+        return Block(self.layout, [array[rows] for array in self.arrays])
+
+    def plain(self) -> tuple[Layout, list[Array]]:
+        """The arguments that make this block again, which a checkpoint can hold."""
+        return self.layout, self.arrays
+
+    def widened(self, layout: Layout) -> Block:
+        """The same rows in a layout that `common_layout` has given."""
+        if layout == self.layout:
+            return self
+        if not layout:
+            return Block((), [objects(self.rows())])
+        arrays: list[Array] = []
+        for (_, kind), (_, _, values, missing) in zip(layout, self._columns(), strict=True):
+            keeps_two = missing is not None and kind != "any"
+            arrays += [values, missing] if keeps_two else [_with_none(values, missing)]
+        return Block(layout, arrays)
+
+    def rows(self) -> list[Any]:
+        """The dicts that it stands for."""
+        if not self.layout:
+            return list(self.arrays[0])
+        names = [name for name, _ in self.layout]
+        columns = [_with_none(values, missing) for _, _, values, missing in self._columns()]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def batch(self) -> Any:
+        """What `stack` gives for its rows. The batch may have this block's own arrays."""
+        if not self.layout:
+            return stack(self.rows())
+        batch = {}
+        for name, kind, values, missing in self._columns():
+            if kind == "any":
+                values = stack_part(list(values), structure.step_into("element", {}, name))
+            elif missing is not None and (missing.all() if kind == "float" else missing.any()):
+                values = _with_none(values, missing)
+            batch[name] = values
+        return batch
+
+    def _columns(self) -> Iterator[tuple[str, Kind, Array, Any]]:
+        arrays = iter(self.arrays)
+        for name, kind in self.layout:
+            yield name, kind, next(arrays), next(arrays) if kind in DTYPES else None
+
+
+def common_layout(layouts: Iterable[Layout]) -> Layout:
+    """The narrowest layout that can hold the rows of blocks with all these."""
+    first, *others = set(layouts)
+    if not others:
+        return first
+    names = [name for name, _ in first]
+    if any([name for name, _ in other] != names for other in others):
+        return ()
+    return tuple(
+        (name, kind if all(other[i][1] == kind for other in others) else "any")
+        for i, (name, kind) in enumerate(first)
+    )
+
+
+def objects(values: Sequence[Any]) -> Array:
+    """An array of just these objects, even if they are sequences."""
+    return np.fromiter(values, object, len(values))
+
+
+def _arrays_of(values: list[Any], kind: Kind) -> list[Array]:
+    if kind not in DTYPES:
+        return [objects(values)]
+    if None not in values:
+        return [np.array(values, DTYPES[kind]), np.zeros(len(values), bool)]
+    filler = np.nan if kind == "float" else 0
+    filled = [filler if value is None else value for value in values]
+    return [np.array(filled, DTYPES[kind]), np.array([value is None for value in values])]
+
+
+def _with_none(values: Array, missing: Array | None) -> Array:
+    """A column as Python's values."""
+    if missing is not None:
+        values = values.astype(object)
+        values[missing] = None
+    return values

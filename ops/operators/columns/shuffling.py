@@ -1,0 +1,158 @@
+"""The buffer shuffle on blocks. It makes the same draws as on rows, and so gives the same order."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ops.elements.arrays import Array
+from ops.elements.block import Block, common_layout
+from ops.operators.shuffle import Picks, Shuffle
+from ops.runtime import MOMENT, ChunkSizer, Scope, Snapshot, Stage, State
+
+_STEP_BITS = 12
+_LEAST_STEP, _MOST_STEP = 256, 2**_STEP_BITS
+"""The limits on the rows that are dealt with at once."""
+
+
+class _Pool:
+    """Holds rows in numbered cells, so that the shuffle itself moves only numbers."""
+
+    def __init__(self) -> None:
+        self._cells = Block((), [np.empty(0, object)])
+        self._used = 0
+        """How many cells have ever held a row."""
+        self._free: Array = np.empty(0, np.intp)
+
+    def put(self, block: Block) -> Array:
+        """Store the rows, and return the cell of each."""
+        if not self._used:
+            self._cells = block[:0]
+        layout = common_layout([self._cells.layout, block.layout])
+        self._cells, block = self._cells.widened(layout), block.widened(layout)
+
+        reused, self._free = self._free[: len(block)], self._free[len(block) :]
+        first, self._used = self._used, self._used + len(block) - len(reused)
+        if self._used > len(self._cells):
+            self._cells.arrays = [_grown(array, self._used) for array in self._cells.arrays]
+        cells = np.concatenate([reused, np.arange(first, self._used)])
+        for array, values in zip(self._cells.arrays, block.arrays, strict=True):
+            array[cells] = values
+        return cells
+
+    def read(self, cells: Array) -> Block:
+        return Block(self._cells.layout, [array.take(cells) for array in self._cells.arrays])
+
+    def free(self, cells: Array) -> None:
+        self._free = np.concatenate([self._free, cells])
+
+
+def _grown(array: Array, least: int) -> Array:
+    larger = np.zeros(2 * least, array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class BlockShuffleStage(Stage):
+    """The buffer is a row of *slots*, each of which names a cell of the pool."""
+
+    def __init__(self, scope: Scope, upstream: Stage, op: Shuffle) -> None:
+        super().__init__(scope, upstream)
+        self._size = op.capacity
+        self._picks = Picks(op, scope)
+        self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
+        self.on_stop()
+
+    def on_stop(self) -> None:
+        self._pool = _Pool()
+        self._slots: Array = np.empty(0, np.intp)
+        self._count = 0
+        """How many slots are filled."""
+        self._unseen: list[Block] = []
+        """The block that has been pulled, as far as it has not been dealt with."""
+
+    @property
+    def buffered(self) -> int:
+        return self._count + sum(map(len, self._unseen))
+
+    async def _pull(self, n: int) -> list[Any]:
+        while True:
+            if not self._unseen:
+                self._unseen = await self.upstream.pull(1)
+            elif self.run.slicer.spent():
+                await self.run.slicer.next_slice()
+                continue
+            step, start = min(max(_LEAST_STEP, self._sizer.size), _MOST_STEP), perf_counter()
+            if ended := not self._unseen:
+                if not self.run.finishing:
+                    self.upstream.stop()
+                cells = self._drain(min(step, self._count))
+            else:
+                self._sizer.start()
+                cells = self._exchange(self._fill(entering := self._pool.put(self._next(step))))
+                self._pool.free(cells)
+            blocks = [self._pool.read(cells)] if len(cells) else []
+            self.meter.busy += perf_counter() - start
+            if not ended:
+                self._sizer.stop(len(entering))
+            if blocks or ended:
+                return blocks
+
+    def _next(self, count: int) -> Block:
+        block = self._unseen.pop()
+        if len(block) > count:
+            self._unseen.append(block[count:])
+        return block[:count]
+
+    def _fill(self, cells: Array) -> Array:
+        """Put as many as fit in empty slots, and return the rest. The last slot stays empty."""
+        fitting = cells[: self._size - 1 - self._count]
+        first, self._count = self._count, self._count + len(fitting)
+        if self._count >= len(self._slots):
+            self._slots = _grown(self._slots, self._count + 1)
+        self._slots[first : self._count] = fitting
+        return cells[len(fitting) :]
+
+    def _exchange(self, cells: Array) -> Array:
+        """Each newcomer takes the place of what is in a random slot, or picks the last: itself."""
+        if not len(cells):
+            return cells
+        picks = self._picks.draw(np.uint64(self._size), len(cells)).view(np.int64)
+        # In order of slot, and of arrival within a slot, each pushes out the one before it.
+        order = np.sort(picks << _STEP_BITS | np.arange(len(cells)))
+        slots, arrivals = order >> _STEP_BITS, order & (_MOST_STEP - 1)
+        entering, leaving = cells[arrivals], self._slots[slots]
+        follows = np.append(False, slots[1:] == slots[:-1])
+        leaving[follows] = entering[np.roll(follows, -1)]
+        leaving = np.where(slots == self._size - 1, entering, leaving)
+        stays = ~np.roll(follows, -1)
+        self._slots[slots[stays]] = entering[stays]
+        out = np.empty_like(cells)
+        out[arrivals] = leaving
+        return out
+
+    def _drain(self, count: int) -> Array:
+        """Take from random slots, and fill each gap from the last slot."""
+        slots, last, out = self._slots.data, self._count, []
+        sizes = np.arange(last, last - count, -1).astype(np.uint64)
+        for pick in self._picks.draw(sizes, count).tolist():
+            last -= 1
+            out.append(slots[pick])
+            slots[pick] = slots[last]
+        self._count = last
+        return np.array(out, np.intp)
+
+    def save(self, snapshot: Snapshot) -> State:
+        return super().save(snapshot) | {
+            "held": self._pool.read(self._slots[: self._count]).plain(),
+            "unseen": [block.plain() for block in self._unseen],
+            "position": self._picks.position,
+            "key": self._picks.key,
+        }
+
+    async def _restore(self, state: State) -> None:
+        if len(held := Block(*state["held"])):
+            self._fill(self._pool.put(held))
+        self._unseen = [Block(*plain) for plain in state["unseen"]]
+        self._picks.position, self._picks.key = state["position"], state["key"]
+        await super()._restore(state)

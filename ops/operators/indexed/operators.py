@@ -1,0 +1,73 @@
+"""The two kinds of operator that an indexed dataset is made of, and the rewrite that joins them."""
+
+from __future__ import annotations
+
+from ops.operators.indexed.stage import IndexedStage
+from ops.plan import READ_BY_POSITION, Op, Picker, Properties, opaque
+from ops.runtime import Determinism, Label, Scope, Stage
+
+
+class IndexedSource(Op):
+    """A source of a known length, whose rows can be read in any order."""
+
+    picks_positions = True
+
+    def length(self) -> int:
+        """The number of rows, as a run opens."""
+        return self.properties.cardinality
+
+    def reader(self, scope: Scope, rows: Stage) -> Stage:
+        """The stage that gives an element or a failure for each row number that `rows` gives.
+
+        It is never saved. What it has read ahead is read again after a resume.
+        """
+        raise NotImplementedError
+
+    def pauses(self, scope: Scope) -> bool:
+        """See `Stage.pauses`."""
+        return True
+
+    def lower(self, scope: Scope) -> Stage:
+        return IndexedStage(scope, self)
+
+
+class Picking(Op):
+    """Picks elements by their position alone. Of an indexed input, it reads no others."""
+
+    positional = picks_positions = True
+
+    def rewrite(self, enabled: frozenset[str]) -> Op:
+        return (
+            self.by_position() if self.properties.indexed and READ_BY_POSITION in enabled else self
+        )
+
+    def by_position(self) -> Op:
+        """The operator that runs this one and all before it as one stage."""
+        return ByPosition(self.label, self.inputs, (self,))
+
+
+class ByPosition(Op):
+    """Stands for a `Picking` operator with an indexed input."""
+
+    parts: tuple[Picking] = opaque()
+
+    positional = picks_positions = opens_inputs = True
+
+    def derive(self, given: Properties) -> Properties:
+        return self.parts[0].properties
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return self.parts[0].pass_on(given)
+
+    def input_scope(self, scope: Scope) -> Scope:
+        return self.parts[0].input_scope(scope)
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return self.parts[0].picker(scope, length)
+
+    def explained(self) -> tuple[list[Label], list[str]]:
+        labels, details = self.parts[0].explained()
+        return labels, [*details, "by position"]
+
+    def lower(self, scope: Scope) -> Stage:
+        return IndexedStage(scope, self)

@@ -1,0 +1,163 @@
+"""The one stage that an indexed dataset runs as. Its whole state is a position."""
+
+from collections import Counter, defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from ops.operators.indexed.tracing import Tracer
+from ops.plan import Op
+from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Signal, Snapshot, Stage, State
+from ops.runtime.chunk_stage import take_first
+
+_FIRST_STEP = 64
+_MOST_AHEAD = 2**16
+"""How many positions may be traced and not yet delivered. It bounds how far readers work ahead."""
+
+
+class _Agenda:
+    """The positions that come next, traced to rows. That is mere arithmetic: nothing is read."""
+
+    def __init__(self, scope: Scope, tracer: Tracer) -> None:
+        self.position = 0
+        """That of the next element to deliver."""
+        self.sources: list[int] = []
+        """The source of each position from there on."""
+        self.unread: defaultdict[int, list[int]] = defaultdict(list)
+        """For each source, the rows that its reader has not taken yet."""
+        self.moved = Signal(scope.run)
+        self._tracer = tracer
+        self._sizer = ChunkSizer(scope.run.loop, 2 * MOMENT)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.position + len(self.sources) >= self._tracer.length
+
+    def has_room(self) -> bool:
+        return len(self.sources) < _MOST_AHEAD
+
+    def extend(self) -> None:
+        """Trace as many more positions as is quick."""
+        start = self.position + len(self.sources)
+        count = min(max(_FIRST_STEP, self._sizer.size), 4096, self._tracer.length - start)
+        sources = np.empty(count, np.intp)
+        self._sizer.start()
+        for source, offsets, rows in self._tracer.trace(start, start + count):
+            sources[offsets] = source
+            self.unread[source] += rows.tolist()
+        self.sources += sources.tolist()
+        self._sizer.stop(count)
+        self.moved.notify()
+
+    def advance(self, count: int) -> None:
+        self.position += count
+        del self.sources[:count]
+        self.moved.notify()
+
+
+class _RowNumbers(Stage):
+    """Gives one source's reader the numbers of the rows to read."""
+
+    passive = drains = True
+
+    def __init__(self, scope: Scope, agenda: _Agenda, source: int) -> None:
+        super().__init__(scope)
+        self._agenda = agenda
+        self._rows = agenda.unread[source]
+
+    async def _pull(self, n: int) -> list[Any]:
+        agenda, slicer = self._agenda, self.run.slicer
+        while not (self._rows or agenda.is_complete):
+            if not agenda.has_room():
+                await agenda.moved.until(lambda: self._rows or agenda.has_room())
+            elif slicer.spent():
+                await slicer.next_slice()
+            else:
+                agenda.extend()
+        return take_first(self._rows, n)
+
+
+class IndexedStage(Stage):
+    """Has each source read its rows, and gives them in the order of their positions.
+
+    A failed element uses up its position. Nothing that has been read ahead is saved.
+    """
+
+    def __init__(self, scope: Scope, op: Op) -> None:
+        super().__init__(scope)
+        self._tracer = Tracer(scope, op)
+        self._agenda = _Agenda(scope, self._tracer)
+        self._readers: dict[int, Stage] = {}
+        self._held: defaultdict[int, deque[Any]] = defaultdict(deque)
+        """For each source, the elements that wait for those of other sources."""
+        self._sources_pause = any(op.pauses(at) for op, at in self._tracer.sources.values())
+
+    @property
+    def pauses(self) -> bool:
+        return self._sources_pause and self._agenda.position < self._tracer.length
+
+    @property
+    def buffered(self) -> int:
+        return sum(map(len, self._held.values()))
+
+    async def _pull(self, n: int) -> list[Any]:
+        agenda = self._agenda
+        if self.run.finishing and self.pauses:
+            return []
+        if len(agenda.sources) < n and not agenda.is_complete:
+            agenda.extend()
+        if not (sources := agenda.sources[:n]):
+            await self._close_readers(keep=set())
+            if self.scope.keeper is None:
+                self.run.threads.retire_idle(self.meter)
+            return []
+        if not self._held[first := sources[0]]:
+            chunk = await self._read(first, sources.count(first))
+            if sources[: len(chunk)].count(first) == len(chunk):
+                return self._deliver(chunk, {first: len(chunk)})
+            self._held[first] += chunk
+        chunk = []
+        for source in sources:
+            if not self._held[source]:
+                break
+            chunk.append(self._held[source].popleft())
+        return self._deliver(chunk, Counter(sources[: len(chunk)]))
+
+    async def _read(self, source: int, count: int) -> list[Any]:
+        if source not in self._readers:
+            op, scope = self._tracer.sources[source]
+            if self._readers:  # So a long concatenation does not end up with all of them open.
+                await self._close_readers(keep=set(self._agenda.sources))
+            if len(self._tracer.sources) > 1:  # One that is opened again finds its thread.
+                scope = scope._replace(keeper=scope.keeper or self.meter)
+            self._readers[source] = op.reader(scope, _RowNumbers(scope, self._agenda, source))
+            self.inputs.append(self._readers[source])
+        try:
+            return await self._readers[source].pull(count)
+        except Failure:
+            self._agenda.advance(1)
+            raise
+
+    async def _close_readers(self, keep: set[int]) -> None:
+        for source in self._readers.keys() - keep:
+            # Forgotten first: if this is cancelled, it stays among the inputs, and is stopped.
+            await self.drop(self._readers.pop(source))
+
+    def _deliver(self, chunk: list[Any], counts: dict[int, int]) -> list[Any]:
+        self._agenda.advance(len(chunk))
+        for source, count in counts.items():
+            for meter in self._tracer.meters(source):
+                meter.elements += count
+        return chunk
+
+    def on_stop(self) -> None:
+        self._held.clear()
+
+    def rewindable(self) -> Stage:
+        return self
+
+    def save(self, snapshot: Snapshot) -> State:
+        return {"position": self._agenda.position - snapshot.rewound(self)}
+
+    async def _restore(self, state: State) -> None:
+        self._agenda.position = state["position"]

@@ -78,7 +78,11 @@ def gather(value: Any, indices: list[int]) -> Any:
     # Consecutive rows are quicker to copy as a slice.
     if indices[-1] == stop - 1 and indices == list(range(start, stop)):
         return structure.map_leaves(lambda leaf: np.array(leaf[start:stop], order="C"), value)
-    where = np.fromiter(indices, np.intp, len(indices))
+    return take(value, np.fromiter(indices, np.intp, len(indices)))
+
+
+def take(value: Any, where: Rows) -> Any:
+    """As `gather`, for an array of indices."""
     return structure.map_leaves(lambda leaf: _take(np.asarray(leaf), where), value)
 
 

@@ -13,6 +13,7 @@ from ops.elements.block import Block
 from ops.elements.padding import Lengths, as_shapes, pad_and_stack
 from ops.operators.columns.rewrite import on_columns
 from ops.operators.columns.selecting import GroupStage
+from ops.operators.shuffle import Shuffle
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
 from ops.plan import GATHER_ROWS, KEEP_COLUMNS, UNKNOWN, Op, Properties, opaque, reshape, tuning
 from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes
@@ -68,7 +69,7 @@ class Batch(Op):
             return self
         if KEEP_COLUMNS in enabled and self.timeout is None and self.inputs[0].properties.columns:
             return self._from_columns()
-        return self._from_row_numbers() if GATHER_ROWS in enabled else self
+        return self._from_row_numbers(KEEP_COLUMNS in enabled) if GATHER_ROWS in enabled else self
 
     def why_rows(self) -> str:
         if self.timeout is not None:
@@ -84,7 +85,7 @@ class Batch(Op):
     def _fields(self) -> tuple[int, bool, Function, float | None]:
         return self.batch_size, self.drop_remainder, self.collate, self.timeout
 
-    def _from_row_numbers(self) -> Op:
+    def _from_row_numbers(self, in_blocks: bool) -> Op:
         """Rather than cut arrays into rows and stack those again, batch the rows' numbers."""
         between, source = [], self.inputs[0]
         while source.positional:
@@ -95,8 +96,11 @@ class Batch(Op):
         numbers: Op = RowNumbers(source.label, (), source.value)
         for op in reversed(between):
             numbers = op.with_inputs(numbers)
-        gather = GatherRows(self.label, self.inputs, *self._fields(), source.value)
-        return gather.with_inputs(numbers)
+        # Only a buffer shuffle is slow enough on a list of numbers for blocks to pay.
+        in_blocks &= self.timeout is None and any(type(op) is Shuffle for op in between)
+        blocks = on_columns(numbers) if in_blocks else None
+        gather = GatherRows(self.label, self.inputs, *self._fields(), source.value, bool(blocks))
+        return gather.with_inputs(blocks or numbers)
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         grouping = _BatchStage if self.timeout is None else _TimedBatchStage
@@ -170,16 +174,27 @@ class GatherRows(Batch):
     """Takes row numbers, and makes each batch by indexing each array once."""
 
     arrays: Any = opaque()
+    takes_blocks: bool = opaque()
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"rows": "by index"}
+
+    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+        if self.takes_blocks:
+            return self._collating(scope, GroupStage(scope, upstream, self))
+        return super().lower(scope, upstream)
 
     def _collating(self, scope: Scope, groups: Stage) -> Stage:
         leaves = [leaf for _, leaf in structure.leaves(self.arrays)]
         size = self.batch_size * sum(leaf[:1].nbytes + 100 for leaf in leaves)
         heavy = size > LIGHT_BYTES or any(isinstance(leaf, np.memmap) for leaf in leaves)
-        gather = partial(_gather_restored if scope.restored else rows.gather, self.arrays)
+        of_list = _gather_restored if scope.restored else rows.gather
+        gather = partial(_gather_blocks if self.takes_blocks else of_list, self.arrays)
         return SizedMapStage(scope, groups, Step.ours(gather, self.label), lambda _: heavy)
+
+
+def _gather_blocks(arrays: Any, group: list[Any]) -> Any:
+    return rows.take(arrays, np.concatenate([numbers for _, [numbers] in group]))
 
 
 def _gather_restored(arrays: Any, group: list[Any]) -> Any:

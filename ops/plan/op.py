@@ -197,5 +197,13 @@ class Op(_FrozenDataclass):
                 stack += [(op, True), *[(each, False) for each in reversed(op.inputs)]]
 
 
+class ColumnSource(Op):
+    """A source that may be able to give blocks of columns, as its `keeps_columns` says."""
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        """As `lower`, for a stage whose elements are blocks, none of them empty."""
+        raise NotImplementedError
+
+
 def _unquoted(text: str) -> str:
     return text[1:-1] if text[0] == "'" and text[1:-1].isidentifier() else text

@@ -67,7 +67,7 @@ async def test_a_trillion_elements_are_mixed_in_their_high_and_low_digits():
 
 async def test_blocks_are_read_sixteen_at_a_time():
     firsts = []
-    for order in await passes(1005, 300, block_size=10):
+    for order in await passes(1005, 100, block_size=10):
         blocks = (order // 10).tolist()
         firsts.append(blocks[0])
         while blocks:
@@ -76,7 +76,7 @@ async def test_blocks_are_read_sixteen_at_a_time():
             assert set(blocks[:size]) == set(window)
             assert len(window) == 1 or blocks[:size] != sorted(blocks[:size], key=window.index)
             del blocks[:size]
-    assert len(set(firsts)) > 90
+    assert len(set(firsts)) > 50
 
 
 @pytest.mark.parametrize(

@@ -7,21 +7,14 @@ from ops.operators.columns.shuffling import BlockShuffleStage
 from ops.operators.partition import Shard
 from ops.operators.shuffle import Shuffle
 from ops.operators.slicing import Skip, Take
-from ops.plan import Op, Properties, opaque
+from ops.operators.sources.in_memory import RowNumbers
+from ops.plan import ColumnSource, Op, Properties, opaque
 from ops.runtime import Determinism, Label, Scope, Stage
-
-
-class ColumnSource(Op):
-    """A source that may be able to give blocks, as its `keeps_columns` says."""
-
-    def lower_to_blocks(self, scope: Scope) -> Stage:
-        """As `lower`, for a stage whose elements are blocks, none of them empty."""
-        raise NotImplementedError
 
 
 def on_columns(root: Op) -> Op | None:
     """The plan that gives the rows of `root` in blocks, if all its operators can."""
-    if not (root.properties.columns and all(op.keeps_columns for op in root.walk())):
+    if not all(op.keeps_columns or isinstance(op, RowNumbers) for op in root.walk()):
         return None
     done: list[Op] = []
     for op in root.walk():

@@ -61,6 +61,7 @@ class BlockShuffleStage(Stage):
         self._size = op.capacity
         self._picks = Picks(op, scope)
         self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
+        self._sizer.size = _LEAST_STEP
         self.on_stop()
 
     def on_stop(self) -> None:
@@ -83,18 +84,17 @@ class BlockShuffleStage(Stage):
                 await self.run.slicer.next_slice()
                 continue
             step, start = min(max(_LEAST_STEP, self._sizer.size), _MOST_STEP), perf_counter()
+            self._sizer.start()
             if ended := not self._unseen:
                 if not self.run.finishing:
                     self.upstream.stop()
-                cells = self._drain(min(step, self._count))
+                entering = leaving = self._drain(min(step, self._count))
             else:
-                self._sizer.start()
-                cells = self._exchange(self._fill(entering := self._pool.put(self._next(step))))
-                self._pool.free(cells)
-            blocks = [self._pool.read(cells)] if len(cells) else []
+                entering = self._pool.put(self._next(step))
+                self._pool.free(leaving := self._exchange(self._fill(entering)))
+            blocks = [self._pool.read(leaving)] if len(leaving) else []
+            self._sizer.stop(len(entering))
             self.meter.busy += perf_counter() - start
-            if not ended:
-                self._sizer.stop(len(entering))
             if blocks or ended:
                 return blocks
 
@@ -118,29 +118,36 @@ class BlockShuffleStage(Stage):
         if not len(cells):
             return cells
         picks = self._picks.draw(np.uint64(self._size), len(cells)).view(np.int64)
+        return np.where(picks == self._size - 1, cells, self._replace(picks, cells))
+
+    def _drain(self, count: int) -> Array:
+        """At each turn, the content of the last slot takes the place of that of a random one."""
+        turns = np.arange(count)
+        lasts = self._count - 1 - turns
+        picks = self._picks.draw((lasts + 1).astype(np.uint64), count).view(np.int64)
+        # An earlier turn may have put something else in a turn's last slot. Follow those moves
+        # back, doubling the distance each time, to the turn whose slot had it at first.
+        moves = np.flatnonzero((picks >= self._count - count) & (picks != lasts))
+        origins = np.full(count, -1)
+        np.maximum.at(origins, self._count - 1 - picks[moves], moves)
+        origins = np.where(origins < 0, turns, origins)
+        while ((earlier := origins[origins]) != origins).any():
+            origins = earlier
+        self._count -= count
+        return self._replace(picks, self._slots[lasts[origins]]) if count else turns
+
+    def _replace(self, picks: Array, cells: Array) -> Array:
+        """Put each cell in its slot, one after another, and return what each has pushed out."""
         # In order of slot, and of arrival within a slot, each pushes out the one before it.
         order = np.sort(picks << _STEP_BITS | np.arange(len(cells)))
         slots, arrivals = order >> _STEP_BITS, order & (_MOST_STEP - 1)
         entering, leaving = cells[arrivals], self._slots[slots]
-        follows = np.append(False, slots[1:] == slots[:-1])
-        leaving[follows] = entering[np.roll(follows, -1)]
-        leaving = np.where(slots == self._size - 1, entering, leaving)
-        stays = ~np.roll(follows, -1)
-        self._slots[slots[stays]] = entering[stays]
-        out = np.empty_like(cells)
-        out[arrivals] = leaving
-        return out
-
-    def _drain(self, count: int) -> Array:
-        """Take from random slots, and fill each gap from the last slot."""
-        slots, last, out = self._slots.data, self._count, []
-        sizes = np.arange(last, last - count, -1).astype(np.uint64)
-        for pick in self._picks.draw(sizes, count).tolist():
-            last -= 1
-            out.append(slots[pick])
-            slots[pick] = slots[last]
-        self._count = last
-        return np.array(out, np.intp)
+        followed = np.flatnonzero(slots[1:] == slots[:-1])
+        leaving[followed + 1] = entering[followed]
+        self._slots[np.delete(slots, followed)] = np.delete(entering, followed)
+        pushed_out = np.empty_like(cells)
+        pushed_out[arrivals] = leaving
+        return pushed_out
 
     def save(self, snapshot: Snapshot) -> State:
         return super().save(snapshot) | {

@@ -10,7 +10,8 @@ from ops.plan import Op
 from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Signal, Snapshot, Stage, State
 from ops.runtime.chunk_stage import take_first
 
-_FIRST_STEP = 64
+_LEAST_STEP, _MOST_STEP = 1024, 4096
+"""How many positions are traced at once. Fewer would not be worth the fixed cost."""
 _MOST_AHEAD = 2**16
 """How many positions may be traced and not yet delivered. It bounds how far readers work ahead."""
 
@@ -39,7 +40,8 @@ class _Agenda:
     def extend(self) -> None:
         """Trace as many more positions as is quick."""
         start = self.position + len(self.sources)
-        count = min(max(_FIRST_STEP, self._sizer.size), 4096, self._tracer.length - start)
+        least = max(_LEAST_STEP // len(self._tracer.sources), 16)  # Each source adds to that cost.
+        count = min(max(least, self._sizer.size), _MOST_STEP, self._tracer.length - start)
         sources = np.empty(count, np.intp)
         self._sizer.start()
         for source, offsets, rows in self._tracer.trace(start, start + count):

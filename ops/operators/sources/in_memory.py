@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from ops.elements import is_numeric, rows, spec_of, structure
+from ops.elements.block import Block
 from ops.operators.indexed.operators import IndexedSource
 from ops.operators.slicing import INTEGER
-from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
+from ops.plan import INFINITE, ColumnSource, Op, Properties, immutable_part, opaque
 from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
+
+_NUMBERS_IN_A_BLOCK = 4096
 
 
 class ItemsStage(Stage):
@@ -180,7 +183,7 @@ class FromTensorSlices(InMemory):
         return _ComputedStage(scope, partial(rows.cut, self.value))
 
 
-class RowNumbers(FromTensorSlices):
+class RowNumbers(FromTensorSlices, ColumnSource):
     """Stands in for `FromTensorSlices`, with the numbers of the rows."""
 
     def read(self, numbers: list[int]) -> list[Any]:
@@ -189,3 +192,13 @@ class RowNumbers(FromTensorSlices):
     def lower(self, scope: Scope) -> Stage:
         numbers = range(self.properties.cardinality)
         return _ComputedStage(scope, lambda part: list(numbers[part]))
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        count = self.properties.cardinality
+        starts = range(0, count, _NUMBERS_IN_A_BLOCK)
+
+        def block(start: int) -> Block:
+            numbers = np.arange(start, min(start + _NUMBERS_IN_A_BLOCK, count))
+            return Block((("row", "atom"),), [numbers])
+
+        return _ComputedStage(scope, lambda part: list(map(block, starts[part])))

@@ -11,15 +11,17 @@ from ops.operators.shuffle import Picks, Shuffle
 from ops.runtime import MOMENT, ChunkSizer, Scope, Snapshot, Stage, State
 
 _STEP_BITS = 12
-_LEAST_STEP, _MOST_STEP = 256, 2**_STEP_BITS
-"""The limits on the rows that are dealt with at once."""
+_MOST_STEP = 2**_STEP_BITS
+"""The most rows that are dealt with at once."""
+_VALUES_IN_A_STEP = 2**14
+"""With fewer, the fixed cost of a step would dominate, however long they take."""
 
 
 class _Pool:
     """Holds rows in numbered cells, so that the shuffle itself moves only numbers."""
 
     def __init__(self) -> None:
-        self._cells = Block((), [np.empty(0, object)])
+        self.cells = Block((), [np.empty(0, object)])
         self._used = 0
         """How many cells have ever held a row."""
         self._free: Array = np.empty(0, np.intp)
@@ -27,21 +29,21 @@ class _Pool:
     def put(self, block: Block) -> Array:
         """Store the rows, and return the cell of each."""
         if not self._used:
-            self._cells = block[:0]
-        layout = common_layout([self._cells.layout, block.layout])
-        self._cells, block = self._cells.widened(layout), block.widened(layout)
+            self.cells = block[:0]
+        layout = common_layout([self.cells.layout, block.layout])
+        self.cells, block = self.cells.widened(layout), block.widened(layout)
 
         reused, self._free = self._free[: len(block)], self._free[len(block) :]
         first, self._used = self._used, self._used + len(block) - len(reused)
-        if self._used > len(self._cells):
-            self._cells.arrays = [_grown(array, self._used) for array in self._cells.arrays]
+        if self._used > len(self.cells):
+            self.cells.arrays = [_grown(array, self._used) for array in self.cells.arrays]
         cells = np.concatenate([reused, np.arange(first, self._used)])
-        for array, values in zip(self._cells.arrays, block.arrays, strict=True):
+        for array, values in zip(self.cells.arrays, block.arrays, strict=True):
             array[cells] = values
         return cells
 
     def read(self, cells: Array) -> Block:
-        return Block(self._cells.layout, [array.take(cells) for array in self._cells.arrays])
+        return Block(self.cells.layout, [array.take(cells) for array in self.cells.arrays])
 
     def free(self, cells: Array) -> None:
         self._free = np.concatenate([self._free, cells])
@@ -61,7 +63,6 @@ class BlockShuffleStage(Stage):
         self._size = op.capacity
         self._picks = Picks(op, scope)
         self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
-        self._sizer.size = _LEAST_STEP
         self.on_stop()
 
     def on_stop(self) -> None:
@@ -83,7 +84,9 @@ class BlockShuffleStage(Stage):
             elif self.run.slicer.spent():
                 await self.run.slicer.next_slice()
                 continue
-            step, start = min(max(_LEAST_STEP, self._sizer.size), _MOST_STEP), perf_counter()
+            width = len((self._unseen or [self._pool.cells])[0].arrays)
+            step = min(max(_VALUES_IN_A_STEP // width, self._sizer.size), _MOST_STEP)
+            start = perf_counter()
             self._sizer.start()
             if ended := not self._unseen:
                 if not self.run.finishing:
@@ -144,7 +147,8 @@ class BlockShuffleStage(Stage):
         entering, leaving = cells[arrivals], self._slots[slots]
         followed = np.flatnonzero(slots[1:] == slots[:-1])
         leaving[followed + 1] = entering[followed]
-        self._slots[np.delete(slots, followed)] = np.delete(entering, followed)
+        stays = np.append(slots[1:] != slots[:-1], True)
+        self._slots[slots[stays]] = entering[stays]
         pushed_out = np.empty_like(cells)
         pushed_out[arrivals] = leaving
         return pushed_out

@@ -8,6 +8,7 @@ nav:
   - operators.md
   - tf-data.md
   - files.md
+  - random-access.md
   - state.md
   - checkpoints.md
   - services.md

@@ -1,6 +1,7 @@
 """The block reader: one file's content, fetched in a thread and one step ahead of its use."""
 
 import asyncio
+import errno
 import io
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -11,7 +12,9 @@ from typing import Any, BinaryIO
 import aiofiles.threadpool
 
 from ops.files import compression
-from ops.files.locations import Location
+from ops.files.locations import Location, is_url, shown
+from ops.files.versions import CHANGED, OpenFile, Stamp
+from ops.files.waiting import Waiter
 from ops.runtime import Signal, Stage, StageThread
 
 BLOCK_BYTES = 2**19
@@ -43,8 +46,9 @@ class Content(io.BufferedIOBase):
     """
 
     def __init__(self, location: Location, split: Split, offset: int) -> None:
-        self.stamp: list[Any] | None = None
-        """The file's stamp as it was opened, once there has been a block."""
+        self.stamp: Stamp | None = None
+        """That of the version that was opened, once there has been a block."""
+        self.waiter = Waiter()
         self.error: Exception | None = None
         self.seconds = 0.0
         self._steady = False
@@ -52,9 +56,26 @@ class Content(io.BufferedIOBase):
         self._blocks = self._read_blocks(location, split, offset)
 
     def _read_blocks(self, location: Location, split: Split, offset: int) -> Generator[Any]:
-        with location.open() as file:
-            self.stamp, self._steady = location.stamp(), file.seekable()
-            yield from split(location.path, file, offset)
+        with location.open_version(self.waiter) as opened:
+            if location.resumed_from and opened.change_since(location.resumed_from):
+                raise OSError(errno.ESTALE, CHANGED, shown(location.path))
+            self._steady = opened.file.seekable() and not is_url(location.path)
+            yield from self._checked(split(location.path, opened.file, offset), opened)
+
+    def _checked(self, blocks: Iterator[Any], opened: OpenFile) -> Iterator[Any]:
+        """Each block, once it is known to be of the version that was opened."""
+        try:
+            for block in blocks:
+                opened.check()
+                self.stamp = self.stamp or opened.stamp()
+                yield block
+        except Exception:
+            opened.check()  # What looks like damage may be a change, or a failed request.
+            raise
+        finally:
+            if isinstance(blocks, Generator):  # It must end before its file does.
+                blocks.close()
+        opened.check()
 
     def read(self, size: int | None = -1) -> Any:
         """The next block, and the one after it if that shows the end at no great cost."""
@@ -127,6 +148,7 @@ class Blocks:
         self._held.clear()
         if not self._ended:
             self._ended = True
+            self.content.waiter.stop()
             self._thread.submit(self.content.close)
 
     def _fetch_ahead(self) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
-from ops.files.locations import Location, shown
+from ops.files.locations import Location, is_url, shown
 from ops.files.parser import Damage, Parser
+from ops.files.versions import change
+from ops.files.waiting import Waiter
 from ops.plan import Op, Properties, opaque
 from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
 
@@ -174,23 +176,34 @@ class ReaderStage(Stage):
         self._go_to(state["file"])
         await super()._restore(state)
         if self._stamp is not None:
-            file = self._files[self._index]
-            if problem := await self._thread.call(_change, file, self._stamp):
+            file, waiter = self._files[self._index], Waiter()
+            try:
+                problem = await self._thread.call(_change, file, self._stamp, waiter)
+            finally:
+                waiter.stop()
+            if isinstance(problem, Exception):
+                raise problem
+            if problem:
                 raise CheckpointError(
                     f"cannot resume {self.meter.label}: {shown(file.path)} {problem}. "
                     "Put back the file that was being read, or start afresh."
                 )
+            self._files = list(self._files)  # It could still change before the first read.
+            self._files[self._index] = file._replace(resumed_from=self._stamp)
         if self._mark is not None:
             self._offset = self._mark["offset"]
             self._parser.restore(self._mark["parser"])
 
 
-def _change(file: Location, stamp: list[Any]) -> str | None:
-    """What has happened to the file since it had this stamp, if anything."""
+def _change(file: Location, stamp: list[Any], waiter: Waiter) -> str | Exception | None:
+    """What has happened to the file since it had this stamp, or why its store will not say."""
     try:
-        now = file.stamp()
+        if not is_url(file.path) and not os.path.isfile(file.path):  # Opening a pipe would wait.
+            status = os.stat(file.path)
+            return change(stamp, [status.st_size, status.st_mtime_ns])
+        with file.open_version(waiter) as opened:
+            return opened.change_since(stamp)
     except Exception as error:
+        if is_url(file.path) and not isinstance(error, FileNotFoundError | IsADirectoryError):
+            return error  # The checkpoint may be good, so do not advise to give it up.
         return f"cannot be read ({type(error).__name__})"
-    if now[0] != stamp[0]:
-        return f"has changed from {stamp[0]} to {now[0]} bytes since the checkpoint"
-    return None if now == stamp else "has been modified since the checkpoint"

@@ -11,7 +11,10 @@ from time import perf_counter
 from typing import Any
 
 from ops.files.encoders import FileEncoder
-from ops.files.locations import Location, missing, remove_abandoned_uploads, shown
+from ops.files.listing import missing
+from ops.files.locations import Location
+from ops.files.urls import ARCHIVES, WEB, is_url, protocol, shown, split_options
+from ops.files.waiting import Waiter
 from ops.plan import Op, opaque
 from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Snapshot, Stage, State, annotate, blame
 
@@ -29,6 +32,8 @@ def _remove_abandoned(target: Location) -> None:
     from ops.storage.atomic import NAME_LENGTH, sweep  # Importing stays quick without it.
 
     if (path := target.local_path()) is None:
+        from ops.files.uploads import remove_abandoned_uploads
+
         remove_abandoned_uploads()
         return
     folders, name = os.path.split(os.path.abspath(path))
@@ -42,6 +47,20 @@ def _remove_abandoned(target: Location) -> None:
         sweep(folder, is_ours)
 
 
+def _check_target(target: Location, sharded: bool) -> None:
+    """Refuse an archive that cannot take the files, or would keep only the last of them."""
+    url, options = (target := target.without_caches()).path, target.storage_options or {}
+    if not is_url(url) or protocol(url) not in ARCHIVES:
+        return
+    mode = split_options(url, options)[0].get("mode")
+    if protocol(url) == "zip" and (mode == "a" or (mode == "w" and not sharded)):
+        return
+    cure = "Write the files to a folder, and pack them afterwards"
+    if protocol(url) == "zip":
+        cure += ', or add them to the zip with storage_options={"zip": {"mode": "a"}}'
+    raise ValueError(f"cannot write into the archive {shown(url)}. {cure}.")
+
+
 class WriteFiles(Op):
     """Gives the number of elements written so far, after each file."""
 
@@ -53,6 +72,10 @@ class WriteFiles(Op):
 
     always_saves = True
     """So its run claims the checkpoint as it opens, and not at the first save."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_target(self.target, sharded=self.rows_per_file is not None)
 
     def arguments(self) -> dict[str, Any]:
         return {"path": shown(self.target.path)} | super().arguments()
@@ -87,6 +110,7 @@ class WriterStage(Stage):
         self._file = ExitStack()
         self._writing: asyncio.Future[None] | None = None
         self._tidied = False
+        self._waiter = Waiter()
 
     async def _pull(self, n: int) -> list[int]:
         if not self._tidied:
@@ -161,13 +185,17 @@ class WriterStage(Stage):
             _remove_abandoned(self._target)
 
     def _missing_files(self) -> list[str]:
+        if protocol(self._target.without_caches().path) in WEB:  # It need not serve what it takes.
+            return []
         with suppress(Exception):  # A store may let us write, but not list.
-            return missing(map(self._location, range(self._shard)))
+            written = list(map(self._location, range(self._shard)))
+            return [file.path for file in missing(written, self._waiter)]
         return []
 
     def _begin(self) -> None:
         location = self._location(self._shard)
-        self._encoder.start(self._file.enter_context(location.create()), shown(location.path))
+        file = self._file.enter_context(location.create(self._waiter))
+        self._encoder.start(file, shown(location.path))
 
     def _commit(self) -> None:
         self._encoder.end()
@@ -178,6 +206,7 @@ class WriterStage(Stage):
         self._file.__exit__(Failure, Failure(RuntimeError("the writer was stopped")), None)
 
     def on_stop(self) -> None:
+        self._waiter.stop()
         if self._writing is not None:
             self._thread.submit(self._discard)
 

@@ -81,7 +81,7 @@ class Actor(Generic[S]):
         ...     Variable.load(f"{folder}/counts").sync.read()
         array([1, 2])
         """
-        path = os.fspath(path)
+        path = _expanded(path)
         await self._client.run(_write_file, await self._export_state(), path, allow_pickle)
 
     @classmethod
@@ -93,7 +93,7 @@ class Actor(Generic[S]):
         """
         from ops.storage import codec
 
-        with open(os.fspath(path), "rb") as file:
+        with open(_expanded(path), "rb") as file:
             try:
                 state = codec.load_only(file, kind=cls._kind, allow_pickle=allow_pickle)
             except CheckpointError as error:
@@ -138,6 +138,10 @@ class Actor(Generic[S]):
         client = BlockingClient(self._mailbox, self._store.reads_mutate)
         vars(view).update(vars(self), _client=client)
         return view
+
+
+def _expanded(path: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(path)
 
 
 def _write_file(state: State, path: str, allow_pickle: bool) -> None:

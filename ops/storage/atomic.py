@@ -94,8 +94,12 @@ def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Make a rename in this folder survive a loss of power."""
-    if sys.platform != "win32":
+    """Make a rename in this folder survive a loss of power, where that can be done.
+
+    Windows, some shared folders and a folder that may not be listed all refuse, each in its own
+    way. The file is whole and in place by now, so the write has succeeded regardless.
+    """
+    with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

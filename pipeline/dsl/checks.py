@@ -99,14 +99,14 @@ def either(name: str, value: Any, other_name: str, other: Any) -> Any:
 
 
 def local_path(name: str, value: Any) -> str:
-    """Absolute, so that a later change of the working directory does not move it."""
+    """With `~` expanded. It is absolute, so that a change of directory does not move it."""
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
     if "://" in os.fspath(value):
         raise ValueError(f"{name} must be a local file, which is replaced atomically, not a URL")
     from pathlib import Path  # Not at the top, so that importing stays quick.
 
-    return str(Path(value).absolute())
+    return str(Path(os.path.expanduser(value)).absolute())
 
 
 def executor(value: Executor) -> Executor:

@@ -15,8 +15,10 @@ Compression: TypeAlias = Literal["infer", "gzip", "zlib", "bz2", "xz", "zstd"] |
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
-def locations(name: str, paths: Any, storage_options: StorageOptions) -> list[Location]:
-    """Check a path, a URL or several."""
+def locations(
+    name: str, paths: Any, storage_options: StorageOptions, compression: Compression = "infer"
+) -> list[Location]:
+    """Check a path, a URL or several, and expand `~`."""
     if storage_options is not None and not isinstance(storage_options, Mapping):
         raise TypeError(f"storage_options must be a dict, not a {type(storage_options).__name__}")
     if isinstance(paths, str | bytes | os.PathLike):
@@ -30,7 +32,8 @@ def locations(name: str, paths: Any, storage_options: StorageOptions) -> list[Lo
         paths = sorted(paths, key=str)
     elif not isinstance(paths, Iterable) or hasattr(paths, "read"):
         raise TypeError(f"{name} must be a path, a URL or a list, not a {type(paths).__name__}")
-    return [Location(str(os.fsdecode(path)), storage_options) for path in paths]
+    expanded = (os.path.expanduser(str(os.fsdecode(path))) for path in paths)
+    return [Location(path, storage_options, compression) for path in expanded]
 
 
 def texts(name: str, values: Any) -> list[str]:

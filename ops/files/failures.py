@@ -35,12 +35,16 @@ _jitter = random.SystemRandom()  # It leaves the program's own random numbers al
 # Classes are known by name, since the libraries that define them may not be installed.
 _BROKEN = {
     *("ConnectionError", "EOFError", "IncompleteRead", "error_temp"),
-    *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
+    *("ClientConnectionError", "ClientPayloadError", "HttpProcessingError"),  # aiohttp
     *("HTTPClientError", "IncompleteReadError", "ResponseParserError"),  # botocore
 }
 _TIMED_OUT = {"TimeoutError", "ConnectTimeoutError", "ReadTimeoutError"}
 _UNAUTHORIZED = {"NoCredentialsError", "PartialCredentialsError", "AuthenticationException"}
-_UNREACHABLE = {errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH}
+_UNREACHABLE = {
+    errno.ECONNREFUSED: ConnectionRefusedError,
+    errno.EHOSTUNREACH: ConnectionError,
+    errno.ENETUNREACH: ConnectionError,
+}
 
 
 class BadStatus(Exception):
@@ -114,21 +118,22 @@ class Retrier:
             return _Verdict(OSError, errno.ESTALE, CHANGED)
         if "TooManyRedirects" in names:
             return _Verdict(OSError, errno.ELOOP, "The server redirects too many times")
-        for each in causes:
+        # aiohttp gives the status 400 to a response that it cannot parse, or that is cut short.
+        for each in () if "HttpProcessingError" in names else causes:
             if answer := _answer(each):
                 return _judge_status(*answer, error, detail)
         for each in reversed(causes):
             if isinstance(each, ssl.SSLError) and not isinstance(each, ssl.SSLEOFError):
                 why = getattr(each, "verify_message", None) or getattr(each, "reason", "")
-                what = "certificate is not trusted" if isinstance(each, ValueError) else "TLS fails"
-                return _Verdict(ConnectionError, errno.EPROTO, f"The server's {what}: {why}")
+                untrusted = isinstance(each, ssl.SSLCertVerificationError)
+                what = "The server's certificate is not trusted" if untrusted else "TLS failed"
+                return _Verdict(ConnectionError, errno.EPROTO, f"{what}: {why}", self.connected)
             if isinstance(each, socket.gaierror):
                 passing = self.connected or each.errno == socket.EAI_AGAIN
                 return _Verdict(ConnectionError, errno.EHOSTUNREACH, "Unknown host", passing)
             if isinstance(each, OSError) and each.errno and each.errno in _UNREACHABLE:
-                kind = ConnectionRefusedError if each.errno == errno.ECONNREFUSED else None
-                why = os.strerror(each.errno)
-                return _Verdict(kind or ConnectionError, each.errno, why, self.connected)
+                cls = _UNREACHABLE[each.errno]
+                return _Verdict(cls, each.errno, os.strerror(each.errno), self.connected)
         if names & _TIMED_OUT:
             return _Verdict(TimeoutError, errno.ETIMEDOUT, "The server timed out", True)
         if names & _BROKEN:
@@ -142,7 +147,7 @@ class Retrier:
         if isinstance(error, OSError):
             passing = error.errno in (errno.EAGAIN, errno.EBUSY)
             return _Verdict(OSError, error.errno, detail or type(error).__name__, passing)
-        if "InvalidURL" in names:
+        if names & {"InvalidURL", "NonHttpUrlClientError"}:
             return _Verdict(ValueError, None, "the URL, or one that it redirects to, is not valid")
         return _Verdict(type(error), None, detail or type(error).__name__)
 

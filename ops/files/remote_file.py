@@ -66,7 +66,7 @@ class RemoteFile(io.BufferedIOBase):
         self._ended = False
 
     def stamp(self) -> Stamp:
-        return [*self._source.stamp, None if self._source.versioned else self._sample]
+        return [*self._source.stamp, None if self._source.exact else self._sample]
 
     def readable(self) -> bool:
         return True
@@ -113,7 +113,7 @@ class RemoteFile(io.BufferedIOBase):
         super().close()
 
     def _sampled(self, content: bytes) -> bytes:
-        if not self._source.versioned and self._sample[1] < min(len(content), SAMPLE_BYTES):
+        if not self._source.exact and self._sample[1] < min(len(content), SAMPLE_BYTES):
             self._sample = sample_of(self._position - len(content), content[:SAMPLE_BYTES])
         return content
 

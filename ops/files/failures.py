@@ -148,7 +148,7 @@ class Retrier:
             passing = error.errno in (errno.EAGAIN, errno.EBUSY)
             return _Verdict(OSError, error.errno, detail or type(error).__name__, passing)
         if names & {"InvalidURL", "NonHttpUrlClientError"}:
-            return _Verdict(ValueError, None, "the URL, or one that it redirects to, is not valid")
+            return _Verdict(OSError, errno.EINVAL, "The URL, or one that it leads to, is not valid")
         return _Verdict(type(error), None, detail or type(error).__name__)
 
     def _detail(self, error: Exception) -> str:

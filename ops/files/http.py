@@ -132,34 +132,40 @@ class WebSource(Source):
         except BadStatus as error:
             if error.status not in (400, 405, 406, 416, 501):  # It is empty, or refuses ranges.
                 raise
-        else:
-            if head.status == 200 and head.start is None and (head.length or 0) > 1:
-                if not head.encoding:  # Otherwise it could be that one byte, compressed.
-                    self.size, self._unread = head.length, _Response(head, body)
-                    return head
-            elif head.length == 1 or (head.status == 206 and not head.encoding):
-                self.size = head.total or self._size_by_head(head) or self._size_by_get(head)
-                self.ranged = self.size is not None and head.encoding in ("", *_GZIP)
-            body.close()
-            if self.ranged:
-                return head
+            return self._open_whole(None)
+        # An encoded response of any length could be that one byte, compressed.
+        if (
+            head.status == 200
+            and head.start is None
+            and (head.length or 0) > 1
+            and not head.encoding
+        ):
+            self.size, self._unread = head.length, _Response(head, body)
+            return head
+        body.close()
+        if head.length == 1 or (head.status == 206 and not head.encoding):
+            self.size = head.total or self._size("HEAD", head) or self._size("GET", head)
+            self.ranged = self.size is not None and head.encoding in ("", *_GZIP)
+            return head if self.ranged else self._open_whole(None)
+        # Without a size, a response that is cut short may look complete.
+        return self._open_whole(None if head.encoding else self._size("HEAD", head))
+
+    def _open_whole(self, size: int | None) -> _Head:
         self._unread = self._request("GET", {})
         head = self._unread.head
-        self.size = self._size_by_head(head) if head.length is None else head.length
+        self.size = size if head.length is None else head.length
         return head
 
-    def _size_by_head(self, like: _Head) -> int | None:
+    def _size(self, method: str, like: _Head) -> int | None:
+        """The length of a response without a range, if it has the same encoding."""
         try:
-            head, body = self._request("HEAD", {})
-        except Exception:  # The size is a help, and the file can be read without it.
-            return None
+            head, body = self._request(method, {})
+        except Exception:
+            if method == "HEAD":  # Many servers refuse it, and the file can be read without.
+                return None
+            raise
         body.close()
         return head.length or None if head.encoding == like.encoding else None
-
-    def _size_by_get(self, like: _Head) -> int | None:
-        head, body = self._request("GET", {})
-        body.close()
-        return head.length if head.encoding == like.encoding else None
 
     def _request(self, method: str, headers: dict[str, str], decode: bool = False) -> _Response:
         exchange = _exchange(self._system, method, self._url, headers, auto_decompress=decode)
@@ -174,22 +180,23 @@ class WebSource(Source):
             head, body = self._request("GET", {"Range": f"bytes={start}-{stop - 1}"})
             with closing(body):
                 self._check_version(head)
-                is_part = (
-                    head.status == 206 or head.start is not None or head.length == stop - start
-                )
-                if not is_part or head.encoding != self.encoding:
-                    self.ranged, self.keeps_gzip = False, self.keeps_gzip or bool(self.encoding)
+                if not self._is_range(head, start, stop):
+                    # The retry reads the whole file, in the encoding that the ranges had.
+                    self.ranged, self.keeps_gzip = False, bool(self.encoding)
                     raise ConnectionError("the server has stopped serving ranges")
                 if head.total not in (None, self.size) or head.length == 0:
                     raise Changed
-                if head.start not in (None, start) or (head.length or 0) > stop - start:
-                    self.ranged, self.keeps_gzip = False, self.keeps_gzip or bool(self.encoding)
-                    raise ConnectionError("the server sent the wrong range")
                 for chunk in body:
                     start += len(chunk)
                     yield chunk
             if head.length is None:  # Whether that was all, only the caller's count can tell.
                 return
+
+    def _is_range(self, head: _Head, start: int, stop: int) -> bool:
+        """Whether a response is that range, or the start of it. Some servers do not say so."""
+        says_so = head.status == 206 or head.start is not None or head.length == stop - start
+        fits = head.start in (None, start) and (head.length or 0) <= stop - start
+        return says_so and fits and head.encoding == self.encoding
 
     def _whole(self) -> Generator[bytes]:
         (head, body), self._unread = self._unread or self._request("GET", {}), None
@@ -254,7 +261,7 @@ def _gunzip(chunks: Iterator[bytes]) -> Generator[bytes]:
     """Unlike aiohttp's decoder, this raises `EOFError` if the stream is cut short."""
     with gzip.GzipFile(fileobj=io.BufferedReader(_ChunkReader(chunks))) as file:
         try:
-            while chunk := file.read(_CHUNK_BYTES):
+            while chunk := file.read1(_CHUNK_BYTES):
                 yield chunk
         except gzip.BadGzipFile:
             raise OSError(errno.EIO, "The response is not the gzip that it claims to be") from None

@@ -129,12 +129,13 @@ class Remote(NamedTuple):
 
     @contextlib.contextmanager
     def _open_cached(self, rest: "Remote", compression: str | None) -> Iterator[OpenFile]:
+        of_blocks = self.protocol not in ("filecache", "simplecache")
         with rest.open(compression) as original:  # A refusal shows here as what it is.
             stamp = [*original.stamp(), ""][:3]
             system, path = self.system()
-            if system.local_file and not system.compression:
+            if not (of_blocks or system.compression):
                 self._fill_cache(system, path, original)
-        if not system.local_file:  # A cache of blocks.
+        if of_blocks:
             with self._open_plain(compression) as opened:
                 yield opened._replace(stamp=stamp.copy)
             return

@@ -101,11 +101,8 @@ def _store_matches(tree: "_Tree", link: str, path: str) -> list[str]:
 def _web_matches(remote: Remote) -> list[str]:
     retrier = remote.retrier
     if not has_wildcards(Location(remote.url)):
-        try:
-            retrier.call(WebSource, *remote.system(), retrier).close()
-        except FileNotFoundError:
-            return []
-        return [remote.url]
+        system, url = remote.system()
+        return [url] if _Tree(system, retrier).is_file(url) else []
     # fsspec reads the links of index pages, and logs each page's URL. So secrets go apart from it.
     url, query = urls.split_query(remote.url)
     public, options = urls.shown(url), remote.own_options()
@@ -131,6 +128,7 @@ class _Tree:
     def __init__(self, system: Any, retrier: Retrier) -> None:
         self.system, self._retrier = system, retrier
         self._is_flat = bool(stores.protocols(system) & _FLAT_STORES)
+        self._is_web = bool(stores.protocols(system) & urls.WEB)
 
     def _ask(self, method: str, path: str, **options: Any) -> Any:
         """The answer, or `None` if there is no such path."""
@@ -141,7 +139,7 @@ class _Tree:
             return None
 
     def is_file(self, path: str) -> bool:
-        if stores.protocols(self.system) & urls.WEB:
+        if self._is_web:
             try:
                 self._retrier.call(WebSource, self.system, path, self._retrier).close()
             except FileNotFoundError:
@@ -150,14 +148,16 @@ class _Tree:
         return bool((self._ask("info", path) or {}).get("type") == "file")
 
     def children(self, folder: str) -> Entries:
-        is_web = stores.protocols(self.system) & urls.WEB
-        listing = self._ask("ls", f"{folder}/" if is_web else folder, detail=True) or []
+        listing = self._ask("ls", f"{folder}/" if self._is_web else folder, detail=True) or []
         entries = {each["name"].rstrip("/"): each["type"] for each in listing}
         return {
             path: kind
             for path, kind in entries.items()
             if path.rpartition("/")[0].strip("/") == folder.strip("/")
             and _name(path) not in ("", ".", "..")
+            and not (
+                self._is_web and _name(path).startswith(("?", "#"))
+            )  # Links that sort the page.
         }
 
     def glob(self, pattern: str) -> list[str]:

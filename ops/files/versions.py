@@ -2,8 +2,9 @@
 
 A *stamp* is plain data that names a version. That of a local path is `[size, mtime_ns]`. That of
 a URL is `[size, version, modified, sample]`, with `None` or `""` for what the store does not tell.
-The *sample* backs up a version that could miss a change: it is the start, length and checksum of some of the content.
-The first release saved only the first two items, so stamps are compared as far as both go.
+The *sample* backs up a version that could miss a change: it is the start, length and checksum of
+some of the content. The first release saved only the first two items, so stamps are compared as
+far as both go.
 """
 
 import errno

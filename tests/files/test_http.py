@@ -80,17 +80,24 @@ async def resumed(dataset, saved):
 @every_manner
 async def test_no_manner_of_serving_loses_data(server, manner):
     pq.write_table(pa.table({"x": LINES}), table := io.BytesIO(), row_group_size=200)
-    server.files |= {"empty": b"", "one": b"1", "a.gz": gzip.compress(TEXT)}
+    server.files |= {
+        "empty": b"",
+        "one": b"1",
+        "a.gz": gzip.compress(TEXT),
+        "one.zip": zipped(a=TEXT),
+    }
     server.files |= {"a.parquet": table.getvalue(), "a.zip": zipped(b=b"b", a=TEXT)}
     assert await Dataset.from_text([f"{server.url}/empty", f"{server.url}/one"]).collect() == ["1"]
     for dataset in (
         Dataset.from_text(f"{server.url}/a"),
+        Dataset.from_text(f"{server.url}/one.zip"),
         Dataset.from_text(f"{server.url}/a.gz"),
         Dataset.from_text(f"zip://a::{server.url}/a.zip"),
         Dataset.from_parquet(f"{server.url}/a.parquet").map(lambda row: row["x"]),
     ):
-        assert await dataset.collect() == LINES
-        assert await resumed(dataset, await after(300, dataset)) == LINES[300:]
+        async with dataset.open() as stream:
+            first, saved = [await anext(stream) for _ in range(300)], await stream.snapshot()
+        assert first + await resumed(dataset, saved) == LINES
 
 
 @every_manner
@@ -206,21 +213,14 @@ async def test_a_refused_connection_and_a_failed_handshake(server):
 
 @detectable_cuts
 @pytest.mark.parametrize("other", [TEXT.upper(), TEXT.upper() + b"0"], ids=["same size", "longer"])
-async def test_a_change_in_mid_read_is_an_error(server, manner, other):
-    def change_once_some_has_gone(request):
-        if server.sent > 10_000 and request.headers["Range"] != "bytes=0-0":
-            server.files["a"] = other
-            return None
-        return "cut" if request.headers["Range"] != "bytes=0-0" else None
-
-    server.faults = itertools.repeat(change_once_some_has_gone)
-    if manner in ("neither that nor HEAD", "no ranges", "no ranges or validator"):
-        opening = 3 if manner == "neither that nor HEAD" else 0
-        changing = lambda _: server.files.update(a=other)  # noqa: E731
-        server.faults = iter([None] * opening + ["cut", changing])
-    *lines, error = await outcomes(Dataset.from_text(f"{server.url}/a"))
-    assert "changed while it was being read" in str(error)
-    assert lines == LINES[: len(lines)]
+def test_a_change_in_mid_read_is_an_error(server, manner, other):
+    server.faults = itertools.repeat("cut")
+    with Location(f"{server.url}/a").open() as file:
+        pieces = [file.read1(9999)]
+        server.files["a"] = other
+        with pytest.raises(OSError, match="changed while it was being read"):
+            pieces.extend(iter(file.read1, b""))
+    assert TEXT.startswith(b"".join(pieces))
 
 
 @every_manner
@@ -262,6 +262,8 @@ async def test_archives_and_caches_are_retried_too(server, tmp_path):
     for chain in "zip://a::{}/a.zip", "tar://a::{}/a.tar.gz", "zip://a::filecache::{}/a.zip":
         server.faults = iter([None, 503, "cut", "reset"])
         assert await Dataset.from_text(chain.format(server.url)).collect() == LINES
+
+    assert await Dataset.from_text(f"blockcache::{server.url}/a").collect() == LINES
 
     options = {"cache_storage": str(tmp_path)}
     cached = Dataset.from_text(f"simplecache::{server.url}/a", storage_options=options)
@@ -330,11 +332,11 @@ async def test_no_secret_reaches_an_error_a_log_or_a_checkpoint(server, caplog, 
     told += map(everything_about, await outcomes(dataset))
     await dataset.ignore_errors(log_warning=True).drain()
     for pattern in url, chain.format(f"{root}/*?sig=hush"):
-        with pytest.raises((OSError, ValueError)) as caught:
+        with pytest.raises(OSError, match=server.url) as caught:
             Dataset.list_files(pattern, **options)
         told.append(everything_about(caught.value))
-    with pytest.raises((OSError, ValueError)) as caught:
-        await Dataset.range(1).to_jsonl(url, **options)
+    with pytest.raises(OSError, match=server.url) as caught:
+        await Dataset.range(1).to_jsonl(f"{root}/a?sig=hush", **options)
     assert "hush" not in f"{told} {everything_about(caught.value)} {caplog.text}"
 
 

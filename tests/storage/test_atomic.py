@@ -1,8 +1,11 @@
+import errno
 import inspect
 import os
+import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -114,3 +117,16 @@ def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
         pass
     with pytest.raises(IsADirectoryError, match=tmp_path.name), atomic_write(tmp_path):
         pass
+
+
+@pytest.mark.parametrize("failing", ["folder", "file"])
+def test_only_the_file_itself_has_to_be_synced(tmp_path, monkeypatch, failing):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode) == (failing == "folder"):
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    outcome = pytest.raises(OSError, match="supported") if failing == "file" else nullcontext()
+    with outcome, atomic_write(tmp_path / "a") as file:
+        file.write(b"a")
+    assert os.listdir(tmp_path) == (["a"] if failing == "folder" else [])

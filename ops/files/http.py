@@ -4,12 +4,13 @@ This uses the session of fsspec's HTTP file system, so that its options apply, b
 They take every refusal for a missing file, and mix up compressed and plain ranges.
 """
 
+import asyncio
 import errno
 import gzip
 import io
 import re
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from ops.files.remote_file import RemoteFile, Source
 from ops.files.versions import bare
 
 STALL_SECONDS = 60
+_PROBE_SECONDS = 0.2
 _CHUNK_BYTES = 2**18
 _CONTENT_RANGE = re.compile(r"(?:bytes[ =])?(\d+)-\d+/(\d+|\*)")
 _GZIP = ("gzip", "x-gzip")
@@ -86,6 +88,9 @@ async def _exchange(
     async with session.request(method, system.encode_url(url), headers=headers, **options) as reply:
         if reply.status >= 300:
             raise BadStatus(reply.status, {"retry-after": reply.headers.get("Retry-After", "")})
+        if reply.content_length == 1:  # Once a probe's byte has come, its connection is reused.
+            with suppress(Exception):
+                await asyncio.wait_for(reply.content.wait_eof(), _PROBE_SECONDS)
         yield _Head.of(reply.status, reply.headers)
         while chunk := await reply.content.readany():
             yield chunk

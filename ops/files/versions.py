@@ -10,6 +10,7 @@ far as both go.
 import errno
 import os
 import stat
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -99,4 +100,6 @@ class LocalVersion:
         """Samples of the start and end of what was last seen, which an append leaves alone."""
         length = min(self._seen.st_size, _EDGE_BYTES)
         starts = sorted({0, self._seen.st_size - length})
-        return [take_sample(self._file, start, length) for start in starts]
+        if sys.platform == "win32":  # It lacks `pread`, which saves three system calls.
+            return [take_sample(self._file, start, length) for start in starts]
+        return [sample_of(start, os.pread(self._file.fileno(), length, start)) for start in starts]

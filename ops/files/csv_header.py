@@ -1,33 +1,11 @@
 """What a CSV file's header says: how its lines are split, and where each column is."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.util import find_spec, module_from_spec
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
 
-DELIMITERS = ",;\t|"
-
-MAX_HEADER_LINES = 100
-"""The most lines over which the quoted names of one header can run."""
-
-
-@cache
-def csv_module() -> Any:
-    """A private instance of the standard library's parser, without its limit on a cell.
-
-    In the instance that `csv` shares, that limit is a setting of the whole process.
-    """
-    spec: Any = find_spec("_csv")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(2**31 - 1)
-    return module
-
-
-def is_unfinished(error: Exception) -> bool:
-    """Whether the parser's error says that its lines ended inside quotes."""
-    return "unexpected end of data" in str(error)
+from ops.files.csv_options import excerpt
 
 
 class Header(NamedTuple):
@@ -38,37 +16,55 @@ class Header(NamedTuple):
     spaced: bool
     """Whether a space follows each delimiter, and so is no part of a cell."""
     lines: int
-    """How many lines it takes, which is more than one if a quoted name has a line break."""
+    """How many lines it takes: more than one if a quoted name has a line break, and none if the
+    names come from elsewhere."""
 
-    def positions(self, wanted: str) -> list[int]:
-        """The columns with this very name or, failing that, with another spelling of it."""
-        exact = [i for i, name in enumerate(self.names) if name == wanted]
-        return exact or [i for i, name in enumerate(self.names) if _fold(name) == _fold(wanted)]
+    def width(self) -> int:
+        """How many cells a row needs. It may leave out those under trailing empty names."""
+        width = len(self.names)
+        while width and not self.names[width - 1]:
+            width -= 1
+        return width
+
+    def fits(self, cells: list[str]) -> bool:
+        """Whether a row has a cell for each name, and nothing beyond."""
+        return len(cells) >= self.width() and not "".join(cells[len(self.names) :]).strip()
 
     def missing(self, columns: Iterable[str]) -> list[str]:
         """Those of `columns` that are not here."""
         keys = set(map(_fold, self.names))
         return [name for name in columns if _fold(name) not in keys]
 
+    def positions(self, columns: Iterable[str] | None) -> dict[str, int]:
+        """Where each of `columns` is, or else each name. Raises `ValueError` if one is repeated."""
+        exact = _index(self.names)
+        if columns is None:
+            # A data frame's index comes first and has no name. Other such columns are padding.
+            if exact.pop("", None) and not self.names[0] and self.names[1]:
+                exact = {"": [0]} | exact
+            found = exact
+        else:
+            folded = _index(map(_fold, self.names))
+            found = {name: exact.get(name) or folded[_fold(name)] for name in columns}
+        for name, places in found.items():
+            if len(places) > 1:
+                others = f", and in {len(places) - 2} more" if len(places) > 2 else ""
+                raise ValueError(
+                    f"the name {excerpt(name)} is repeated, in the columns {places[0] + 1} and "
+                    f"{places[1] + 1}{others}. Rename one, or choose others with columns=. If this "
+                    "row is a title, pass skip_rows=. If it is data, pass header=False; with "
+                    "skip_rows= too, that reads the columns by their position."
+                )
+        return {name: places[0] for name, places in found.items()}
+
+
+def _index(names: Iterable[str]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for place, name in enumerate(names):
+        places[name].append(place)
+    return places
+
 
 def _fold(name: str) -> str:
     """A name without the differences of case, white space and Unicode composition."""
     return unicodedata.normalize("NFC", "".join(name.split())).casefold()
-
-
-def candidate_headers(lines: Sequence[str], delimiters: str, *, final: bool) -> list[Header] | None:
-    """The first row as each delimiter splits it, leaving out those that make it invalid CSV.
-
-    Returns `None` if the row goes on beyond `lines`, unless they are the `final` ones of the file.
-    """
-    found, module = [], csv_module()
-    for delimiter in delimiters:
-        spaced = lines[0].count(delimiter) == lines[0].count(f"{delimiter} ") > 0
-        reader = module.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-        try:
-            names = [name.strip() for name in next(reader)]
-            found.append(Header(names, delimiter, spaced, reader.line_num))
-        except module.Error as error:
-            if is_unfinished(error) and not final and len(lines) < MAX_HEADER_LINES:
-                return None
-    return found

@@ -1,10 +1,11 @@
-"""The operator behind `from_csv`."""
+"""The operators behind `from_csv` and `to_csv`."""
 
 from functools import partial
 from typing import Any
 
 from ops.calls import Function, MapStage, Step
 from ops.files.reader import ReadFiles
+from ops.files.writer import WriteFiles
 from ops.plan import opaque
 from ops.runtime import Scope, Stage
 
@@ -19,6 +20,12 @@ class ReadCsv(ReadFiles):
         return super().arguments() | {
             "columns": types and {name: kind and kind.__name__ for name, kind in types.items()},
             "columns in order": types and list(types),  # That of a dict's keys is not compared.
+            "warn": None,
+            # Only what is not the default is recorded, and `False` would count as absent.
+            **{
+                key: "False" if self.options[key] is False else None
+                for key in ("header", "quoting")
+            },
             "na_values": sorted(self.options["na_values"]),
             **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
         }
@@ -35,3 +42,10 @@ class ReadCsv(ReadFiles):
 class _ConvertStep(Step):
     def blamed(self, element: Any) -> None:
         """None, as for any other error of a source."""
+
+
+class WriteCsv(WriteFiles):
+    """The encoder checks the columns against those that it carries, so they are no field."""
+
+    delimiter: str
+    escape_formulas: bool

@@ -89,7 +89,7 @@ class TextParser(Parser):
         except UnicodeError as error:
             raise self.error(f"{error}. Pass the encoding= that the file was saved in.") from None
         if self.cr_ends is None:  # Hold all text back until it shows how lines end.
-            text = self._take_rest() + text
+            text = self._take_rest(text)
             if text.find("\n", 0, _NEWLINE_SAMPLE) >= 0:
                 self.cr_ends = False
             elif final or len(text) >= _NEWLINE_SAMPLE:
@@ -109,7 +109,7 @@ class TextParser(Parser):
         # Parse up to the last line end, and keep what follows for the next piece.
         end = max(text.rfind("\n"), text.rfind("\r") if self.cr_ends else -1) + 1
         end = len(text) if final else end
-        if (end or final) and (lines := self._take_rest() + text[:end]):
+        if (end or final) and (lines := self._take_rest(text[:end])):
             self.parse(lines)
         if end < len(text):
             self._rest.append(text[end:])
@@ -120,9 +120,10 @@ class TextParser(Parser):
                 self.line += 1
         self._rest += trailing_cr
 
-    def _take_rest(self) -> str:
+    def _take_rest(self, more: str) -> str:
+        """The unfinished line and `more`, joined in one go so that a long line is copied once."""
         rest, self._rest, self._rest_length = self._rest, [], 0
-        return "".join(rest)
+        return "".join([*rest, more])
 
 
 def _with_lf(text: str) -> str:

@@ -30,7 +30,7 @@ async def test_random_tables_are_read_as_they_were_written(write, monkeypatch):
         writer = csv.DictWriter(text, "abc", delimiter=draw.choice(",;\t|"))
         writer.writeheader()
         writer.writerows(rows)
-        expected = [row for row in rows if "".join(row.values()).strip()]
+        expected = [row for row in rows if "".join(row.values()).strip(" ")]
         assert await Dataset.from_csv(write(text.getvalue())).collect() == expected
 
 
@@ -138,17 +138,53 @@ async def test_types(write, kind, cells, value):
 
 
 @pytest.mark.parametrize(
+    ("kind", "options", "good", "bad"),
+    [
+        (
+            float,
+            {"thousands": ","},
+            {"1,234.5": 1234.5, "-12,34,567": -1234567, "1234": 1234, "1e3": 1000},
+            ["1,5", "0,123", "1234,567", "1,234,56", ",123", "1.234,567", "1,234,56,789"],
+        ),
+        (int, {"thousands": ".", "decimal": ","}, {"1.000": 1000, "1.000,0": 1000}, ["1.0", "1,5"]),
+        (float, {"thousands": " "}, {"1 234": 1234, "1\xa0234\u202f567.5": 1234567.5}, ["1 2"]),
+        (int, {"thousands": "'"}, {"1'234": 1234, "\u22121\u2019234": -1234}, ["1'2"]),
+        (
+            date,
+            {"date_format": "%d/%m/%Y"},
+            {"1/2/2024": date(2024, 2, 1), "2024-02-01": date(2024, 2, 1)},
+            ["01/13/2024", "01/02/24", "01/02/2024 10:00"],
+        ),
+        (
+            datetime,
+            {"date_format": "%d.%m.%y"},
+            {"01.02.24 7:08": datetime(2024, 2, 1, 7, 8), "01.02.24": datetime(2024, 2, 1)},
+            ["01.02.24 7:08 PM"],
+        ),
+        (date, {"date_format": "%Y-%d-%m"}, {"2024-01-02": date(2024, 2, 1)}, ["2024-01-13"]),
+    ],
+)
+async def test_local_spellings(write, kind, options, good, bad):
+    path = write("x;y\n" + "".join(f"{cell};-\n" for cell in [*good, *bad]))
+    found = await outcomes(Dataset.from_csv(path, columns={"x": kind}, **options))
+    assert found[: len(good)] == [{"x": value} for value in good.values()]
+    assert [next(iter(options)) in str(error) for error in found[len(good) :]] == [True] * len(bad)
+
+
+@pytest.mark.parametrize(
     ("kind", "cell", "decimal", "cure"),
     [
         (float, "1,5", ".", 'decimal=","'),
         (float, "1.234", ",", 'decimal="."'),
-        (float, "1,234.5", ".", "grouped"),
+        (float, "1,234.5", ".", 'thousands=","'),
+        (float, "1.234,5", ".", 'thousands="." and decimal=","'),
+        (int, "1\xa0234", ".", 'thousands=" "'),
         (int, "1.5", ".", "ask for float"),
         (int, "1.000", ".", "grouped"),
         (float, "2024_01", ".", "converter"),
         (int, "n/a", ".", "na_values="),
         (bool, "maybe", ".", "converter"),
-        (date, "01/02/2024", ".", 'strptime(cell, "%d/%m/%Y")'),
+        (date, "01/02/2024", ".", 'date_format="%d/%m/%Y"'),
         (date, "2024-02-30", ".", "converter"),
         (date, "2024-02-03 04:05", ".", "ask for datetime"),
         (datetime, "1701010112345", ".", "converter"),
@@ -198,6 +234,16 @@ async def test_a_data_frames_index_is_kept(write):
         {"decimal": ";"},
         {"na_values": "NA"},
         {"skip_rows": -1},
+        {"header": 0},
+        {"quoting": 3},
+        {"delimiter": ""},
+        {"comment": ""},
+        {"comment": ";", "delimiter": ";"},
+        {"thousands": "."},
+        {"thousands": "1"},
+        {"date_format": "dd/mm/yyyy"},
+        {"date_format": "%d/%m"},
+        {"date_format": "%Y %Q"},
     ],
 )
 def test_bad_arguments_fail_at_once(options):

@@ -32,6 +32,7 @@ _DATE_PATTERNS = (
 )
 _TIME = r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:.*))?"
 
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 SEPARATORS = {mark: marks for marks in (",", ".", "_", _SPACES, _APOSTROPHES) for mark in marks}
@@ -90,16 +91,16 @@ def _float(cell: str) -> float:
 
 
 def _float_with_comma(cell: str) -> float:
-    if "." in cell:
+    if "." in cell or "\N{FULLWIDTH FULL STOP}" in cell:
         raise ValueError(cell)
     return _float(cell.replace(",", "."))
 
 
 def _normalized(number: str) -> str:
-    """The number as `int` and `float` take it, with a typographic minus sign replaced."""
+    """The number as `int` and `float` take it, with typographic and wide signs replaced."""
     if "_" in number:  # Python would take 2024_01 for a number.
         raise ValueError(number)
-    return number.replace("\N{MINUS SIGN}", "-")
+    return number if number.isascii() else number.translate(_SIGNS)
 
 
 def _bool(cell: str) -> bool:
@@ -174,7 +175,7 @@ def _number_advice(cell: str, kind: type, options: CsvOptions) -> str | None:
         return None
     advice = []
     other = "," if options.decimal == "." else "."
-    if cell.count(other) == 1 and options.decimal not in cell.partition(other)[2]:
+    if re.fullmatch(rf"[-+\u2212]?\d*[{other}]\d+([eE].*)?", cell):
         advice.append(f'If "{other}" is its decimal mark, pass decimal="{other}".')
     if kind is int and options.decimal in cell:
         advice.append("If it has a fraction, ask for float.")
@@ -218,7 +219,8 @@ def apply_converters(
             try:
                 row[name] = convert(cell)
             except Exception as error:
-                why = f"made its converter raise {error!r:.200}. If it is missing, add it to na_values=."
+                advice = "If it is missing, add it to na_values=."
+                why = f"made its converter raise {error!r:.200}. {advice}"
                 raise cell_error(path, line, name, cell, why) from error
             if hasattr(type(row[name]), "__await__"):
                 getattr(row[name], "close", list)()

@@ -55,12 +55,13 @@ class TableWatch:
         self._any = dialect(*DELIMITERS, quoting=quoting)
         self._counts = dict.fromkeys(delimiters, 0)
         """For each delimiter, how many rows have had it."""
+        self._any_delimiter = re.compile("|".join(map(re.escape, self._counts))).search
         self._current: dict[str, Table] = {}
         self._longest: dict[str, Table] = {}
 
     def may_react(self, text: str) -> bool:
         """Whether `see` has to be shown the rows in this text."""
-        return bool(self._current) or any(each in text for each in self._counts)
+        return bool(self._current) or self._any_delimiter(text) is not None
 
     def see(self, row: str, line: int) -> Table | None:
         """Take the text of the next row. Return a table once it is certain."""

@@ -48,6 +48,8 @@ class CsvEncoder(ByteEncoder):
         self._header: bytes | None = None
         self._has_header = False
         """Whether the header has been encoded for the present file."""
+        self._text_column: int | None = None
+        """Where an empty row gets its quotes. Among numbers, they would make Polars infer text."""
         self._formats: dict[type, Callable[[Any], str]] = {
             str: self._text,
             type(None): lambda _: "",
@@ -64,7 +66,7 @@ class CsvEncoder(ByteEncoder):
             )
         super().start(file, path)
         self._path = path
-        self._has_header = False
+        self._has_header, self._text_column = False, None
 
     def end(self) -> None:
         if self._columns and not self._has_header:
@@ -126,9 +128,12 @@ class CsvEncoder(ByteEncoder):
                 cells.append(formats.get(type(value), other)(value))
             except (TypeError, ValueError) as error:
                 raise TypeError(f"cannot write the column {excerpt(name)}: {error}") from None
-        line = self._delimiter.join(cells)
         if not any(cells):  # Readers skip a row of bare delimiters.
-            return f'""{line}\n'
+            cells[self._text_column or 0] = '""'
+        elif self._text_column is None:
+            texts = (i for i, name in enumerate(self.carried) if isinstance(row.get(name), str))
+            self._text_column = next(texts, 0)
+        line = self._delimiter.join(cells)
         if self._delimiter == "\t" and '"' in line and swallows_rows(line, len(cells)):
             # With all cells quoted, the quotes cannot be taken for stray ones.
             line = "\t".join([cell if cell.startswith('"') else f'"{cell}"' for cell in cells])

@@ -62,7 +62,8 @@ class HeaderFinder:
         """Take whole lines. Return how much has been used up: the rest is rows, or is undecided."""
         file, start = self._file, 0
         while self.header is None and start < len(text):
-            start += text.startswith("\ufeff", start)
+            while text.startswith("\ufeff", start):  # Joining files leaves their BOMs inside.
+                start += 1
             if (end := line_end(text, start)) - start > file.limit:
                 raise file.error(too_large("the line", file.limit))
             sample = Sample(text, start, file.line, self._options, file.limit, final)
@@ -171,6 +172,8 @@ class HeaderFinder:
         (fitting, best), (next_fitting, rival), *_ = sorted(scores, key=lambda pair: -pair[0])
         if fitting > next_fitting * (1 if best.width() > rival.width() else 2):
             return best
+        if best.width() > rival.width() and _is_punctuation(rival, best):
+            return best
         raise self._file.error(
             f"the rows could be split at {best.delimiter!r} or at {rival.delimiter!r}. Pass "
             f"delimiter=. {TITLE_ADVICE}"
@@ -205,7 +208,10 @@ class HeaderFinder:
         for row in found if self._comment else ():
             header_above = as_header(self._comment, row.delimiter, self._options)
             if header_above and header_above.fits(row.names):
-                return header_above._replace(spaced=row.spaced)
+                # Unless the comment only announces a header that is still to come.
+                later = (row._replace(names=cells) for _, cells in sample.below(row, 20))
+                if all(each.missing(columns) for each in later):
+                    return header_above._replace(spaced=row.spaced)
         self._closest = self._closest or (list(columns), self._file.line, [])
         self._titles += not found or found[0].width() > 1
         if self._titles > _MAX_TITLE_ROWS:
@@ -225,3 +231,10 @@ class HeaderFinder:
 
     def _warn(self, doubt: str) -> None:
         self._options.warn(str(self._file.error(doubt)))
+
+
+def _is_punctuation(rival: Header, wider: Header) -> bool:
+    """Whether the delimiter of `rival` is text, as the comma of `Item;Price, net;Count` is."""
+    if rival.delimiter == "\t" or wider.spaced:
+        return False
+    return wider.delimiter == "\t" or rival.spaced or wider.width() > 2 * rival.width()

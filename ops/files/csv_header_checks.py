@@ -128,13 +128,16 @@ def _unusual_table(rows: Sequence[tuple[int, str]]) -> Table | None:
         while start and len(split[start - 1]) == width:
             start -= 1
         names, *body = split[start:]
-        if width < 2 or len(body) < (2 if start else 1):
+        if width < 2 or len(body) <= min(start, 10):
             continue
         # Words and times have spaces and colons too, so those need more than agreeing counts.
         has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*body, strict=True))
         if delimiter == WHITE_SPACE:
             aligned = sum("  " in row.strip() for _, row in rows[start:]) > len(body) / 2 + 0.5
-            found = aligned or (has_numbers and not (start and any(map(_is_value, names))))
+            # Without names above them, whole numbers may be phone numbers or addresses.
+            measured = all("." in cell and _NUMBER.fullmatch(cell) for cell in names)
+            named = not (start and any(map(_is_value, names)))
+            found = aligned or (has_numbers and (named or measured))
         elif delimiter == ":":
             found = not any(map(_is_value, names)) and (has_numbers or (not start and width > 2))
         else:

@@ -115,25 +115,29 @@ class RowReader:
         has_comment = comment is not None and comment in text
         reader = self._dialect.reader(self._blank_comments(lines) if has_comment else lines)
         # Rows are checked one by one only if the text as a whole shows that one may fail.
-        trusted = len(text) <= file.limit and BAD_BYTES not in text and not self._unnamed
-        trusted = trusted and not (self.watch and self.watch.may_react(text))
+        trusted = len(text) <= file.limit and BAD_BYTES not in text
+        watch = self.watch if self.watch and self.watch.may_react(text) else None
         suspect = self._checks_quotes and '"' in text
+        quick = trusted and not self._unnamed
         plain, convert = self._options.columns is None, self._convert
         while True:
             try:
                 for row in reader:
                     end = first + reader.line_num
-                    # The fast path: a full row that is certainly not blank.
+                    # The fast path: a full row that is certainly not blank, and needs no check.
                     if (
-                        trusted
+                        quick
                         and len(row) == width
                         and row[0].strip()
-                        and not (suspect and end - file.line > 1)
+                        and not (suspect and end - file.line > 1 and "\t" in "".join(row))
+                        and not (watch and watch.may_react(row[0]))
                     ):
                         if plain:
                             append(dict(zip(names, row)))  # noqa: B905 (the keyword is slow)
                         else:
                             convert(row)
+                    elif trusted and end - file.line == 1 and not watch and self._is_regular(row):
+                        convert(row)
                     else:
                         self._add("".join(lines[file.line - first : end - first]), row)
                     file.line = end
@@ -145,6 +149,16 @@ class RowReader:
                     return
                 self._add(rest, None)
                 file.line = first + reader.line_num
+
+    def _is_regular(self, row: list[str]) -> bool:
+        """Whether `_add` would only convert this row, which may end in empty cells."""
+        least = self._least
+        return (
+            least <= len(row) <= least + _MAX_PADDING
+            and bool(row[0].strip())
+            and not any(row[least:])
+            and not (self._unnamed and self._unnamed[0] < least)
+        )
 
     def _blank_comments(self, lines: list[str]) -> Iterator[str]:
         """The lines, with a blank one for each comment. Only where a row starts can one begin."""

@@ -116,7 +116,7 @@ async def test_bad_rows_fail_alone_and_know_their_lines(write, any_blocks):
     [
         (str, ["NA"], "NA"),
         (int, ["-7", " -07 ", "-7.0", "\N{MINUS SIGN}7"], -7),
-        (float, ["1500", "1.5E3"], 1500.0),
+        (float, ["1500", "1.5E3", "\uff11500\uff0e0"], 1500.0),
         (bool, ["TRUE", "yes", "1"], True),
         (bool, ["False", "N", "0"], False),
         (date, ["NA", " "], None),

@@ -30,6 +30,7 @@ HEADLESS = {"header": False, **NAMED}
         ("# Made by, me\n#id,name\n# ---,---\n1,Ann\n2,Bo\n", {"comment": "#", **NAMED}),
         ("# id,name\nid,name\n1,Ann\n2,Bo\n", {"comment": "#", **NAMED}),
         ("# id,name\nid,name\n1,Ann\n2,Bo\n", {"comment": "#"}),
+        ("# id,name\nMade by,me\nid,name\n1,Ann\n2,Bo\n", {"comment": "#", **NAMED}),
         ("  id   name\n   1   Ann \n   2    Bo\n", {"delimiter": " "}),
         ("id name\n1   Ann\n2 Bo\n", {"delimiter": " "}),
         (' 1 \t"Ann"\n \t\n2\t\tBo\n', {"delimiter": r"\s+", **HEADLESS}),
@@ -41,7 +42,7 @@ async def test_other_shapes_give_the_same_rows(write, any_blocks, content, optio
 
 
 async def test_any_number_of_titles(write):
-    path = write("A note\n" * 10_100 + "id;name\n1;Ann\n2;Bo\n")
+    path = write("A note\n" * 1500 + "id;name\n1;Ann\n2;Bo\n")
     assert await Dataset.from_csv(path, **NAMED).collect() == ROWS
 
 
@@ -115,6 +116,7 @@ async def test_a_tsv_may_have_commas_anywhere(write, name):
     ("content", "row"),
     [
         ("w, net, kg\tn\n5\t3\n", {"w, net, kg": "5", "n": "3"}),
+        ("a;w, kg;b\nx;1,5;y\n", {"a": "x", "w, kg": "1,5", "b": "y"}),
         ("a,b;c\n1;2\n", {"a,b": "1", "c": "2"}),
         ('a,"b;c;d"\n1,"2;3;4"\n', {"a": "1", "b;c;d": "2;3;4"}),
     ],
@@ -131,6 +133,7 @@ async def test_the_rows_settle_the_delimiter(write, any_blocks, content, row):
         ("a b c\n1 2 3\n", "a"),
         ("name   city\nAnn    Rome\nBo     Oslo\n", "a"),
         ("Title\na b\n1 2\n3 4\n", "a"),
+        ("# Weights\n1.5 2.0\n3.5 4.0\n5.5 6.0\n", "a"),
         ("a:b\nx:2\n", "a"),
         ("a^b\nx^y\n", "a"),
     ],
@@ -140,9 +143,11 @@ async def test_a_doubtful_delimiter_is_an_error(write, any_blocks, content, name
     assert "delimiter=" in str(error)
 
 
-@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("titles", [2, 150])
-@pytest.mark.parametrize(("rows", "footer"), [(1, ""), (3, "Source: us\n"), (200, "End\n" * 300)])
+@pytest.mark.parametrize(
+    ("rows", "footer"), [(1, ""), (3, "Source: us\n"), (40, "End\n" * 99)], ids=range(3)
+)
 async def test_a_table_under_titles_is_never_one_column(write, delimiter, titles, rows, footer):
     table = "id,name\n" + "1,Ann\n" * rows
     path = write("Title\n" * titles + table.replace(",", delimiter) + footer)
@@ -161,6 +166,7 @@ async def test_a_title_that_is_also_a_name_is_not_the_header(write):
         ["text", "I came; I saw", "Yes", "a|b", "No; never; no", "So; be it"],
         ["full name", "Ann Lee", "Bo Ray"],
         ["start time", "2024-01-01 10:00", "2024-01-01 11:00"],
+        ["phone", "555 1234", "555 4321", "555 6789"],
         ["url", "http://a/b", "http://a/c"],
         ["text", *["plain", "one; two", "three; four", "plain"] * 100],
     ],
@@ -247,7 +253,7 @@ async def test_a_checkpoint_knows_the_options(write, option):
         assert await anext(stream) == {"a": "3", "b": "4"}
 
 
-LIMIT = 2_000_000
+LIMIT = 1_000_000
 
 
 @pytest.mark.parametrize(

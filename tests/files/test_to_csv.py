@@ -129,6 +129,11 @@ async def test_empty_and_blank_rows_survive(path, names):
     assert [row["a"] for row in await Dataset.from_csv(path).collect()] == ["", "", " "]
 
 
+async def test_an_empty_row_leaves_numbers_numbers(path):
+    await written(path, [{"n": 1, "text": "a"}, {"n": None, "text": None}])
+    assert pl.read_csv(path)["n"].to_list() == [1, None]
+
+
 async def test_formulas_are_escaped_and_numbers_are_not(path):
     formulas = ["=1", "+A1", "-2+3", "@x", "\tx", "\rx", "\uff1d1"]
     others = ["-5", "+1.5e-3", "-1,5", "a=b", "'x", -5, -0.5]

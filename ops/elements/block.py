@@ -5,7 +5,7 @@ A block stands for its rows. Whatever is made from it is exactly what would be m
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +24,8 @@ others have one, of objects. An *atom* is a value that `stack` leaves as it is, 
 Layout = tuple[tuple[str, Kind], ...]
 """The name and the kind of each column. If it is empty, the only array holds the rows whole."""
 
+Column = tuple[Kind, list[Array]]
+
 DTYPES: dict[Kind, Any] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
 
 
@@ -39,13 +41,16 @@ class Block:
     @classmethod
     def of_rows(cls, rows: Sequence[Any], layout: Layout) -> Block:
         """The block of rows that have the keys and the kinds of `layout`."""
-        arrays: list[Array] = []
-        try:
-            for name, kind in layout:
-                arrays += _arrays_of([row[name] for row in rows], kind)
-        except OverflowError:
-            return cls.of_rows(rows, tuple([(n, "any" if k == "int" else k) for n, k in layout]))
-        return cls(layout, arrays or [objects(rows)])
+        if not layout:
+            return cls((), [objects(rows)])
+        columns = {name: column_of([row[name] for row in rows], kind) for name, kind in layout}
+        return cls.of_columns(columns)
+
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, Column]) -> Block:
+        """The block with these columns, of which there is at least one."""
+        layout = tuple([(name, kind) for name, (kind, _) in columns.items()])
+        return cls(layout, [array for _, arrays in columns.values() for array in arrays])
 
     @classmethod
     def join(cls, blocks: Sequence[Block]) -> Block:
@@ -122,14 +127,19 @@ def objects(values: Sequence[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def _arrays_of(values: list[Any], kind: Kind) -> list[Array]:
+def column_of(values: list[Any], kind: Kind) -> Column:
+    """The column of these values. It is of another kind if an int does not fit."""
     if kind not in DTYPES:
-        return [objects(values)]
-    if None not in values:
-        return [np.array(values, DTYPES[kind]), np.zeros(len(values), bool)]
-    filler = np.nan if kind == "float" else 0
-    filled = [filler if value is None else value for value in values]
-    return [np.array(filled, DTYPES[kind]), np.array([value is None for value in values])]
+        return kind, [objects(values)]
+    missing, filled = np.zeros(len(values), bool), values
+    if None in values:
+        missing = np.array([value is None for value in values])
+        filler = np.nan if kind == "float" else 0
+        filled = [filler if value is None else value for value in values]
+    try:
+        return kind, [np.array(filled, DTYPES[kind]), missing]
+    except OverflowError:
+        return "any", [objects(values)]
 
 
 def _with_none(values: Array, missing: Array | None) -> Array:

@@ -28,7 +28,7 @@ whatever has a length and can be sliced, and offsets count its items: bytes, or 
 
 def byte_blocks(
     option: str | None, accepted: Container[Format], path: str, file: BinaryIO, offset: int
-) -> Iterator[bytes]:
+) -> Generator[bytes]:
     """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again.
 
     `option` is the user's `compression`. Content of a format that is not `accepted` is refused.

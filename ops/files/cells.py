@@ -7,11 +7,15 @@ from datetime import UTC, date, datetime, time
 from functools import partial
 from typing import Any
 
+from ops.elements.block import Kind
 from ops.errors import DataError, fault
 from ops.files.csv_options import CsvOptions, excerpt
 from ops.files.parser import data_error
 
-TYPES = (str, int, float, bool, date, datetime)
+KINDS: dict[Any, Kind] = {int: "int", float: "float", bool: "bool"}
+KINDS |= dict.fromkeys((str, date, datetime), "atom")
+"""For each type that a column can be converted to, what it is in a block."""
+TYPES = tuple(KINDS)
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)

@@ -46,7 +46,7 @@ class RowReader:
         if doubt:  # A row with the file's own delimiter fails anyway.
             self.watch = TableWatch(DELIMITERS.replace(header.delimiter, ""), options.quoting)
         try:
-            positions = header.positions(options.columns)
+            self.positions = positions = header.positions(options.columns)
         except ValueError as error:
             raise data_error(file.path, str(error), file.line - header.lines) from None
         kinds = options.columns or {}
@@ -57,6 +57,11 @@ class RowReader:
         ]
         self._with_location = None in kinds.values()
         self._checks_quotes = header.delimiter == "\t" and options.quoting
+
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether a full row needs no check beyond the conversion of its cells."""
+        return not (self.watch or self._unnamed)
 
     def read(self, text: str) -> None:
         """Take whole lines."""

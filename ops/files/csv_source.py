@@ -6,14 +6,18 @@ from typing import Any
 from ops.calls import Function, MapStage, Step
 from ops.files.reader import ReadFiles
 from ops.files.writer import WriteFiles
-from ops.plan import opaque
+from ops.plan import ColumnSource, opaque
 from ops.runtime import Scope, Stage
 
 
-class ReadCsv(ReadFiles):
+class ReadCsv(ReadFiles, ColumnSource):
     """Calls the user's converters in a step, which keeps them off the loop if they are slow."""
 
     converters: dict[str, Any] = opaque()
+
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        return not self.converters
 
     def arguments(self) -> dict[str, Any]:
         types = self.options["columns"]
@@ -37,6 +41,14 @@ class ReadCsv(ReadFiles):
             return super().lower(scope)
         function = Function(partial(apply_converters, self.converters), unpack=False)
         return MapStage(scope, super().lower(scope), [_ConvertStep(function, "auto", self.label)])
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        from ops.files.block_reader import BlockReaderStage
+        from ops.files.csv_blocks import CsvBlocks, with_offers
+
+        quiet: dict[str, Any] = self.options | {"warn": lambda _: None}
+        split = partial(with_offers, self.split(), partial(CsvBlocks, **quiet))
+        return BlockReaderStage(scope, self, split, partial(CsvBlocks, **self.options))
 
 
 class _ConvertStep(Step):

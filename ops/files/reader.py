@@ -3,10 +3,10 @@
 import os
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
@@ -51,9 +51,12 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
+    def split(self) -> Callable[[str, BinaryIO, int], Generator[bytes]]:
+        """What cuts a file into blocks of its content."""
+        return partial(byte_blocks, self.compression, accepted_by(self.label.operator))
+
     def lower(self, scope: Scope) -> Stage:
-        split = partial(byte_blocks, self.compression, accepted_by(self.label.operator))
-        return ReaderStage(scope, self, split, partial(self.parser, **self.options))
+        return ReaderStage(scope, self, self.split(), partial(self.parser, **self.options))
 
 
 class ReaderStage(Stage):

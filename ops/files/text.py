@@ -14,7 +14,7 @@ So decoding goes on, and only the record with the marker fails. It is a lone sur
 valid text has.
 """
 
-_NEWLINE_SAMPLE = 2**16
+NEWLINE_SAMPLE = 2**16
 """How many characters at the start of a file decide whether a lone CR ends a line."""
 
 
@@ -94,10 +94,10 @@ class TextParser(Parser):
         text = self.decode(piece, final)
         if self.cr_ends is None:  # Hold all text back until it shows how lines end.
             text = self._take_rest(text)
-            if text.find("\n", 0, _NEWLINE_SAMPLE) >= 0:
+            if text.find("\n", 0, NEWLINE_SAMPLE) >= 0:
                 self.cr_ends = False
-            elif final or len(text) >= _NEWLINE_SAMPLE:
-                self.cr_ends = text.find("\r", 0, _NEWLINE_SAMPLE - 1) >= 0
+            elif final or len(text) >= NEWLINE_SAMPLE:
+                self.cr_ends = text.find("\r", 0, NEWLINE_SAMPLE - 1) >= 0
             else:
                 self._rest = [text]
                 return
@@ -124,7 +124,7 @@ class TextParser(Parser):
                 self.line += 1
         self._rest += trailing_cr
 
-    def _take_rest(self, more: str) -> str:
+    def _take_rest(self, more: str = "") -> str:
         """The unfinished line and `more`, joined in one go so that a long line is copied once."""
         rest, self._rest, self._rest_length = self._rest, [], 0
         return "".join([*rest, more])

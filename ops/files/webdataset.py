@@ -22,6 +22,15 @@ _FREE_NAMES = 2**20
 """The names in a sample have a limit of their own, which is greater by this than the content's."""
 
 
+def stem_and_field(member: tarfile.TarInfo) -> tuple[str, str] | None:
+    """The key of the member's sample and its own key in that, unless it belongs to none."""
+    is_file = member.isreg() or member.islnk() or member.issym()
+    match = _STEM_AND_FIELD.fullmatch(member.name)
+    if not (is_file and match) or _METADATA.match(member.name):
+        return None
+    return match[1], match[2].lower()
+
+
 class Samples(BinaryParser):
     """Gives a dict of bytes for each sample, once the next has begun or the archive has ended."""
 
@@ -117,11 +126,9 @@ class Samples(BinaryParser):
 
         A new stem completes the current sample. A member that cannot be read rejects its own.
         """
-        linked = member.islnk() or member.issym()
-        match = _STEM_AND_FIELD.fullmatch(member.name)
-        if not ((member.isreg() or linked) and match) or _METADATA.match(member.name):
+        if (names := stem_and_field(member)) is None:
             return None
-        stem, field = match[1], match[2].lower()
+        stem, field = names
         if stem != self._sample.get("__key__"):
             self._complete_sample()
             self._sample = {"__key__": stem}
@@ -129,7 +136,12 @@ class Samples(BinaryParser):
             return None
         if field in self._sample:
             problem = f"the sample {stem!r} has {field!r} twice. Rename one of the files."
-        elif linked or member.issparse() or "GNU.sparse.major" in self._extension:
+        elif (
+            member.islnk()
+            or member.issym()
+            or member.issparse()
+            or "GNU.sparse.major" in self._extension
+        ):
             problem = (
                 f"{member.name!r} is a link or is sparse. Pack the files with "
                 "tar --dereference --hard-dereference, and without --sparse."

@@ -5,6 +5,7 @@ Each format but plain text is imported where it is used, so that `import pipelin
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from ops.elements import Spec
@@ -14,10 +15,11 @@ from ops.files.locations import Location
 from ops.files.parser import MAX_RECORD_BYTES
 from ops.files.reader import ReadFiles
 from ops.files.text import Lines
+from ops.plan import Op
 from ops.runtime import Label
 from pipeline.dsl import checks, file_checks
 from pipeline.dsl.base import Base, T, declare
-from pipeline.dsl.file_checks import Compression, Paths, StorageOptions
+from pipeline.dsl.file_checks import Compression, Path, Paths, StorageOptions
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -67,6 +69,7 @@ class Files(Base[T]):
         encoding: str = "utf-8-sig",
         compression: Compression = "infer",
         max_record_bytes: int = MAX_RECORD_BYTES,
+        index: Path | None = None,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[str]:
@@ -75,6 +78,9 @@ class Files(Base[T]):
         Like every reader, it holds a few blocks of a file at most and never blocks the loop.
         A bad record is a `DataError` in its place, after which the stream can be read on.
 
+        With `index`, the path of a file of offsets, the dataset is indexed: `shuffle()` permutes
+        all its records. This call then blocks while it checks that file, or builds it.
+
         >>> path = getfixture("tmp_path") / "poem.txt"
         >>> _ = path.write_bytes(b"so much\r\ndepends")
         >>> list(Dataset.from_text(path))
@@ -82,7 +88,9 @@ class Files(Base[T]):
         """
         options = file_checks.text_options(encoding, max_record_bytes)
         source = source_fields("from_text", name, paths, storage_options, compression)
-        return cls._of(ReadFiles(*source, Lines, options, _TEXT))
+        return cls._of(
+            _with_index(ReadFiles(*source, Lines, options, _TEXT), index, storage_options)
+        )
 
     @classmethod
     def from_jsonl(
@@ -92,10 +100,11 @@ class Files(Base[T]):
         encoding: str = "utf-8-sig",
         compression: Compression = "infer",
         max_record_bytes: int = MAX_RECORD_BYTES,
+        index: Path | None = None,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[Any]:
-        r"""The JSON value on each line. Blank lines are skipped.
+        r"""The JSON value on each line. Blank lines are skipped. For `index`, see `from_text`.
 
         >>> path = getfixture("tmp_path") / "events.jsonl"
         >>> _ = path.write_text('{"id": 1}\n{"id": 2}\n')
@@ -106,7 +115,9 @@ class Files(Base[T]):
 
         options = file_checks.text_options(encoding, max_record_bytes)
         source = source_fields("from_jsonl", name, paths, storage_options, compression)
-        return cls._of(ReadFiles(*source, JsonLines, options, None))
+        return cls._of(
+            _with_index(ReadFiles(*source, JsonLines, options, None), index, storage_options)
+        )
 
     @classmethod
     def from_json(
@@ -139,6 +150,7 @@ class Files(Base[T]):
         *,
         compression: Compression = "infer",
         max_record_bytes: int = MAX_RECORD_BYTES,
+        index: Path | None = None,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[bytes]:
@@ -154,7 +166,9 @@ class Files(Base[T]):
         crc32c()
         options = {"limit": file_checks.record_limit(max_record_bytes)}
         source = source_fields("from_tfrecord", name, paths, storage_options, compression)
-        return cls._of(ReadFiles(*source, TFRecords, options, _BYTES))
+        return cls._of(
+            _with_index(ReadFiles(*source, TFRecords, options, _BYTES), index, storage_options)
+        )
 
     @classmethod
     def from_fixed_length(
@@ -190,6 +204,7 @@ class Files(Base[T]):
         *,
         compression: Compression = "infer",
         max_record_bytes: int = MAX_RECORD_BYTES,
+        index: Path | None = None,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[dict[str, Any]]:
@@ -209,7 +224,9 @@ class Files(Base[T]):
 
         options = {"limit": file_checks.record_limit(max_record_bytes)}
         source = source_fields("from_webdataset", name, paths, storage_options, compression)
-        return cls._of(ReadFiles(*source, Samples, options, None))
+        return cls._of(
+            _with_index(ReadFiles(*source, Samples, options, None), index, storage_options)
+        )
 
 
 def source_fields(
@@ -218,3 +235,13 @@ def source_fields(
     """The first fields of `ReadFiles`, checked."""
     checks.one_of("compression", compression, CHOICES)
     return declare(operator, name), (), file_checks.locations("paths", paths, storage), compression
+
+
+def _with_index(reader: ReadFiles, index: Path | None, storage: StorageOptions) -> Op:
+    if index is None:
+        return reader
+    if not isinstance(index, str | os.PathLike):
+        raise TypeError(f'index must be the path of a file, such as "corpus.index", not {index!r}')
+    from ops.files.index.records import indexed
+
+    return indexed(reader, *file_checks.locations("index", index, storage))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ops.operators.indexed.stage import IndexedStage
+from ops.operators.indexed.stage import IndexedStage, RowQueue
 from ops.plan import READ_BY_POSITION, Op, Picker, Properties, opaque
 from ops.runtime import Determinism, Label, Scope, Stage
 
@@ -16,7 +16,7 @@ class IndexedSource(Op):
         """The number of rows, as a run opens."""
         return self.properties.cardinality
 
-    def reader(self, scope: Scope, rows: Stage) -> Stage:
+    def reader(self, scope: Scope, rows: RowQueue) -> Stage:
         """The stage that gives an element or a failure for each row number that `rows` gives.
 
         It is never saved. What it has read ahead is read again after a resume.

@@ -57,7 +57,7 @@ class _Agenda:
         self.moved.notify()
 
 
-class _RowNumbers(Stage):
+class RowQueue(Stage):
     """Gives one source's reader the numbers of the rows to read."""
 
     passive = drains = True
@@ -68,11 +68,16 @@ class _RowNumbers(Stage):
         self._rows = agenda.unread[source]
 
     async def _pull(self, n: int) -> list[Any]:
+        agenda = self._agenda
+        while not ((rows := await self.pull_traced(n)) or agenda.is_complete):
+            await agenda.moved.until(lambda: self._rows or agenda.has_room())
+        return rows
+
+    async def pull_traced(self, n: int) -> list[int]:
+        """As `pull`, but give nothing rather than wait for other sources' rows to be delivered."""
         agenda, slicer = self._agenda, self.run.slicer
-        while not (self._rows or agenda.is_complete):
-            if not agenda.has_room():
-                await agenda.moved.until(lambda: self._rows or agenda.has_room())
-            elif slicer.spent():
+        while not (self._rows or agenda.is_complete) and agenda.has_room():
+            if slicer.spent():
                 await slicer.next_slice()
             else:
                 agenda.extend()
@@ -132,7 +137,7 @@ class IndexedStage(Stage):
                 await self._close_readers(keep=set(self._agenda.sources))
             if len(self._tracer.sources) > 1:  # One that is opened again finds its thread.
                 scope = scope._replace(keeper=scope.keeper or self.meter)
-            self._readers[source] = op.reader(scope, _RowNumbers(scope, self._agenda, source))
+            self._readers[source] = op.reader(scope, RowQueue(scope, self._agenda, source))
             self.inputs.append(self._readers[source])
         try:
             return await self._readers[source].pull(count)

@@ -172,7 +172,8 @@ def _causes(error: BaseException) -> list[BaseException]:
     cause: Any = error
     while isinstance(cause, BaseException) and cause not in causes:
         causes.append(cause)
-        cause = cause.__cause__ or getattr(cause, "kwargs", {}).get("error")
+        kwargs = getattr(cause, "kwargs", None)
+        cause = cause.__cause__ or (kwargs.get("error") if isinstance(kwargs, dict) else None)
     return causes
 
 

@@ -67,7 +67,8 @@ class Remote(NamedTuple):
         return system, path
 
     def is_local(self, system: Any) -> bool:
-        return getattr(system, "local_file", False) and "::" not in self.url
+        is_link = "::" in self.url or self.protocol in urls.CACHES  # A cache claims to be local.
+        return getattr(system, "local_file", False) and not is_link
 
     @contextlib.contextmanager
     def open(self, compression: str | None = "infer") -> Iterator[OpenFile]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ops.checkpoint import version1
@@ -11,6 +11,7 @@ from ops.checkpoint.cut import hold_calls
 from ops.checkpoint.live_state import LiveState
 from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.outline import difference, outline
+from ops.checkpoint.secrets import listed_urls, secret_places
 from ops.errors import CheckpointError
 from ops.plan import REWRITES, Op
 from ops.runtime import Failure, Label, Owner, Scope, Snapshot, Stage, State
@@ -152,17 +153,23 @@ class Checkpoints(Owner):
         with ExitStack() as checks:
             for state in large:
                 checks.enter_context(state.unchanged())
-            return codec.dumps(
-                cut, kind=_KIND, allow_pickle=self._allow_pickle, share=True, frozen=frozen
-            )
+            options = self._codec_options(secrets=self._secret_places)
+            return codec.dumps(cut, share=True, frozen=frozen, **options)
+
+    @cached_property
+    def _secret_places(self) -> dict[str, int]:
+        return secret_places(listed_urls(self._plan))
+
+    def _codec_options(self, **more: Any) -> dict[str, Any]:
+        return {"kind": _KIND, "allow_pickle": self._allow_pickle, **more}
 
     def _decode(self, source: str | bytes) -> Any:
         from ops.storage import codec
 
+        options = self._codec_options(secrets=listed_urls(self._plan))
         if isinstance(source, bytes):
-            return codec.loads(source, kind=_KIND, allow_pickle=self._allow_pickle)
-        load = partial(codec.load_only, kind=_KIND, allow_pickle=self._allow_pickle)
-        return self._file.read(load)
+            return codec.loads(source, **options)
+        return self._file.read(partial(codec.load_only, **options))
 
     async def _in_thread(self, job: Callable[..., R], *args: object) -> R:
         if self.run.error is not None:

@@ -30,6 +30,8 @@ def difference(saved: list[Any], ops: Iterable[Op]) -> str | None:
             continue
         theirs = _read(entry)
         ours = _read(version1.outline_line(op)) if isinstance(entry, str) else _outlined(op)
+        if isinstance(entry, str):
+            theirs.arguments.update(version1.without_secrets(theirs.arguments, ours.arguments))
         if theirs.name != ours.name:
             return _other_operator(theirs.name, ours.name)
         if theirs.inputs != ours.inputs:

@@ -8,6 +8,7 @@ import re
 
 from ops.calls import Function
 from ops.plan import FUSE_STEPS, GATHER_ROWS, Op
+from ops.urls import shown
 
 REWRITES = frozenset({FUSE_STEPS, GATHER_ROWS})
 """Those that give the stages which version 1 had. It did not record them."""
@@ -21,6 +22,8 @@ _RECORDED = (
     "stride|weights|window_size"
 )
 """The arguments that it compared. An operator's others are not held against it."""
+
+_PATHS = re.compile(r"'(?P<first>.*?)(?: and (?P<more>\d+) more \(\w+\))?'")
 
 _NAMED_THEIR_FUNCTIONS = ("batch", "filter", "map", "padded_batch", "random_map")
 
@@ -43,3 +46,16 @@ def parse_line(line: str) -> tuple[str, int, dict[str, str]]:
     name, _, rest = line.partition(" inputs=")
     inputs, *arguments = re.split(f" ({_RECORDED})=", rest)
     return name, int(inputs), dict(zip(arguments[::2], arguments[1::2], strict=True))
+
+
+def without_secrets(theirs: dict[str, str], ours: dict[str, str]) -> dict[str, str]:
+    """The arguments of a line, with paths as they are recorded now.
+
+    Version 1 kept more of a URL: a user's name, and the query of any but a web address. For several
+    files, that also went into a checksum, which then cannot be compared.
+    """
+    key = "path" if "path" in theirs else "paths"
+    was, now = [_PATHS.fullmatch(arguments.get(key, "")) for arguments in (theirs, ours)]
+    if was and now and was["first"] != shown(was["first"]) == now["first"]:
+        return theirs | {key: ours[key]} if was["more"] == now["more"] else theirs
+    return theirs

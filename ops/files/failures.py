@@ -15,9 +15,9 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
 from typing import Any, NamedTuple, TypeVar
 
-from ops.files.urls import redacted, shown
 from ops.files.versions import CHANGED
 from ops.files.waiting import Waiter
+from ops.urls import redacted, shown
 
 T = TypeVar("T")
 

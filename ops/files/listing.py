@@ -12,11 +12,11 @@ from typing import Any
 from ops.elements import Spec
 from ops.files.locations import Location
 from ops.files.reader import summary
-from ops.files.urls import WEB, is_url, protocol, shown
 from ops.files.waiting import Waiter
 from ops.operators.sources.in_memory import InMemory, ItemsStage
 from ops.plan import Properties, opaque
 from ops.runtime import Scope, Stage
+from ops.urls import WEB, is_url, protocol, shown
 
 _RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
 _MOST_MEMBERS = 1_000_000
@@ -32,6 +32,9 @@ class ListFiles(InMemory):
 
     def arguments(self) -> dict[str, Any]:
         return {"paths": summary(self.paths)}
+
+    def listed(self) -> Sequence[Any]:
+        return self.paths
 
     def read(self, numbers: list[int]) -> list[Any]:
         return [self.paths[number] for number in numbers]

@@ -9,9 +9,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from ops.files.urls import ARCHIVES, is_url, protocol, shown, without_caches
 from ops.files.versions import LocalVersion, OpenFile, Stamp
 from ops.files.waiting import Waiter
+from ops.urls import ARCHIVES, is_url, protocol, shown, without_caches
 
 if TYPE_CHECKING:
     from ops.files.remote import Remote

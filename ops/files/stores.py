@@ -9,9 +9,9 @@ from typing import Any
 
 from ops.files.failures import Changed, Retrier
 from ops.files.remote_file import Source
-from ops.files.urls import CACHES
 from ops.files.versions import Stamp, bare
 from ops.files.waiting import REQUEST_BYTES, Waiter
+from ops.urls import CACHES
 
 _CHUNK_BYTES = 2**19
 

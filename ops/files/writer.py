@@ -13,10 +13,10 @@ from typing import Any
 from ops.files.encoders import FileEncoder
 from ops.files.listing import missing
 from ops.files.locations import Location
-from ops.files.urls import ARCHIVES, WEB, is_url, protocol, shown, split_options
 from ops.files.waiting import Waiter
 from ops.plan import Op, opaque
 from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Snapshot, Stage, State, annotate, blame
+from ops.urls import ARCHIVES, WEB, is_url, protocol, shown, split_options
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
 _NUMBER = re.compile(r"[ \d]*\d")

@@ -12,6 +12,7 @@ import numpy as np
 
 from ops.calls import Function
 from ops.elements import Spec, structure
+from ops.urls import shown
 
 FUNCTION = "function "
 """What the text of a function starts with. Its name follows."""
@@ -53,7 +54,7 @@ def _spell(value: Any) -> str:
     elif isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, _SCALARS):
-        return repr(value)
+        return repr(shown(value) if type(value) is str else value)
     if isinstance(value, Function):
         return FUNCTION + value.name
     if isinstance(value, list | tuple):

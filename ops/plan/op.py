@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
@@ -150,6 +150,10 @@ class Op(_FrozenDataclass):
     def kept(self) -> Kept | None:
         """Its field that outlives a run, if it has one."""
         return next((value for value in vars(self).values() if isinstance(value, Kept)), None)
+
+    def listed(self) -> Sequence[Any]:
+        """Its elements, if it is a source that holds them in a list or the like."""
+        return ()
 
     def cannot_be_saved(self) -> bool:
         """Whether it is known to read an iterator whose position no checkpoint can hold."""

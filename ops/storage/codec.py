@@ -8,7 +8,7 @@ blocks, and shares the GIL well enough to run in a thread beside an event loop.
 """
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from ops.errors import CheckpointError
@@ -28,6 +28,7 @@ def dump(
     allow_pickle: bool = False,
     share: bool = False,
     frozen: Mapping[int, Any] | None = None,
+    secrets: Mapping[str, int] | None = None,
 ) -> None:
     """Append one record to a buffered binary file.
 
@@ -36,12 +37,15 @@ def dump(
     keep their causes too, and get substitutes for the parts that the format cannot hold.
 
     `frozen` has, by the `id` of a container or an array, an earlier copy to read in its place.
+    Of a string in `secrets` only its number is stored, by which `load` finds it in its own.
 
     Raises `CheckpointError` for a value that the format cannot hold. The file may then end in
     a part of the record, which `load` refuses.
     """
     frames = FrameWriter(file.write, SHARING_VERSION if share else PLAIN_VERSION)
-    encoder = Encoder(frames.write, allow_pickle=allow_pickle, share=share, frozen=frozen or {})
+    encoder = Encoder(
+        frames.write, allow_pickle=allow_pickle, share=share, frozen=frozen or {}, secrets=secrets
+    )
     encoder.value(kind)
     encoder.value(value)
     frames.end(encoder.pending)
@@ -54,6 +58,7 @@ def dumps(
     allow_pickle: bool = False,
     share: bool = False,
     frozen: Mapping[int, Any] | None = None,
+    secrets: Mapping[str, int] | None = None,
 ) -> bytes:
     """One record, as bytes."""
     dump(
@@ -63,18 +68,21 @@ def dumps(
         allow_pickle=allow_pickle,
         share=share,
         frozen=frozen,
+        secrets=secrets,
     )
     return file.getvalue()
 
 
-def load(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
+def load(
+    file: IO[bytes], *, kind: str, allow_pickle: bool = False, secrets: Sequence[str] = ()
+) -> Any:
     """The value of the next record. The file is left just after that record.
 
     Raises `EOFError` at a clean end of the file, and `CheckpointError` for a record that is
     damaged, of another kind or of a newer version, or that holds a pickle that is not allowed.
     """
     frames = FrameReader(file)
-    decoder = Decoder(frames, allow_pickle=allow_pickle)
+    decoder = Decoder(frames, allow_pickle=allow_pickle, secrets=secrets)
     try:
         if (saved := decoder.value()) != kind:
             raise CheckpointError(f"expected a saved {kind}, but this is a saved {saved}")
@@ -85,15 +93,19 @@ def load(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
     return value
 
 
-def loads(data: bytes, *, kind: str, allow_pickle: bool = False) -> Any:
+def loads(
+    data: bytes, *, kind: str, allow_pickle: bool = False, secrets: Sequence[str] = ()
+) -> Any:
     """The value of `data`, which must be exactly one record."""
-    return load_only(io.BytesIO(data), kind=kind, allow_pickle=allow_pickle)
+    return load_only(io.BytesIO(data), kind=kind, allow_pickle=allow_pickle, secrets=secrets)
 
 
-def load_only(file: IO[bytes], *, kind: str, allow_pickle: bool = False) -> Any:
+def load_only(
+    file: IO[bytes], *, kind: str, allow_pickle: bool = False, secrets: Sequence[str] = ()
+) -> Any:
     """The value of a file that must be exactly one record."""
     try:
-        value = load(file, kind=kind, allow_pickle=allow_pickle)
+        value = load(file, kind=kind, allow_pickle=allow_pickle, secrets=secrets)
     except EOFError:
         raise damaged("it is empty") from None
     if file.read(1):

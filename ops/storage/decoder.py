@@ -3,7 +3,7 @@
 import io
 import pickle
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -22,7 +22,10 @@ _FLOAT = struct.Struct("<d")
 class Decoder:
     """Reads what `Encoder` wrote. Only a pickle can make it run code that the data names."""
 
-    def __init__(self, frames: FrameReader, *, allow_pickle: bool) -> None:
+    def __init__(
+        self, frames: FrameReader, *, allow_pickle: bool, secrets: Sequence[str] = ()
+    ) -> None:
+        self._secrets = secrets
         self._frames = frames
         self._byte, self._size, self._blob = frames.byte, frames.size, frames.blob
         self._allow_pickle = allow_pickle
@@ -45,6 +48,11 @@ class Decoder:
         if (number := self._size()) >= len(self._objects):
             raise damaged("it refers to an object that it does not hold")
         return self._objects[number]
+
+    def _secret(self) -> str:
+        if (number := self._size()) >= len(self._secrets):
+            raise CheckpointError("the checkpoint is of another pipeline: it listed more files")
+        return self._secrets[number]
 
     def _text(self) -> str:
         return self._blob().decode("utf-8", "surrogatepass")
@@ -222,6 +230,7 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.DICT: Decoder._dict,
     tags.ARRAY: Decoder._array,
     tags.NUMPY_SCALAR: lambda self: self._array()[()],
+    tags.SECRET: Decoder._secret,
     tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
     tags.EXCEPTION: Decoder._exception,
     tags.LINKED_EXCEPTION: Decoder._linked_exception,

@@ -50,7 +50,9 @@ class Encoder:
         allow_pickle: bool,
         share: bool,
         frozen: Mapping[int, Any],
+        secrets: Mapping[str, int] | None = None,
     ) -> None:
+        self._secrets = secrets or {}
         self._frozen = frozen
         self.pending = bytearray()
         self._write = write
@@ -132,6 +134,10 @@ class Encoder:
         self.pending += _FLOAT.pack(value)
 
     def _str(self, value: str) -> None:
+        if self._secrets and value in self._secrets:
+            self.pending.append(tags.SECRET)
+            self._size(self._secrets[value])
+            return
         if 0 < len(value) < 128 and value.isascii():  # A fast path for the same bytes.
             self.pending += b"%c\1%c%b" % (tags.STR, len(value), value.encode())
             return
@@ -184,6 +190,8 @@ class Encoder:
         # Joining more than a frame of strings would hold the GIL for too long.
         if cls not in (str, bytes) or sum(lengths := list(map(len, items))) > MAX_FRAME_BYTES:
             return None
+        if cls is str and self._secrets and not self._secrets.keys().isdisjoint(items):
+            return None
         if cls is str and (joined := "\0".join(items)).count("\0") >= len(items):
             return None  # One of them contains the separator.
         if self._share and max(lengths) >= _MIN_SHARED_LENGTH:
@@ -227,6 +235,8 @@ class Encoder:
             self.value(parts)
         elif composite:  # Only an unknown class of time zone stops one from being split.
             self._pickle(value, f" in the time zone {value.tzinfo!r}")
+        elif isinstance(value, np.str_) and value in self._secrets:
+            self._str(value)
         elif isinstance(value, np.generic) and type(value).__module__ == "numpy":
             self._array(value)
         elif isinstance(value, tuple) and type(value).__module__.startswith("ops."):

@@ -14,4 +14,7 @@ NUMBERED, REFERENCE = b"&@"
 # Version 2 only: an exception with its cause, and the substitutes for its parts.
 LINKED_EXCEPTION, STAND_IN, CASELESS_DICT = b"XoD"
 
+# Version 2 only: the number of a string that is a secret, and that the reader must already have.
+SECRET = ord("#")
+
 BLOCK_ITEMS = 4096

@@ -234,7 +234,8 @@ def source_fields(
 ) -> tuple[Label, tuple[()], list[Location], Compression]:
     """The first fields of `ReadFiles`, checked."""
     checks.one_of("compression", compression, CHOICES)
-    return declare(operator, name), (), file_checks.locations("paths", paths, storage), compression
+    files = file_checks.locations("paths", paths, storage, compression)
+    return declare(operator, name), (), files, compression
 
 
 def _with_index(reader: ReadFiles, index: Path | None, storage: StorageOptions) -> Op:

@@ -11,6 +11,7 @@ import tarfile
 import traceback
 import zipfile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -354,3 +355,28 @@ async def test_no_secret_reaches_an_error_a_log_or_a_checkpoint(server, caplog, 
 )
 def test_what_is_shown_of_a_url(url, expected):
     assert shown(url) == (expected or url)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Dataset.list_files,
+        Dataset.from_iterable,
+        Dataset.from_tensor_slices,
+        lambda urls: Dataset.from_tensor_slices(np.array(urls)),
+        lambda urls: Dataset.from_tensors(urls[0]).repeat(9),
+    ],
+    ids=range(5),
+)
+async def test_listed_urls_are_saved_without_secrets_and_resume_with_fresh_ones(server, source):
+    server.files = {f"{n:02}": b"a%d\nb%d\nc%d" % (n, n, n) for n in range(12)}
+
+    def lines(signature):
+        files = source([f"{server.url}/{name}?sig={signature}" for name in server.files])
+        return files.shuffle(9, seed=1).interleave(Dataset.from_text, 3)
+
+    expected, saved = await lines("hush").collect(), await after(4, lines("hush"))
+    assert b"hush" not in saved.replace(b"\0", b"")
+    assert "hush" not in lines("hush").explain()
+    server.faults = itertools.repeat(lambda request: 403 if "hush" in request.path else None)
+    assert await resumed(lines("fresh"), saved) == expected[4:]

@@ -2,7 +2,15 @@
 
 import sys
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from numbers import Number
 from typing import Any, NoReturn
 
@@ -87,6 +95,9 @@ class FromIterable(Op):
 
     def pass_on(self, given: Determinism) -> Determinism:
         return _HASH_ORDER if isinstance(self.iterable, set | frozenset) else given
+
+    def listed(self) -> Sequence[Any]:
+        return self.iterable if type(self.iterable) in (list, tuple, np.ndarray) else ()
 
     def cannot_be_saved(self) -> bool:
         is_iterator = isinstance(self.iterable, Iterator | AsyncIterator)

@@ -148,6 +148,9 @@ class FromTensors(Op):
     def arguments(self) -> dict[str, Any]:
         return {"value": immutable_part(self.value)}
 
+    def listed(self) -> Sequence[Any]:
+        return [self.value]
+
     def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, [self.value])
 
@@ -172,6 +175,9 @@ class FromTensorSlices(InMemory):
     def arguments(self) -> dict[str, Any]:
         known = self.properties
         return {"rows": known.cardinality, "numeric": self.numeric, "spec": known.spec}
+
+    def listed(self) -> Sequence[Any]:
+        return self.value if type(self.value) in (list, np.ndarray) else ()
 
     def length(self) -> int:
         return rows.count(self.value)  # A list may have grown since the dataset was made.

@@ -1,171 +1,239 @@
 """Reads Parquet. pyarrow decodes it in the thread, a part of a row group at a time."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ops.extras import require
+from ops.files import int96
+from ops.files.arrow_blocks import (
+    MAX_BLOCK_ROWS,
+    Columns,
+    checked_columns,
+    plain_blocks,
+    value_bytes,
+)
+from ops.files.arrow_input import Cursor, RangeReader
+from ops.files.arrow_types import arrow, children
 from ops.files.blocks import BLOCK_BYTES
-from ops.files.parser import Damage, Parser
-from ops.pieces import pieces
-
-Columns = Sequence[str] | None
+from ops.files.locations import is_url
+from ops.files.parquet_folders import PartitionValue
+from ops.files.parser import Damage
+from ops.files.signatures import HEAD_BYTES, Format, refuse_other_formats
+from ops.pieces import Pacer
 
 _BUFFER_BYTES = 2**18
-_MAX_BLOCK_ROWS = 8192
-_VALUES_PER_PIECE = 512
-"""How many values pyarrow turns into Python's within a millisecond."""
+_DECODED_BYTES = 16 * 2**20
+"""The most that one step of decoding should give."""
+_SMALL_CHUNK_BYTES = 2 * 2**20
 
 
-@cache
-def arrow() -> Any:
-    """pyarrow, with its lazy imports done now, so that they do not stall the event loop later."""
-    pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
-    for module in ("pyarrow.parquet", "pyarrow.compute"):
-        require(module, extra="parquet", feature="Parquet")
-    pyarrow.array([0])  # This makes it look for pandas.
-    return pyarrow
-
-
-def row_blocks(columns: Columns, path: str, file: BinaryIO, offset: int) -> Iterator[Any]:
-    """The `Split` for rows: Arrow record batches. Row groups before `offset` are not read."""
-    pa = arrow()
-    try:
-        source = pa.parquet.ParquetFile(
-            file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
-        names = _checked_columns(source.schema_arrow.names, columns)
-        for number in range(source.num_row_groups):
-            group = source.metadata.row_group(number)
-            if offset >= group.num_rows:
-                offset -= group.num_rows
-                continue
-            # As many rows as take about two blocks of bytes, but at least one.
-            fitting = 2 * BLOCK_BYTES * group.num_rows // max(1, _group_bytes(group, columns))
-            rows = max(1, min(fitting, _MAX_BLOCK_ROWS))
-            for block in source.iter_batches(rows, [number], columns, use_threads=False):
-                yield block.select(names)[offset:]
-                offset = max(0, offset - len(block))
-    except (pa.ArrowException, OSError) as error:
-        # pyarrow reports some damage as a bare OSError. Any other comes from the file system.
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-            raise
-        raise Damage(f"the file is damaged, or is not Parquet: {error}") from error
-
-
-def _group_bytes(group: Any, columns: Columns) -> int:
-    """The size of these columns in a row group, decompressed."""
-    if columns is None:
-        return int(group.total_byte_size)
-    starts = tuple([f"{name}." for name in columns])
-    chunks = map(group.column, range(group.num_columns))
-    wanted = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(starts)]
-    return sum(chunk.total_uncompressed_size for chunk in wanted)
-
-
-def _checked_columns(names: list[str], columns: Columns) -> Sequence[str]:
-    """The columns to read, each of which must be in the file exactly once."""
-    for name in columns or names:
-        if name not in names:
-            raise Damage(f"there is no column {name!r}, only {names}. Correct columns=.")
-        if names.count(name) > 1:
-            raise Damage(f"the name {name!r} is repeated. Choose others with columns=.")
-    return columns or names
-
-
-def batch_blocks(
-    columns: Columns, size: int, path: str, file: BinaryIO, offset: int
+def row_blocks(
+    columns: Columns,
+    partition: Mapping[str, PartitionValue],
+    path: str,
+    file: BinaryIO,
+    offset: int,
 ) -> Iterator[Any]:
-    """The `Split` for batches of `size` rows: lists of dicts of arrays."""
-    parts: list[dict[str, Any]] = []  # The parts of a batch that spans several blocks.
-    missing = size
-    for block in row_blocks(columns, path, file, offset * size):
-        batches = []
-        while len(block):
-            part, block = block[:missing], block[missing:]
-            parts.append(dict(zip(part.schema.names, map(_to_array, part.columns), strict=True)))
-            if not (missing := missing - len(part)):
-                batches.append(_join_parts(parts))
-                parts, missing = [], size
-        yield batches
-    if parts:
-        yield [_join_parts(parts)]
+    """The `Split` for rows: Arrow record batches. Row groups before `offset` are not read."""
+    reader = RangeReader(file)
+    with reader.reporting_damage("Parquet"):
+        metadata = _read_footer(reader)
+        if not (metadata.num_columns or metadata.num_rows):  # What an empty run writes.
+            return
+        source = RowGroups(reader, metadata, columns, partition)
+        first = 0
+        while first < metadata.num_row_groups and offset >= metadata.row_group(first).num_rows:
+            offset -= metadata.row_group(first).num_rows
+            first += 1
+        numbers = range(first, metadata.num_row_groups)
+        if is_url(path):
+            source.plan(numbers)
+        for number in numbers:
+            yield from plain_blocks(source.read(number), offset)
+            offset = 0
 
 
-def _join_parts(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    """One batch from its consecutive parts."""
-    return {name: _concatenated([part[name] for part in parts]) for name in parts[0]}
+def _read_footer(reader: RangeReader) -> Any:
+    """The file's metadata. pyarrow would fetch 64 KiB for it, however small it is."""
+    pa, size = arrow(), reader.size()
+    tail = reader.read(max(0, size - 8), min(8, size))
+    length = int.from_bytes(tail[:4], "little")
+    if tail[4:] == b"PARE":
+        raise Damage("the file is encrypted. Open it with pyarrow.parquet, and use from_arrow.")
+    if tail[4:] != b"PAR1" or length > size - 12:
+        refuse_other_formats(reader.read(0, min(size, HEAD_BYTES)), {Format.PARQUET})
+        raise Damage("the file is cut short, or is not Parquet: it does not end in a footer")
+    footer = reader.read(size - 8 - length, length)
+    return pa.parquet.read_metadata(pa.BufferReader(b"PAR1" + footer + tail))
 
 
-def _concatenated(arrays: list[Any]) -> Any:
-    if len({array.shape[1:] for array in arrays}) > 1:  # Some lists of fixed size were null.
-        arrays = [np.fromiter(array, object) for array in arrays]
-    return np.concatenate(arrays)
+class RowGroups:
+    """The chosen columns of one file, from which any row group can be read.
+
+    Parquet stores *leaves*: a nested column has several. A *chunk* is one leaf of one row group.
+    """
+
+    def __init__(
+        self,
+        reader: RangeReader,
+        metadata: Any,
+        columns: Columns,
+        partition: Mapping[str, PartitionValue],
+    ) -> None:
+        self._reader = reader
+        self._metadata = metadata
+        self._decoders: dict[str, tuple[Any, Any]] = {}
+        plain = self._decoder("main")
+        stored = plain.schema_arrow.names
+        self._partition = {key: value for key, value in partition.items() if key not in stored}
+        self._names = checked_columns([*stored, *self._partition], columns)
+        wanted = set(self._names)
+        owners = {leaf: path[0] for leaf, path in enumerate(plain.column_paths)}
+        self._leaves = [leaf for leaf, name in owners.items() if name in wanted]
+        self._schemas = {leaf: metadata.schema.column(leaf) for leaf in self._leaves}
+        times = {owners[i] for i in self._leaves if self._schemas[i].physical_type == "INT96"}
+        self._int96_leaves = [leaf for leaf in self._leaves if owners[leaf] in times]
+
+    def _decoder(self, role: str, **options: Any) -> Any:
+        """pyarrow's reader for this role. Any but the main one reads ahead of that."""
+        options = {name: value for name, value in options.items() if value}
+        if role not in self._decoders or self._decoders[role][0] != options:
+            file = arrow().parquet.ParquetFile(
+                Cursor(self._reader, again=role != "main"),
+                metadata=self._metadata,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
+            )
+            self._decoders[role] = options, file.reader
+        return self._decoders[role][1]
+
+    def _chunks(self, number: int) -> dict[int, Any]:
+        group = self._metadata.row_group(number)
+        return {leaf: group.column(leaf) for leaf in self._leaves}
+
+    def plan(self, numbers: Sequence[int]) -> None:
+        """Have the chunks of these row groups fetched in few requests, as they are needed."""
+        ranges, pacer, size = list[range](), Pacer(), self._reader.size()
+        for number in numbers:
+            ranges += map(_byte_range, self._chunks(number).values())
+            pacer.pause()
+        inside = [each for each in ranges if 0 <= each.start < each.stop <= size]
+        self._reader.plan(inside, len(self._leaves))
+
+    def read(self, number: int) -> Iterator[Any]:
+        """One row group, as record batches of bounded size, in which dictionaries may remain."""
+        pa, count = arrow(), self._metadata.row_group(number).num_rows
+        batches = self._decode(number, count) if self._leaves and count else _no_columns(count)
+        for batch in batches:
+            for key, value in self._partition.items():
+                if key in self._names:
+                    constant = pa.scalar(value.value, value.type_name)
+                    batch = batch.append_column(key, pa.repeat(constant, len(batch)))
+            count -= len(batch)
+            yield batch.select(self._names)
+        if count:
+            raise Damage(f"the file is damaged: row group {number} lacks {count} of its rows")
+
+    def _decode(self, number: int, count: int) -> Iterator[Any]:
+        chunks = self._chunks(number)
+        self._reader.drop_before(min(_byte_range(chunk).start for chunk in chunks.values()))
+        most, encoded, cautious = self._step(number, count, chunks)
+        rows = 1 if cautious else most
+        main = self._decoder("main", read_dictionary=encoded)
+        decoders = {main: self._leaves}
+        if self._int96_leaves:
+            coarse = self._decoder(
+                "int96", read_dictionary=encoded, coerce_int96_timestamp_unit="ms"
+            )
+            decoders = {coarse: self._int96_leaves} | decoders
+        readings = [
+            decoder.iter_batches(rows, [number], leaves, use_threads=False)
+            for decoder, leaves in decoders.items()
+        ]
+        for *times, batch in zip(*readings, strict=False):
+            for name in times[0].schema.names if times else ():
+                exact = int96.combine(batch[name], times[0][name])
+                batch = batch.set_column(batch.schema.get_field_index(name), name, exact)
+            if cautious:
+                fitting = BLOCK_BYTES * len(batch) // max(1, batch.nbytes)
+                rows = max(1, min(most, 2 * rows, fitting))
+                for decoder in decoders:
+                    decoder.set_batch_size(rows)
+            yield batch
+
+    def _step(self, number: int, count: int, chunks: dict[int, Any]) -> tuple[int, list[int], bool]:
+        """How to decode a row group in bounded memory.
+
+        Gives the number of rows for one step, the leaves to leave as dictionaries, and whether to
+        work up to that number because the size of some values cannot be known beforehand.
+        """
+        stored = decoded = 0
+        encoded, cautious = [], False
+        for leaf, chunk in chunks.items():
+            size, schema, width = chunk.total_uncompressed_size, self._schemas[leaf], 8
+            if schema.physical_type == "FIXED_LEN_BYTE_ARRAY":
+                width = schema.length
+            elif schema.physical_type == "BYTE_ARRAY":
+                encodings = chunk.encodings
+                if "DELTA_BYTE_ARRAY" in encodings or schema.logical_type.type == "JSON":
+                    cautious = True  # These can expand too, and pyarrow only gives them decoded.
+                elif "RLE_DICTIONARY" in encodings or "PLAIN_DICTIONARY" in encodings:
+                    if (longest := self._longest_if_decoded(number, leaf, chunk)) is None:
+                        encoded.append(leaf)
+                    else:
+                        width = longest
+            stored += size
+            decoded += width * chunk.num_values
+        rows = min(
+            2 * BLOCK_BYTES * count // max(1, stored), _DECODED_BYTES * count // max(1, decoded)
+        )
+        return max(1, min(rows, MAX_BLOCK_ROWS)), encoded, cautious
+
+    def _longest_if_decoded(self, number: int, leaf: int, chunk: Any) -> int | None:
+        """The longest value in a chunk's dictionary, or `None` if that is best left encoded.
+
+        A writer whose dictionary has grown large stores the remaining values plainly. Asked for a
+        dictionary, pyarrow would gather all of those in it, and copy it for each batch.
+        """
+        if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:
+            return None
+        decoder = self._decoder("dictionary", read_dictionary=self._leaves)
+        decoder.set_batch_size(1)
+        for batch in decoder.iter_batches(1, [number], [leaf], use_threads=False):
+            # The dictionary comes with the first value, and rows before that may have none.
+            if (dictionary := _dictionary_in(batch.column(0))) is None:
+                break
+            if len(dictionary):
+                longest = int(np.max(value_bytes(dictionary)))
+                indices = chunk.num_values * (len(dictionary).bit_length() + 2) // 8
+                plain = chunk.total_uncompressed_size - dictionary.nbytes - indices
+                is_short = longest * MAX_BLOCK_ROWS <= BLOCK_BYTES and not self._is_repeated(leaf)
+                return longest if is_short or plain > _SMALL_CHUNK_BYTES else None
+            decoder.set_batch_size(64)
+        return 8
+
+    def _is_repeated(self, leaf: int) -> bool:
+        return bool(self._schemas[leaf].max_repetition_level)
 
 
-def _to_array(column: Any) -> Any:
-    """A column as an array, in which a list is an array too."""
-    types = arrow().types
-    if types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    kind = column.type
-    if types.is_fixed_size_list(kind) and not column.null_count:
-        flat = _to_array(column.flatten())
-        return flat.reshape(len(column), kind.list_size, *flat.shape[1:])
-    # Lists of varying length become an object array of views into one flat array.
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        flat, rows, start = _to_array(column.flatten()), np.empty(len(column), object), 0
-        for part in pieces(len(column), _VALUES_PER_PIECE):
-            for row, length in enumerate(column[part].value_lengths().to_pylist(), part.start):
-                if length is not None:
-                    rows[row], start = flat[start : start + length], start + length
-        return rows
-    # pyarrow would make floats of integers with nulls, which rounds the large ones.
-    if types.is_primitive(kind) and not (types.is_integer(kind) and column.null_count):
-        return column.to_numpy(zero_copy_only=False)
-    objects = np.empty(len(column), object)
-    for part in pieces(len(column), _VALUES_PER_PIECE):
-        objects[part] = np.fromiter(column[part].to_pylist(), object)
-    return objects
+def _dictionary_in(column: Any) -> Any:
+    """The dictionary of a column that has one leaf, or `None` if it has none."""
+    while column.type.num_fields:
+        column = children(column)[0]
+    return getattr(column, "dictionary", None)
 
 
-def _to_list(column: Any) -> Any:
-    """A column as a list of Python's values."""
-    pa, kind = arrow(), column.type
-    if not (pa.types.is_timestamp(kind) and kind.unit == "ns"):
-        return column.to_pylist()
-    # Left to pyarrow, the result would depend on whether pandas is installed. Give a `datetime`
-    # where that is exact, and otherwise a `datetime64`, which keeps the nanoseconds.
-    moments = column.cast(pa.timestamp("us", kind.tz), safe=False).to_pylist()
-    exact = column.to_numpy(zero_copy_only=False)
-    for row in np.flatnonzero((exact.view(np.int64) % 1000 != 0) & ~np.isnat(exact)):
-        moments[row] = exact[row]
-    return moments
+def _no_columns(count: int) -> Iterator[Any]:
+    pa = arrow()
+    for start in range(0, count, MAX_BLOCK_ROWS):
+        yield pa.record_batch({"": pa.nulls(min(MAX_BLOCK_ROWS, count - start))}).select([])
 
 
-class Batches(Parser):
-    """Passes on the batches that the thread has made."""
-
-    pieces = 16, 2**10
-
-    def feed(self, piece: Any) -> None:
-        self.out += piece
-
-
-class Rows(Batches):
-    """Makes a dict of Python values of each row."""
-
-    def feed(self, piece: Any) -> None:
-        names = piece.schema.names
-        try:
-            rows = zip(*map(_to_list, piece.columns), strict=True)
-            self.out += [dict(zip(names, row)) for row in rows]  # noqa: B905 (the keyword is slow)
-        except (ValueError, OverflowError) as error:
-            if len(piece) > 1:  # Go row by row, so that only the rows at fault fail.
-                for start in range(len(piece)):
-                    self.feed(piece[start : start + 1])
-            else:
-                advice = "Leave its column out of columns=, or read arrays with batch_size=."
-                self.reject(self.error(f"Python cannot hold a value ({error}). {advice}"))
+def _byte_range(chunk: Any) -> range:
+    start = chunk.data_page_offset
+    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+        start = chunk.dictionary_page_offset
+    return range(start, start + chunk.total_compressed_size)

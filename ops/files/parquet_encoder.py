@@ -2,16 +2,15 @@
 
 import contextlib
 import dataclasses
-import re
-from collections.abc import Mapping
-from datetime import date
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, BinaryIO
 
-import numpy as np
-
+from ops.files.arrow_building import build_fields, fields_of
+from ops.files.arrow_fitting import fit, fit_fields
+from ops.files.arrow_inference import Refusal, common_type, settled, within
+from ops.files.arrow_types import arrow, contains
 from ops.files.encoders import FileEncoder
-from ops.files.parquet import arrow
 
 _SCHEMA_ADVICE = "Convert the values with map(), or pass schema=, a pyarrow.Schema."
 
@@ -21,103 +20,87 @@ class ParquetEncoder(FileEncoder):
 
     Unless a schema is given, a file has that of its first row group, widened by that of the
     files before it. So a column without values in one shard keeps the type that it had.
+
+    `carried` has the `schema` of the last file, the common type of the `values` from which that
+    was settled, and whether the user was `warned` that two files differ.
     """
 
     least_rows = 32
     write_bytes = 32 * 2**20
 
-    def __init__(self, schema: Any) -> None:
+    def __init__(self, schema: Any, compression: str | None = "snappy") -> None:
         self._schema = schema
         """The schema that the user gave, or `None`."""
+        self._hints = {field.name: field.type for field in schema or ()}
+        self._compression = compression or "none"
         self._writer: Any = None
 
     def start(self, file: BinaryIO, path: str) -> None:
         super().start(file, path)
+        self._path = path
         self._arrow = arrow()
+        if not isinstance(self.carried, dict):  # In an older checkpoint, it is only the schema.
+            self.carried = {"schema": self.carried, "values": self.carried, "warned": False}
 
     def encode(self, elements: list[Any]) -> tuple[Any, int]:
         rows = [row if type(row) is dict and row else _as_dict(row) for row in elements]
-        columns = {}
-        for name in dict.fromkeys(chain.from_iterable(rows)):
+        names = list(dict.fromkeys(chain.from_iterable(rows)))
+        for name in names:
             if not isinstance(name, str):
                 raise TypeError(f"the name of a column must be a str, not {name!r}")
-            columns[name] = self._column(name, [row.get(name) for row in rows])
-        part = self._arrow.table(columns)
+        with _naming_the_column():
+            part = self._arrow.RecordBatch.from_arrays(
+                build_fields(rows, names, self._hints), names
+            )
         # Arrow's own objects count too, or many small parts would not be bounded.
-        return part, part.get_total_buffer_size() + 500 * len(columns)
-
-    def _column(self, name: str, values: list[Any]) -> Any:
-        pa = self._arrow
-        kinds = set(map(type, values)) - {type(None)}
-        if np.ndarray in kinds:
-            values = list(map(_nested_lists, values))
-        elif date in kinds and len(kinds) > 1:  # pyarrow would drop the time of a datetime.
-            raise TypeError(f"the column {name!r} mixes dates with other values. {_SCHEMA_ADVICE}")
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError) as error:
-            # Use the given type only when inference has failed: told that a column is of
-            # integers, pyarrow would silently cut the fractions off floats.
-            if self._schema is not None and name in self._schema.names:
-                with contextlib.suppress(pa.ArrowException, OverflowError):
-                    return pa.array(values, self._schema.field(name).type)
-            raise TypeError(
-                f"cannot store the column {name!r}: {error}. {_SCHEMA_ADVICE}"
-            ) from None
+        return part, part.get_total_buffer_size() + 500 * len(names)
 
     def write(self, parts: list[Any]) -> None:
         pa = self._arrow
-        # Without a given schema, the first row group settles that of the file.
-        schema = self._writer.schema if self._schema is None and self._writer else self._schema
+        with _naming_the_column():
+            if self._writer is None:
+                self._open(parts)
+            schema = self._writer.schema
+            table = pa.Table.from_batches([_fit_part(part, schema) for part in parts], schema)
         try:
-            if schema is not None:
-                table = pa.concat_tables([self._cast_table(part, schema) for part in parts])
-            else:
-                table = pa.concat_tables([self._no_rows(), *parts], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise TypeError(f"the rows differ in type: {error}. {_SCHEMA_ADVICE}") from None
-        self._open(table.schema).write_table(table)
+            self._writer.write_table(table)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise TypeError(f"cannot store the rows: {error}. {_SCHEMA_ADVICE}") from None
 
-    def _cast_table(self, part: Any, schema: Any) -> Any:
-        """`part` in the file's schema, if that loses nothing."""
+    def _open(self, parts: list[Any]) -> None:
+        """Make the writer of this file, whose first row group has these parts."""
         pa = self._arrow
-        if part.schema == schema:
-            return part
-        columns = dict(zip(part.column_names, part.columns, strict=True))
-        fitted = []
-        for field in schema:
-            column = columns.pop(field.name) if field.name in columns else pa.nulls(len(part))
-            try:
-                if not _keeps_meaning(column.type, field.type):
-                    raise pa.ArrowInvalid("that would change the value")
-                fitted.append(column.cast(field.type))
-            except pa.ArrowException as error:
-                raise TypeError(
-                    f"the column {field.name!r} is {field.type} in this file, but a row has "
-                    f"{column.type}: {error}. {_SCHEMA_ADVICE}"
-                ) from None
-        if columns:
-            raise TypeError(f"the file has no column {next(iter(columns))!r}. {_SCHEMA_ADVICE}")
-        return pa.table(fitted, schema=schema)
-
-    def _no_rows(self) -> Any:
-        """A table without rows, in the schema of the previous file if there is one."""
-        pa = self._arrow
-        if self.carried is None:
-            return pa.table({})
-        return pa.ipc.read_schema(pa.py_buffer(self.carried)).empty_table()
-
-    def _open(self, schema: Any) -> Any:
-        """The writer of this file, which is made when the first schema is known."""
-        if self._writer is None:
-            self._writer = self._arrow.parquet.ParquetWriter(
-                self.file, schema, write_page_checksum=True
+        earlier = self._carried_schema("schema")
+        if (schema := self._schema) is not None:
+            values, differs = schema, earlier is not None and not _holds(earlier, schema)
+        else:
+            seen = [self._carried_schema("values") or [], *[part.schema for part in parts]]
+            values = pa.schema(common_type(map(pa.struct, seen)))
+            schema = pa.schema([_settled_field(field, earlier, parts) for field in values])
+            differs = earlier is not None and earlier != schema
+        if differs and not self.carried["warned"]:
+            self.warn(
+                f"{self._path} differs from the shards before it ({_difference(earlier, schema)}), "
+                "so other tools may not read them as one table. To give every shard the same "
+                "columns and types, write them all with schema=, a pyarrow.Schema."
             )
-            self.carried = schema.serialize().to_pybytes()
-        return self._writer
+        self.carried = {
+            "schema": schema.serialize().to_pybytes(),
+            "values": values.serialize().to_pybytes(),
+            "warned": differs or self.carried["warned"],
+        }
+        self._writer = pa.parquet.ParquetWriter(
+            self.file, schema, compression=self._compression, write_page_checksum=True
+        )
+
+    def _carried_schema(self, key: str) -> Any:
+        pa, data = self._arrow, self.carried[key]
+        return None if data is None else pa.ipc.read_schema(pa.py_buffer(data))
 
     def end(self) -> None:
-        self._open(self._schema or self._no_rows().schema).close()
+        if self._writer is None:
+            self._open([])
+        self._writer.close()
         self._writer = None
 
     def abandon(self) -> None:
@@ -129,9 +112,20 @@ class ParquetEncoder(FileEncoder):
             writer.is_open = False
 
 
+@contextlib.contextmanager
+def _naming_the_column() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        name = ".".join(error.path)
+        raise TypeError(
+            f"cannot store the column {name!r:.200}: {error}. {_SCHEMA_ADVICE}"
+        ) from None
+
+
 def _as_dict(row: Any) -> Mapping[Any, Any]:
     if dataclasses.is_dataclass(row):
-        row = {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+        row = fields_of(row)
     elif hasattr(row, "_asdict"):
         row = row._asdict()
     if not (isinstance(row, Mapping) and row):
@@ -139,27 +133,51 @@ def _as_dict(row: Any) -> Mapping[Any, Any]:
     return row
 
 
-def _nested_lists(value: Any) -> Any:
-    """An array as Arrow takes it: as lists of vectors, which keep their dtype."""
-    if type(value) is not np.ndarray or value.ndim == 1:
-        return value
-    return list(map(_nested_lists, value)) if value.ndim else value[()]
+def _fit_part(part: Any, schema: Any) -> Any:
+    if part.schema == schema:
+        return part
+    columns = dict(zip(part.schema.names, part.columns, strict=True))
+    return arrow().RecordBatch.from_arrays(fit_fields(columns, schema, len(part)), schema=schema)
 
 
-def _keeps_meaning(kind: Any, target: Any) -> bool:
-    """Whether to allow a cast. Arrow would drop fields, parse text and make bools of numbers."""
-    types = arrow().types
-    if types.is_struct(kind) and types.is_struct(target):
-        fields = {field.name: field.type for field in target}
-        return all(f.name in fields and _keeps_meaning(f.type, fields[f.name]) for f in kind)
-    if types.is_dictionary(target):
-        return _keeps_meaning(kind, target.value_type)
-    if hasattr(kind, "value_type") and hasattr(target, "value_type"):
-        return _keeps_meaning(kind.value_type, target.value_type)
-    return types.is_null(kind) or _family(kind) == _family(target)
+def _settled_field(field: Any, earlier: Any, parts: list[Any]) -> Any:
+    """A column as the file will have it, given the common type of its values."""
+    name, types = field.name, arrow().types
+    before = earlier.field(name).type if earlier is not None and name in earlier.names else None
+    try:
+        kind = settled(field.type, before)
+        if contains(kind, lambda each: types.is_struct(each) and not each.num_fields):
+            raise Refusal("its dicts are all empty, and Parquet has no struct without fields")
+        coarse = settled(field.type, before, nanoseconds=False)
+    except Refusal as error:
+        raise within(name, error) from None
+    if coarse != kind:
+        try:
+            for part in parts:
+                if name in part.schema.names:
+                    fit(part[name], kind)
+        except Refusal:  # Perhaps a time is out of the range of nanoseconds, and none needs them.
+            kind = coarse
+    return field.with_type(kind)
 
 
-def _family(kind: Any) -> str:
-    """The name of a type without its width or unit, so that int8 and double are both "number"."""
-    name = re.sub(r"^(large_|fixed_size_)|_view|[\d[(].*", "", str(kind))
-    return "number" if name in ("int", "uint", "halffloat", "float", "double", "decimal") else name
+def _holds(earlier: Any, given: Any) -> bool:
+    """Whether files in the `given` schema can be read in the `earlier` one, as pyarrow does."""
+    pa = arrow()
+    if earlier == given:
+        return True
+    try:
+        return bool(pa.unify_schemas([earlier, given], promote_options="permissive") == earlier)
+    except pa.ArrowException:
+        return False
+
+
+def _difference(earlier: Any, schema: Any) -> str:
+    before = {field.name: field.type for field in earlier}
+    for field in schema:
+        if field.name not in before:
+            return f"the column {field.name!r:.100} is new"
+        if before[field.name] != field.type:
+            kinds = f"{before[field.name]!s:.100}, and is now {field.type!s:.100}"
+            return f"the column {field.name!r:.100} was {kinds}"
+    return "it has other columns"

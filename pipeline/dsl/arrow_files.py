@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
 from ops.extras import require
+from ops.files.arrow_source import InMemory, ReadArrow, ReadFrame
 from ops.files.parquet_source import ReadParquet
+from ops.files.parser import Damage
 from ops.files.writer import WriteFiles
 from pipeline.dsl import checks, file_checks
-from pipeline.dsl.base import T, declare
+from pipeline.dsl.base import Base, T, declare
 from pipeline.dsl.file_checks import Path, Paths, StorageOptions
 from pipeline.dsl.writers import Writers, target_fields, writer_label
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
+
+ParquetCompression: TypeAlias = Literal["snappy", "zstd", "gzip", "brotli", "lz4"]
+
+
+class ArrowStream(Protocol):
+    """A table of any library that speaks Arrow's PyCapsule interface."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
 class ArrowFiles(Writers[T]):
@@ -26,24 +37,69 @@ class ArrowFiles(Writers[T]):
         *,
         columns: Sequence[str] | None = None,
         batch_size: int | None = None,
+        partitions: bool | None = None,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[dict[str, Any]]:
         """A dict for each row or, with `batch_size`, of arrays for that many rows of one file.
 
-        Only the `columns` asked for are read, and only a part of one row group at a time.
+        Only the `columns` asked for are read, and only a part of one row group at a time. A path
+        may be a folder. The `key=value` folders below it give columns; with `partitions=True` so do
+        all those in a path, and with `False` none.
 
         >>> path = getfixture("tmp_path") / "points.parquet"
         >>> _ = asyncio.run(Dataset.range(3).map(lambda x: {"x": x, "y": -x}).to_parquet(path))
         >>> list(Dataset.from_parquet(path, columns=["y"], batch_size=2))
         [{'y': array([ 0, -1])}, {'y': array([-2])}]
         """
-
         require("pyarrow", extra="parquet", feature="Parquet")
+        if not isinstance(partitions, bool | None):
+            raise TypeError(f"partitions must be True, False or None, not {partitions!r:.60}")
         names = None if columns is None else file_checks.column_names(columns)
         size = checks.optional_integer("batch_size", batch_size, least=1)
         files = file_checks.locations("paths", paths, storage_options)
-        return cls._of(ReadParquet(declare("from_parquet", name), (), files, names, size))
+        label = declare("from_parquet", name)
+        return cls._of(ReadParquet(label, (), files, names, size, partitions))
+
+    @classmethod
+    def from_arrow(
+        cls,
+        source: Paths | ArrowStream,
+        *,
+        columns: Sequence[str] | None = None,
+        batch_size: int | None = None,
+        storage_options: StorageOptions = None,
+        name: str | None = None,
+    ) -> Dataset[dict[str, Any]]:
+        """As `from_parquet`, for Arrow IPC files and streams, or for a table or a data frame.
+
+        A local file is mapped into memory. Any object with `__arrow_c_stream__` is a table; if it
+        is a `RecordBatchReader`, the dataset can be run only once.
+
+        >>> import pyarrow as pa
+        >>> list(Dataset.from_arrow(pa.table({"x": [1, 2], "word": ["a", None]})))
+        [{'x': 1, 'word': 'a'}, {'x': 2, 'word': None}]
+        """
+        from ops.files.arrow_blocks import checked_columns
+        from ops.files.frames import frame_of
+
+        require("pyarrow", extra="parquet", feature="Arrow")
+        names = None if columns is None else file_checks.column_names(columns)
+        size = checks.optional_integer("batch_size", batch_size, least=1)
+        label = declare("from_arrow", name)
+        if not hasattr(type(source), "__arrow_c_stream__"):
+            files = file_checks.locations("source", _checked_paths(source), storage_options)
+            return cls._of(ReadArrow(label, (), files, names, size))
+        if storage_options is not None:
+            raise ValueError("storage_options is for URLs, and the source is not one")
+        frame = frame_of(source)
+        if (present := frame.names()) is not None:
+            try:
+                checked_columns(present, names)
+            except Damage as error:
+                raise ValueError(str(error)) from None
+        place = InMemory(f"the {type(source).__name__}")
+        return cls._of(ReadFrame(label, (), [place], names, size, frame))
 
     async def to_parquet(
         self,
@@ -51,6 +107,7 @@ class ArrowFiles(Writers[T]):
         *,
         rows_per_file: int | None = None,
         schema: Any = None,
+        compression: ParquetCompression | None = "snappy",
         storage_options: StorageOptions = None,
         checkpoint: Path | None = None,
         state: Mapping[str, object] | None = None,
@@ -60,6 +117,7 @@ class ArrowFiles(Writers[T]):
         """As `to_jsonl`, for elements that are dicts or dataclasses, each of which is one row.
 
         The columns' types follow from the values, unless `schema`, a `pyarrow.Schema`, gives them.
+        A value that its column would change is a `TypeError`.
 
         >>> rows = Dataset.range(3).map(lambda x: {"id": x, "vector": np.zeros(4, "float32")})
         >>> asyncio.run(rows.to_parquet(getfixture("tmp_path") / "rows.parquet"))
@@ -70,9 +128,26 @@ class ArrowFiles(Writers[T]):
         pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
         if not isinstance(schema, pyarrow.Schema | None):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
+        checks.one_of("compression", compression, (*get_args(ParquetCompression), None))
         target, rows, packing = target_fields(path, storage_options, rows_per_file, None)
-        encoder = partial(ParquetEncoder, schema)
+        encoder = partial(ParquetEncoder, schema, compression)
         op = WriteFiles(
             writer_label("to_parquet", name), (self._op,), target, rows, packing, encoder
         )
         return await self._write(op, checkpoint, state, allow_pickle)
+
+
+def _checked_paths(source: Any) -> Any:
+    """`source`, if it is one path or several, as opposed to data in some other form."""
+    if isinstance(source, str | bytes | os.PathLike | Base):
+        return source
+    if isinstance(source, Iterable) and not (
+        isinstance(source, Mapping) or hasattr(source, "read")
+    ):
+        paths = source if isinstance(source, set | frozenset) else list(source)
+        if all(isinstance(path, str | bytes | os.PathLike) for path in paths):
+            return paths
+    raise TypeError(
+        "source must be a path, a list of paths, or one object with __arrow_c_stream__, such as a "
+        f"pyarrow.Table or a DataFrame (collect() a lazy one), not this {type(source).__name__}"
+    )

@@ -1,9 +1,10 @@
 """The block reader: one file's content, fetched in a thread and one step ahead of its use."""
 
 import asyncio
+import errno
 import io
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any, BinaryIO
@@ -11,7 +12,10 @@ from typing import Any, BinaryIO
 import aiofiles.threadpool
 
 from ops.files import compression
-from ops.files.locations import Location
+from ops.files.locations import Location, is_url, shown
+from ops.files.signatures import Format, refuse_other_formats
+from ops.files.versions import CHANGED, OpenFile, Stamp
+from ops.files.waiting import Waiter
 from ops.runtime import Signal, Stage, StageThread
 
 BLOCK_BYTES = 2**19
@@ -22,15 +26,28 @@ Split = Callable[[str, BinaryIO, int], Iterator[Any]]
 whatever has a length and can be sliced, and offsets count its items: bytes, or rows."""
 
 
-def byte_blocks(option: str | None, path: str, file: BinaryIO, offset: int) -> Iterator[bytes]:
-    """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again."""
-    blocks: Iterator[bytes] = iter(partial(file.read, BLOCK_BYTES), b"")
-    if (kind := compression.resolve(option, path)) is not None:
+def byte_blocks(
+    option: str | None, accepted: Container[Format], path: str, file: BinaryIO, offset: int
+) -> Iterator[bytes]:
+    """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again.
+
+    `option` is the user's `compression`. Content of a format that is not `accepted` is refused.
+    """
+    blocks: Iterator[bytes] = iter(partial(getattr(file, "read1", file.read), BLOCK_BYTES), b"")
+    at_start = not offset
+    if (kind := compression.resolve(option, path)) == "zip":
+        from ops.files.zip_member import member_blocks
+
+        blocks = member_blocks(file, BLOCK_BYTES)
+    elif kind is not None:
         blocks = compression.decompress(kind, blocks, BLOCK_BYTES)
     elif offset and file.seekable():
         file.seek(offset)
         offset = 0
     for block in blocks:
+        if at_start:
+            at_start = False
+            refuse_other_formats(block, accepted)
         # Even an empty block: between two of them, a long catch-up can be stopped.
         yield block[offset:]
         offset = max(0, offset - len(block))
@@ -43,8 +60,9 @@ class Content(io.BufferedIOBase):
     """
 
     def __init__(self, location: Location, split: Split, offset: int) -> None:
-        self.stamp: list[Any] | None = None
-        """The file's stamp as it was opened, once there has been a block."""
+        self.stamp: Stamp | None = None
+        """That of the version that was opened, once there has been a block."""
+        self.waiter = Waiter()
         self.error: Exception | None = None
         self.seconds = 0.0
         self._steady = False
@@ -52,9 +70,26 @@ class Content(io.BufferedIOBase):
         self._blocks = self._read_blocks(location, split, offset)
 
     def _read_blocks(self, location: Location, split: Split, offset: int) -> Generator[Any]:
-        with location.open() as file:
-            self.stamp, self._steady = location.stamp(), file.seekable()
-            yield from split(location.path, file, offset)
+        with location.open_version(self.waiter) as opened:
+            if location.resumed_from and opened.change_since(location.resumed_from):
+                raise OSError(errno.ESTALE, CHANGED, shown(location.path))
+            self._steady = opened.file.seekable() and not is_url(location.path)
+            yield from self._checked(split(location.path, opened.file, offset), opened)
+
+    def _checked(self, blocks: Iterator[Any], opened: OpenFile) -> Iterator[Any]:
+        """Each block, once it is known to be of the version that was opened."""
+        try:
+            for block in blocks:
+                opened.check()
+                self.stamp = self.stamp or opened.stamp()
+                yield block
+        except Exception:
+            opened.check()  # What looks like damage may be a change, or a failed request.
+            raise
+        finally:
+            if isinstance(blocks, Generator):  # It must end before its file does.
+                blocks.close()
+        opened.check()
 
     def read(self, size: int | None = -1) -> Any:
         """The next block, and the one after it if that shows the end at no great cost."""
@@ -127,6 +162,7 @@ class Blocks:
         self._held.clear()
         if not self._ended:
             self._ended = True
+            self.content.waiter.stop()
             self._thread.submit(self.content.close)
 
     def _fetch_ahead(self) -> None:

@@ -18,6 +18,7 @@ from ops.files.arrow_types import (
     is_list,
     is_text,
     list_items,
+    take,
     with_children,
 )
 from ops.files.parser import Damage
@@ -118,11 +119,11 @@ def _decoded(array: Any) -> Any:
 
 def _take(values: Any, indices: Any) -> Any:
     pa = arrow()
-    if pa.types.is_string_view(values.type):  # Not every release of Arrow can pick from views.
+    if pa.types.is_string_view(values.type):  # Picking from views is slow.
         values = values.cast(pa.large_string())
     elif pa.types.is_binary_view(values.type):
         values = values.cast(pa.large_binary())
-    return values.take(indices)
+    return take(values, indices)
 
 
 def _run_numbers(array: Any) -> Any:

@@ -6,12 +6,14 @@ Values of several kinds become a union. Whether they can share a column is decid
 the outcome does not depend on which values were built together.
 """
 
+import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -22,6 +24,7 @@ from ops.files.arrow_inference import PAIR, Refusal, within
 from ops.files.arrow_types import arrow, is_extension, is_list
 
 _NONE = type(None)
+_ZONE = attrgetter("tzinfo")
 _SIMPLE = {bool: "bool_", float: "float64", str: "string", bytes: "binary", date: "date32"}
 _MAX_KINDS = 127
 """The most members that a union can have."""
@@ -42,6 +45,9 @@ def build(values: list[Any], hint: Any = None) -> Any:
             return _of_class(classes.pop(), values, hint)
         if not classes:
             return pa.nulls(len(values))
+        if classes == {int, float}:  # As JSON has them. pyarrow refuses an int that it would round.
+            with contextlib.suppress(pa.ArrowInvalid, OverflowError):
+                return pa.array(values, pa.float64())
         return _union(values, type, lambda cls, group: _of_class(cls, group, hint))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise Refusal(str(error)) from None
@@ -87,6 +93,8 @@ def _of_class(cls: type, values: list[Any], hint: Any) -> Any:
         return pa.array(values, pa.from_numpy_dtype(cls))
     if _is_missing(cls):
         return pa.nulls(len(values))
+    if cls is datetime and not any(map(_ZONE, filter(None, values))):
+        return pa.array(values, pa.timestamp("us"))
     if issubclass(cls, datetime):
         return _union(values, arrow_times.moment_kind(cls), arrow_times.moments)
     if issubclass(cls, timedelta):

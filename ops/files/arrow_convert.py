@@ -4,6 +4,7 @@ Every source of Arrow data gives its elements through here, so that they agree. 
 knows where a block came from.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -118,8 +119,11 @@ def _nanoseconds_to_list(column: Any) -> Any:
 
 def _joined_array(parts: tuple[Any, ...]) -> Any:
     """One array from the consecutive parts of a column."""
-    if len(parts) > 1 and contains(parts[0].type, int96_type().equals):
-        parts = (arrow().concat_arrays(parts),)  # Apart, they might be given different units.
+    pa, kind = arrow(), parts[0].type
+    # Converted apart, the parts' items could get different dtypes, and their times different units.
+    if len(parts) > 1 and (is_list(kind) or kind == int96_type()):
+        with contextlib.suppress(pa.ArrowException):  # Their items may be too many for one array.
+            parts = (pa.concat_arrays([p if p.type == kind else p.cast(kind) for p in parts]),)
     arrays = list(map(_to_array, parts))
     if len({array.shape[1:] for array in arrays}) > 1:  # Some lists of fixed size were null.
         arrays = [np.fromiter(array, object) for array in arrays]

@@ -11,12 +11,14 @@ import numpy as np
 from ops.files.arrow_inference import ANY_ZONE, Refusal, is_pair, spelled, within
 from ops.files.arrow_types import (
     arrow,
+    fixed_size_lists,
     is_bytes,
     is_extension,
     is_list,
     is_text,
     list_items,
     null_mask,
+    take,
 )
 
 
@@ -103,18 +105,14 @@ def _fit_union(array: Any, target: Any) -> Any:
     _, codes, offsets, *_ = array.buffers()
     codes, offsets = np.frombuffer(codes, np.int8), np.frombuffer(offsets, np.int32, rows.stop)
     order = starts[codes[rows]] + offsets[rows]
-    joined = pa.concat_arrays(members)
-    try:
-        return joined.take(order)
-    except pa.ArrowNotImplementedError:  # Not every release of Arrow can pick from views.
-        return pa.concat_arrays([joined.slice(row, 1) for row in order.tolist()] or [joined[:0]])
+    return take(pa.concat_arrays(members), pa.array(order))
 
 
 def _pairs_as_lists(pairs: Any) -> Any:
     pa, mask = arrow(), null_mask(pairs)
     valid = pairs.is_valid().to_numpy(zero_copy_only=False)
     rows = np.flatnonzero(valid).astype(np.int32)
-    codes = pa.array(np.tile(np.int8([0, 1]), len(rows)))
+    codes = pa.array(np.tile(np.array([0, 1], np.int8), len(rows)))
     items = pa.UnionArray.from_dense(codes, pa.array(rows.repeat(2)), _fields(pairs))
     offsets = np.concatenate([[0], 2 * np.cumsum(valid)]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, items, mask=mask)
@@ -150,8 +148,14 @@ def _fit_lists(array: Any, target: Any) -> Any:
     if types.is_list_view(target) or types.is_large_list_view(target):
         views = pa.ListViewArray if types.is_list_view(target) else pa.LargeListViewArray
         return views.from_arrays(offsets[:-1], np.diff(offsets), items, type=target, mask=mask)
-    lists = pa.LargeListArray.from_arrays(offsets, items, type=pa.large_list(field), mask=mask)
-    return lists.cast(target)
+    if types.is_fixed_size_list(target):
+        if len(items) != target.list_size * (len(array) - array.null_count) or (
+            np.diff(offsets).max(initial=0) > target.list_size
+        ):
+            raise Refusal(f"it is {spelled(target)}, but a row has a list of another length")
+        return fixed_size_lists(items, offsets, target, mask)
+    lists = pa.LargeListArray if types.is_large_list(target) else pa.ListArray
+    return lists.from_arrays(offsets, items, type=target, mask=mask)
 
 
 def _is_number(kind: Any) -> bool:

@@ -4,13 +4,15 @@ import contextlib
 import io
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ops.files.blocks import Split
 from ops.files.locations import Location
 from ops.files.reader import FileSource, ReaderStage
+from ops.files.versions import OpenFile
+from ops.files.waiting import Waiter
 from ops.plan import UNKNOWN, Properties, opaque
-from ops.runtime import Scope, Stage
+from ops.runtime import Scope, Stage, State
 
 if TYPE_CHECKING:
     from ops.files.frames import Frame
@@ -22,6 +24,8 @@ class ReadArrow(FileSource):
     columns: list[str] | None
     batch_size: int | None
 
+    stage_class: ClassVar[type[ReaderStage]] = ReaderStage
+
     def row_blocks(self) -> Split:
         """What cuts a file into blocks of rows."""
         from ops.files import arrow_ipc  # Not at the top, so that importing stays quick.
@@ -31,21 +35,24 @@ class ReadArrow(FileSource):
     def lower(self, scope: Scope) -> Stage:
         from ops.files.arrow_convert import Batches, Rows, batch_blocks
 
+        stage = self.stage_class
         if self.batch_size is None:
-            return ReaderStage(scope, self, self.row_blocks(), Rows)
+            return stage(scope, self, self.row_blocks(), Rows)
         split = partial(batch_blocks, self.row_blocks(), self.batch_size)
-        return ReaderStage(scope, self, split, Batches)
+        return stage(scope, self, split, Batches)
 
 
 class InMemory(Location):
     """Stands where the reader expects a file. Its path is how messages refer to the data."""
 
     @contextlib.contextmanager
-    def open(self, *args: Any, **options: Any) -> Iterator[BinaryIO]:
-        yield io.BytesIO()
+    def open_version(self, waiter: Waiter | None = None) -> Iterator[OpenFile]:
+        yield OpenFile(io.BytesIO(), list, lambda: None)
 
-    def stamp(self) -> list[Any]:
-        return [0, ""]
+
+class _FrameStage(ReaderStage):
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state | {"stamp": None})  # There is no file to check.
 
 
 class ReadFrame(ReadArrow):
@@ -54,6 +61,7 @@ class ReadFrame(ReadArrow):
     frame: "Frame" = opaque()
 
     holds_data = True
+    stage_class = _FrameStage
 
     def derive(self, given: Properties) -> Properties:
         rows = self.frame.length()

@@ -23,7 +23,9 @@ def is_list(kind: Any) -> bool:
     """Whether it is a list in any layout. A map is one too: of structs of a key and a value."""
     pa = arrow()
     views = pa.ListViewType, pa.LargeListViewType
-    return isinstance(kind, (pa.ListType, pa.MapType, pa.LargeListType, pa.FixedSizeListType, *views))
+    return isinstance(
+        kind, (pa.ListType, pa.MapType, pa.LargeListType, pa.FixedSizeListType, *views)
+    )
 
 
 def is_text(kind: Any) -> bool:
@@ -82,7 +84,26 @@ def with_children(array: Any, new: Sequence[Any]) -> Any:
     (items,), offsets = new, list_items(array)[1]
     if pa.types.is_map(kind):
         return pa.MapArray.from_arrays(offsets.astype(np.int32), *items.flatten(), mask=mask)
-    lists = pa.LargeListArray.from_arrays(offsets, items, mask=mask)
     if pa.types.is_fixed_size_list(kind):
-        return lists.cast(pa.list_(items.type, kind.list_size))
-    return lists
+        return fixed_size_lists(items, offsets, pa.list_(items.type, kind.list_size), mask)
+    return pa.LargeListArray.from_arrays(offsets, items, mask=mask)
+
+
+def fixed_size_lists(items: Any, offsets: Any, kind: Any, mask: Any) -> Any:
+    """The inverse of `list_items` for lists of one size, in which a null takes up room too."""
+    pa, size = arrow(), kind.list_size
+    if mask is not None:
+        rows = (offsets[:-1, None] + np.arange(size)).ravel()
+        items = take(items, pa.array(rows, mask=mask.to_numpy(zero_copy_only=False).repeat(size)))
+    return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=mask)
+
+
+def take(values: Any, indices: Any) -> Any:
+    """The values at the indices, of which some may be null."""
+    pa = arrow()
+    try:
+        return values.take(indices)
+    except pa.ArrowNotImplementedError:  # Arrow cannot pick from views of strings, at any depth.
+        null = pa.array([None], values.type)
+        rows = [null if row is None else values.slice(row, 1) for row in indices.to_pylist()]
+        return pa.concat_arrays([values[:0], *rows])

@@ -1,18 +1,20 @@
 """Finds the files in a folder of Parquet, and the columns that `key=value` folders give them."""
 
 import errno
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from ops.files import urls
 from ops.files.locations import Location, is_url, shown
+from ops.files.waiting import Waiter
 from ops.pieces import pieces
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_WEB = re.compile(r"(\w+::)*https?://", re.IGNORECASE)
 
 
 class PartitionValue(NamedTuple):
@@ -31,38 +33,42 @@ class Entry(NamedTuple):
     error: Exception | None = None
 
 
-def is_folder(location: Location) -> bool:
+def is_folder(location: Location, waiter: Waiter) -> bool:
     """Whether it is known to be a folder. If it cannot be reached, reading it will say why."""
     if not is_url(location.path):
         return os.path.isdir(location.path)
-    if _WEB.match(location.path):  # The web has no folders, only pages that may list some files.
+    target = location.without_caches()
+    if urls.protocol(target.path) in urls.WEB:  # It has no folders, only pages with links.
         return False
+    if urls.protocol(target.path) in urls.ARCHIVES:  # To ask would be to read the archive twice.
+        return _link(location).endswith("/")
     try:
-        system, inner = location.remote()
-        return bool(system.isdir(inner))
-    except Exception:
-        return False
+        with target.open_version(waiter):
+            return False
+    except Exception as error:
+        return isinstance(error, IsADirectoryError)
 
 
-def expand(locations: Sequence[Location], partitions: bool | None) -> list[Entry]:
+def expand(locations: Sequence[Location], partitions: bool | None, waiter: Waiter) -> list[Entry]:
     """The files, with those of each folder in its place."""
-    entries, texts = [], []
+    entries: list[Entry] = []
+    texts: list[dict[str, str | None]] = []
     for location in locations:
+        above = _link(location) if partitions else ""
         try:
-            names = _names_in(location) if is_folder(location) else None
+            files = _files_in(location, waiter) if is_folder(location, waiter) else None
         except Exception as error:
             entries.append(Entry(location, {}, error))
-            texts.append(_keys_in(""))
+            texts.append({})
             continue
-        if names is None:
+        if files is None:
             entries.append(Entry(location, {}))
-            texts.append(_keys_in(_plain_path(location) if partitions else ""))
+            texts.append(_keys_in(above))
             continue
-        above = f"{_plain_path(location)}/" if partitions else ""
-        for part in pieces(len(names), 128):
-            for name in names[part]:
-                entries.append(Entry(_child(location, name), {}))
-                texts.append(_keys_in("" if partitions is False else above + name))
+        for part in pieces(len(files), 128):
+            for name, path in files[part]:
+                entries.append(Entry(location._replace(path=path), {}))
+                texts.append({} if partitions is False else _keys_in(f"{above}/{name}"))
     for key in dict.fromkeys(key for each in texts for key in each):
         values = _typed({each.get(key) for each in texts})
         for entry, each in zip(entries, texts, strict=True):
@@ -70,18 +76,33 @@ def expand(locations: Sequence[Location], partitions: bool | None) -> list[Entry
     return entries
 
 
-def _names_in(folder: Location) -> list[str]:
-    """The sorted paths of the data files at any depth, relative to the folder."""
+def _files_in(folder: Location, waiter: Waiter) -> list[tuple[str, str]]:
+    """The data files at any depth, sorted: the path of each within the folder, and its whole."""
     if is_url(folder.path):
-        system, inner = folder.remote()
-        start = inner.strip("/")
-        paths = [path.lstrip("/").removeprefix(start).lstrip("/") for path in system.find(inner)]
-        names = [path for path in paths if _is_data(path)]
+        files = [file for file in _remote_files(folder, waiter) if _is_data(file[0])]
     else:
-        names = list(_walk(folder.path, ""))
-    if not names:
+        files = [(name, os.path.join(folder.path, name)) for name in _walk(folder.path, "")]
+    if not files:
         raise FileNotFoundError(errno.ENOENT, "The folder has no data files", shown(folder.path))
-    return sorted(names)
+    return sorted(files)
+
+
+def _remote_files(folder: Location, waiter: Waiter) -> Iterator[tuple[str, str]]:
+    from ops.files.remote_listing import matches  # It needs fsspec.
+
+    target = folder.without_caches()
+    link = urls.split_query(urls.split_chain(target.path)[0])[0]
+    host, path = re.split(r"(?<=://)(?:[^/]*@)?", link, maxsplit=1)
+    escaped = link.removesuffix(path) + glob.escape(path)
+    pattern = folder.path.replace(
+        link, f"{escaped}**" if link.endswith("/") else f"{escaped}/**", 1
+    )
+    start = _link(folder)
+    for url in matches(folder._replace(path=pattern), waiter):
+        found = _link(Location(url))
+        if not found.startswith(start):  # fsspec has rewritten it, as it does a relative path.
+            start = host + target.remote(waiter).system()[1]
+        yield found.removeprefix(start).lstrip("/"), url
 
 
 def _walk(folder: str, prefix: str) -> Iterator[str]:
@@ -108,19 +129,10 @@ def _is_data_folder(name: str) -> bool:
     return not name.startswith(".") and (not name.startswith("_") or "=" in name)
 
 
-def _child(folder: Location, name: str) -> Location:
-    if not is_url(folder.path):
-        return folder._replace(path=os.path.join(folder.path, name))
-    # In a chain such as `zip://folder::s3://archive`, the path is in the first link that has one.
-    links = folder.path.split("::")
-    at = next(index for index, link in enumerate(links) if "://" in link)
-    links[at] += name if links[at].endswith("/") else f"/{name}"
-    return folder._replace(path="::".join(links))
-
-
-def _plain_path(location: Location) -> str:
+def _link(location: Location) -> str:
+    """The part of a path or a chain of URLs that has the folders in it."""
     if is_url(location.path):
-        return next(link for link in shown(location.path).split("::") if "://" in link)
+        return shown(urls.split_chain(location.without_caches().path)[0])
     return location.path.replace(os.sep, "/")
 
 
@@ -146,5 +158,4 @@ def _typed(texts: set[str | None]) -> dict[str | None, PartitionValue]:
     given = [text for text in texts if text is not None]
     numeric = given and all(_INTEGER.fullmatch(x) and -(2**63) <= int(x) < 2**63 for x in given)
     name = "int64" if numeric else "string"
-    values = {text: PartitionValue(int(text) if numeric else text, name) for text in given}
-    return {None: PartitionValue(None, name), **values}  # type: ignore[dict-item]
+    return {x: PartitionValue(int(x) if x and numeric else x, name) for x in texts}

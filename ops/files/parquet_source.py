@@ -9,6 +9,7 @@ from ops.files.blocks import Split
 from ops.files.locations import Location, shown
 from ops.files.parquet_folders import Entry, expand, is_folder
 from ops.files.reader import FileSource, ReaderStage, summary
+from ops.files.waiting import Waiter
 from ops.runtime import Scope, Snapshot, Stage, State, blame
 
 
@@ -43,13 +44,13 @@ class _Listing(NamedTuple):
     summary: str
 
 
-def _list(op: ReadParquet, start: int) -> _Listing:
-    entries = expand(op.files[start:], op.partitions)
+def _list(op: ReadParquet, start: int, waiter: Waiter) -> _Listing:
+    entries = expand(op.files[start:], op.partitions, waiter)
     return _Listing(start, entries, summary(entry.location.path for entry in entries))
 
 
-def _list_if_needed(op: ReadParquet, start: int) -> _Listing | None:
-    return _list(op, start) if op.partitions or is_folder(op.files[start]) else None
+def _list_if_needed(op: ReadParquet, start: int, waiter: Waiter) -> _Listing | None:
+    return _list(op, start, waiter) if op.partitions or is_folder(op.files[start], waiter) else None
 
 
 class _ParquetStage(ReaderStage):
@@ -65,6 +66,7 @@ class _ParquetStage(ReaderStage):
         parser = Rows if op.batch_size is None else Batches
         super().__init__(scope, op, op.split(Entry(Location(""), {})), parser)
         self._op = op
+        self._waiter = Waiter()
         self._files = []
         """Those that have been begun."""
         self._listing: _Listing | None = None
@@ -83,7 +85,9 @@ class _ParquetStage(ReaderStage):
             if self._listing is None:
                 # The job is kept, or pulls that are cancelled in turn would start it for ever.
                 if self._looking is None:
-                    self._looking = self._thread.submit(_list_if_needed, self._op, self._index)
+                    self._looking = self._thread.submit(
+                        _list_if_needed, self._op, self._index, self._waiter
+                    )
                 self._listing = await asyncio.shield(self._looking)
                 self._looking = None
             if not self.stopped:
@@ -104,6 +108,10 @@ class _ParquetStage(ReaderStage):
         self._split = self._op.split(entry)
         return entry
 
+    def on_stop(self) -> None:
+        self._waiter.stop()
+        super().on_stop()
+
     def save(self, snapshot: Snapshot) -> State:
         state = super().save(snapshot)
         if self._listing is not None:
@@ -113,14 +121,17 @@ class _ParquetStage(ReaderStage):
     async def _restore(self, state: State) -> None:
         if "listing" in state:
             start, before = state["listing"]
-            self._listing = now = await self._thread.call(_list, self._op, start)
+            self._listing = now = await self._thread.call(_list, self._op, start, self._waiter)
             if now.summary != before:
-                error = next((entry.error for entry in now.entries if entry.error), None)
+                for entry in now.entries:
+                    # If a store will not say what it has, the checkpoint may still be good.
+                    if entry.error and not isinstance(entry.error, FileNotFoundError):
+                        raise entry.error
                 raise CheckpointError(
                     f"cannot resume {self.meter.label}: the files in "
                     f"{shown(self._op.files[start].path)} have changed from {before} to "
                     f"{now.summary}. Put back those that were there, or start afresh."
-                ) from error
+                )
         entries = map(self._entry, range(state["file"]))
         self._files = [entry.location for entry in entries if entry is not None]
         if state["stamp"] is not None:  # The next one had been begun.

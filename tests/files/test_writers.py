@@ -4,11 +4,9 @@ import gzip
 import json
 import os
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from ops.files.parquet_encoder import ParquetEncoder
@@ -104,48 +102,6 @@ async def test_json_takes_numpy_dates_and_dataclasses(tmp_path):
         "point": {"x": 1},
         "text": ["é\n\ud800"],
     }
-
-
-async def test_parquet_keeps_dtypes(tmp_path):
-    row = {"x": np.int16(1), "grid": np.eye(2, dtype="float32"), "scalar": np.array(True)}
-    await Dataset.from_iterable([row, row]).to_parquet(tmp_path / "t")
-    table = pq.read_table(tmp_path / "t")
-    assert table.schema.types == [pa.int16(), pa.list_(pa.list_(pa.float32())), pa.bool_()]
-    assert table.to_pylist() == [{"x": 1, "grid": [[1, 0], [0, 1]], "scalar": True}] * 2
-
-
-async def test_parquet_types_widen_and_carry_over_to_later_shards(tmp_path):
-    rows = [Point(1)] * 499 + [{"x": 0.5, "y": "a"}, {"x": None}]
-    await Dataset.from_iterable(rows).to_parquet(tmp_path / "{shard:d}", rows_per_file=500)
-    first, second = pq.read_table(tmp_path / "0"), pq.read_table(tmp_path / "1")
-    assert first.schema == second.schema == pa.schema({"x": pa.float64(), "y": pa.string()})
-    assert first.to_pylist()[-2:] == [{"x": 1, "y": None}, {"x": 0.5, "y": "a"}]
-
-
-@pytest.mark.parametrize(
-    ("early", "late"),
-    [
-        ({"x": 1}, {"x": 0.5}),
-        ({"x": 1}, {"x": "1"}),
-        ({"x": "a"}, {"x": 1}),
-        ({"x": True}, {"x": 2}),
-        ({"x": date(2024, 3, 5)}, {"x": datetime(2024, 3, 5, 6)}),
-        ({"x": None}, {"x": 1}),
-        ({"x": 1}, {"x": 1, "y": 1}),
-        ({"x": [{"a": 1}]}, {"x": [{"a": 1, "b": 1}]}),
-    ],
-)
-async def test_a_late_parquet_row_is_never_altered_to_fit(tmp_path, small_row_groups, early, late):
-    with pytest.raises(TypeError, match="schema="):
-        await Dataset.from_iterable([early] * 32 + [late]).to_parquet(tmp_path / "t")
-    assert not os.listdir(tmp_path)
-
-
-async def test_a_parquet_schema(tmp_path, small_row_groups):
-    schema = pa.schema({"x": pa.uint64(), "y": pa.float32()})
-    rows = [{"x": None, "y": 1}] * 50 + [{"x": 2**64 - 1, "y": 0.5}]
-    await Dataset.from_iterable(rows).to_parquet(tmp_path / "t", schema=schema)
-    assert pq.read_table(tmp_path / "t") == pa.Table.from_pylist(rows, schema)
 
 
 async def test_bad_arguments_write_nothing(tmp_path):

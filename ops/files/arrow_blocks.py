@@ -78,11 +78,9 @@ def value_bytes(array: Any) -> Any:
         lengths = pa.compute.binary_length(array)
         return 8 + (lengths.fill_null(0) if array.null_count else lengths).to_numpy()
     if pa.types.is_dictionary(kind):
-        sizes = value_bytes(array.dictionary)
-        return sizes[array.indices.fill_null(0).to_numpy()] if np.ndim(sizes) else sizes
+        return _bytes_at(array.dictionary, array.indices)
     if pa.types.is_run_end_encoded(kind):
-        sizes = value_bytes(array.values)
-        return sizes[_run_numbers(array)] if np.ndim(sizes) else sizes
+        return _bytes_at(array.values, pa.array(_run_numbers(array)))
     if is_extension(kind):
         return value_bytes(array.storage)
     if is_list(kind):
@@ -93,6 +91,17 @@ def value_bytes(array: Any) -> Any:
     if pa.types.is_struct(kind):
         return sum(map(value_bytes, array.flatten()), np.int64(8))
     return kind.byte_width if pa.types.is_fixed_size_binary(kind) else 16
+
+
+def _bytes_at(values: Any, indices: Any) -> Any:
+    """`value_bytes` for the values at these indices."""
+    pa = arrow()
+    rows = (indices.fill_null(0) if indices.null_count else indices).to_numpy()
+    if len(values) and values.type in (pa.string(), pa.binary()):  # Measure only those in use.
+        offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+        return 8 + offsets[1:][rows] - offsets[rows]
+    sizes = value_bytes(values)
+    return sizes[rows] if np.ndim(sizes) else sizes
 
 
 def _is_encoded(kind: Any) -> bool:

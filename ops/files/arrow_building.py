@@ -20,7 +20,7 @@ from uuid import UUID
 import numpy as np
 
 from ops.files import arrow_times
-from ops.files.arrow_inference import PAIR, Refusal, within
+from ops.files.arrow_inference import PAIR, Refusal, entry_type, within
 from ops.files.arrow_types import arrow, is_extension, is_list
 
 _NONE = type(None)
@@ -45,7 +45,7 @@ def build(values: list[Any], hint: Any = None) -> Any:
             return _of_class(classes.pop(), values, hint)
         if not classes:
             return pa.nulls(len(values))
-        if classes == {int, float}:  # As JSON has them. pyarrow refuses an int that it would round.
+        if classes == {int, float}:  # As in JSON. pyarrow refuses an int that it would round.
             with contextlib.suppress(pa.ArrowInvalid, OverflowError):
                 return pa.array(values, pa.float64())
         return _union(values, type, lambda cls, group: _of_class(cls, group, hint))
@@ -77,6 +77,10 @@ def _union(
 def _of_class(cls: type, values: list[Any], hint: Any) -> Any:
     """An array of values that are all of this class, or `None`."""
     pa = arrow()
+    if hint is not None and issubclass(cls, float) and pa.types.is_decimal(hint):
+        return build([None if x is None else Decimal(repr(float(x))) for x in values])
+    if hint is not None and cls is Decimal and pa.types.is_floating(hint):
+        return build([None if x is None else _as_float(x) for x in values])
     if cls in _SIMPLE:
         return _one_array(values, getattr(pa, _SIMPLE[cls])())
     if cls is int:
@@ -148,6 +152,12 @@ def fields_of(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
 
 
+def _as_float(number: Decimal) -> float:
+    if number.is_finite() and Decimal(repr(float(number))) != number:
+        raise Refusal(f"a float would round {number!s:.60}")
+    return float(number)
+
+
 def _unmasked(array: Any) -> Any:
     if array.ndim:
         return list(array)
@@ -214,14 +224,23 @@ def _list_array(lists: list[Any], items: Any, mask: Any) -> Any:
 
 
 def _item_hint(hint: Any) -> Any:
-    return hint.field(0).type if hint is not None and is_list(hint) else None
+    if hint is None or not is_list(hint):
+        return None
+    return entry_type(hint) if arrow().types.is_map(hint) else hint.field(0).type
+
+
+def _as_entry(item: Any) -> Any:
+    """An entry of a map as a tuple. JSON has it as a list, and Polars as a dict."""
+    if type(item) is dict and item.keys() == {"key", "value"}:
+        return item["key"], item["value"]
+    return tuple(item) if isinstance(item, list | tuple) else item
 
 
 def _lists(values: list[Any], hint: Any) -> Any:
     lists, mask = _without_nulls(values, ())
     items = list(chain.from_iterable(lists))
-    if hint is not None and arrow().types.is_map(hint):  # JSON has its pairs as lists.
-        items = [tuple(item) if type(item) is list else item for item in items]
+    if hint is not None and arrow().types.is_map(hint):
+        items = list(map(_as_entry, items))
     return _list_array(lists, build(items, _item_hint(hint)), mask)
 
 

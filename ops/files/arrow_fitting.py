@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ops.files.arrow_inference import ANY_ZONE, Refusal, is_pair, spelled, within
+from ops.files.arrow_inference import ANY_ZONE, Refusal, entry_type, is_pair, spelled, within
 from ops.files.arrow_types import (
     arrow,
     fixed_size_lists,
@@ -39,7 +39,7 @@ def fit(array: Any, target: Any) -> Any:
             return _fit_union(array, target)
         if is_pair(kind) and is_list(target):
             return _fit_lists(_pairs_as_lists(array), target)
-        if types.is_struct(kind) and types.is_struct(target):
+        if types.is_struct(kind) and types.is_struct(target) and is_pair(kind) == is_pair(target):
             return _fit_structs(array, target)
         if is_list(kind) and is_list(target):
             return _fit_lists(array, target)
@@ -125,10 +125,7 @@ def _fields(structs: Any) -> list[Any]:
 
 def _fit_structs(array: Any, target: Any) -> Any:
     pa, mask = arrow(), null_mask(array)
-    names = [field.name for field in (target if is_pair(array.type) else array.type)]
-    if len(names) != array.type.num_fields or not target.num_fields:
-        raise Refusal(f"it is {spelled(target)}, but a row has {spelled(array.type)}")
-    arrays = dict(zip(names, _fields(array), strict=True))
+    arrays = dict(zip([field.name for field in array.type], _fields(array), strict=True))
     fitted = fit_fields(arrays, target, len(array), mask)
     return pa.StructArray.from_arrays(fitted, fields=list(target), mask=mask)
 
@@ -137,9 +134,7 @@ def _fit_lists(array: Any, target: Any) -> Any:
     pa, mask, field = arrow(), null_mask(array), target.field(0)
     types = pa.types
     items, offsets = list_items(array)
-    if types.is_struct(field.type) and not types.is_map(target) and is_pair(items.type):
-        raise Refusal(f"it is {spelled(target)}, but a row has a list of pairs")
-    items = fit(items, field.type)
+    items = fit(items, entry_type(target) if types.is_map(target) else field.type)
     if not field.nullable and items.null_count:
         raise Refusal("its items are declared not null, but one is None")
     if types.is_map(target):
@@ -166,19 +161,13 @@ def _is_number(kind: Any) -> bool:
 def _fit_numbers(array: Any, target: Any) -> Any:
     pa = arrow()
     types = pa.types
-    if types.is_integer(array.type) and not types.is_integer(target):
-        array = array.cast(pa.decimal128(20) if types.is_decimal(target) else pa.float64())
-    elif types.is_floating(array.type):
-        array = array.cast(pa.float64())
+    if types.is_decimal(target) and types.is_integer(array.type):
+        array = array.cast(pa.decimal128(20))
     if not (types.is_floating(array.type) or types.is_floating(target)):
         return array.cast(target)  # Among integers and decimals, Arrow's checks are exact.
-    if types.is_decimal(target):  # As it is written: 0.1 is 0.10, and 0.125 is refused.
-        return array.cast(pa.string()).cast(pa.decimal256(76, 38)).cast(target)
-    if types.is_decimal(array.type):
-        floats = array.cast(pa.string()).cast(pa.float64())
-        if not _fit_numbers(floats, array.type).equals(array):
-            raise Refusal(f"it is {target}, which would round a decimal")
-        array = floats
+    if types.is_decimal(array.type) or types.is_decimal(target):
+        raise Refusal(f"it is {target}, but a row has {array.type}")
+    array = array.cast(pa.float64())
     fitted = array.cast(target)
     if types.is_floating(target) and target != array.type:
         before = array.to_numpy(zero_copy_only=False)

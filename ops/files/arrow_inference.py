@@ -34,6 +34,11 @@ def is_pair(kind: Any) -> bool:
     return bool(arrow().types.is_struct(kind) and [field.name for field in kind] == PAIR)
 
 
+def entry_type(kind: Any) -> Any:
+    """The pair that stands for an entry of this map."""
+    return arrow().struct([kind.key_field.with_name(PAIR[0]), kind.item_field.with_name(PAIR[1])])
+
+
 def spelled(kind: Any) -> str:
     """A type for a message."""
     if is_pair(kind):

@@ -212,7 +212,7 @@ class RowGroups:
                 plain = chunk.total_uncompressed_size - dictionary.nbytes - indices
                 is_short = longest * MAX_BLOCK_ROWS <= BLOCK_BYTES and not self._is_repeated(leaf)
                 return longest if is_short or plain > _SMALL_CHUNK_BYTES else None
-            decoder.set_batch_size(64)
+            decoder.set_batch_size(1024)
         return 8
 
     def _is_repeated(self, leaf: int) -> bool:

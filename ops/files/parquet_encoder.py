@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from ops.files.arrow_building import build_fields, fields_of
 from ops.files.arrow_fitting import fit, fit_fields
 from ops.files.arrow_inference import Refusal, common_type, settled, within
-from ops.files.arrow_types import arrow, contains
+from ops.files.arrow_types import arrow, contains, is_list
 from ops.files.encoders import FileEncoder
 
 _SCHEMA_ADVICE = "Convert the values with map(), or pass schema=, a pyarrow.Schema."
@@ -71,7 +71,10 @@ class ParquetEncoder(FileEncoder):
         """Make the writer of this file, whose first row group has these parts."""
         pa = self._arrow
         earlier = self._carried_schema("schema")
-        if (schema := self._schema) is not None:
+        if (given := self._schema) is not None:
+            schema = pa.schema(
+                [each.with_type(_storable(each.type)) for each in given], given.metadata
+            )
             values, differs = schema, earlier is not None and not _holds(earlier, schema)
         else:
             seen = [self._carried_schema("values") or [], *[part.schema for part in parts]]
@@ -131,6 +134,23 @@ def _as_dict(row: Any) -> Mapping[Any, Any]:
     if not (isinstance(row, Mapping) and row):
         raise TypeError(f"a row must be a dict with at least one column, not {row!r:.60}")
     return row
+
+
+def _storable(kind: Any) -> Any:
+    """The type without views of strings within it, on some of which pyarrow's writer fails."""
+    pa = arrow()
+    types, plain = pa.types, {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+    inner = [kind.field(index) for index in range(kind.num_fields)]
+    fields = [each.with_type(plain.get(str(each.type), _storable(each.type))) for each in inner]
+    if fields == inner:
+        return kind
+    if types.is_struct(kind):
+        return pa.struct(fields)
+    if types.is_map(kind):
+        return pa.map_(*fields[0].type)
+    if types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    return pa.large_list(fields[0]) if is_list(kind) else kind
 
 
 def _fit_part(part: Any, schema: Any) -> Any:

@@ -116,6 +116,8 @@ STRANGERS = [
     (["a"], "a"),
     ({"a": 1}, {b"a": 1}),
     ({"a": 1}, [("a", 1)]),
+    ({"a": 1, "b": 2}, (1, 2)),
+    ([("a", 1)], [{"key": "a", "value": 1}]),
     (np.timedelta64(1, "s"), np.timedelta64(1, "M")),
 ]
 
@@ -125,6 +127,12 @@ async def test_a_stray_is_refused_at_any_place_and_depth(stored, usual, odd):
     for nest, place in zip(NESTINGS, [0, 1, 32, 39, 20], strict=True):
         with pytest.raises(TypeError, match=r"column 'x.*schema="):
             await stored([nest(odd if i == place else usual) for i in range(40)])
+
+
+@pytest.mark.parametrize(("usual", "odd"), STRANGERS, ids=repr)
+async def test_a_stray_is_refused_in_a_later_row_group(stored, small_row_groups, usual, odd):
+    with pytest.raises(TypeError, match=r"column 'x.*schema="):
+        await stored([[usual]] * 100 + [[odd]] * 32)
 
 
 class Colour(enum.StrEnum):
@@ -197,6 +205,7 @@ async def test_pairs_are_a_map_unless_they_are_points(stored):
         (pa.float64(), Decimal("0.1"), 0.1),
         (pa.float32(), np.float32(0.1), float(np.float32(0.1))),
         (pa.timestamp("ms", "UTC"), np.datetime64(NOON), NOON.replace(tzinfo=UTC)),
+        (pa.list_(pa.struct({"a": pa.string_view()})), [None, {"a": "b"}], [None, {"a": "b"}]),
         (pa.uuid(), UUIDS[0].as_py(), UUIDS[0].as_py()),
     ],
 )

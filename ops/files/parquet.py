@@ -1,9 +1,8 @@
 """Reads Parquet. pyarrow decodes it in the thread, a part of a row group at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
-
-import numpy as np
 
 from ops.files import int96
 from ops.files.arrow_blocks import (
@@ -11,21 +10,17 @@ from ops.files.arrow_blocks import (
     Columns,
     checked_columns,
     plain_blocks,
-    value_bytes,
 )
 from ops.files.arrow_input import Cursor, RangeReader
 from ops.files.arrow_types import arrow, children
-from ops.files.blocks import BLOCK_BYTES
 from ops.files.locations import is_url
 from ops.files.parquet_folders import PartitionValue
+from ops.files.parquet_steps import Steps
 from ops.files.parser import Damage
 from ops.files.signatures import HEAD_BYTES, Format, refuse_other_formats
 from ops.pieces import Pacer
 
 _BUFFER_BYTES = 2**18
-_DECODED_BYTES = 16 * 2**20
-"""The most that one step of decoding should give."""
-_SMALL_CHUNK_BYTES = 2 * 2**20
 
 
 def row_blocks(
@@ -140,83 +135,36 @@ class RowGroups:
     def _decode(self, number: int, count: int) -> Iterator[Any]:
         chunks = self._chunks(number)
         self._reader.drop_before(min(_byte_range(chunk).start for chunk in chunks.values()))
-        most, encoded, cautious = self._step(number, count, chunks)
-        rows = 1 if cautious else most
-        main = self._decoder("main", read_dictionary=encoded)
+        steps = Steps(count, chunks, self._schemas, partial(self._dictionary, number))
+        main = self._decoder("main", read_dictionary=steps.encoded)
         decoders = {main: self._leaves}
         if self._int96_leaves:
             coarse = self._decoder(
-                "int96", read_dictionary=encoded, coerce_int96_timestamp_unit="ms"
+                "int96", read_dictionary=steps.encoded, coerce_int96_timestamp_unit="ms"
             )
             decoders = {coarse: self._int96_leaves} | decoders
         readings = [
-            decoder.iter_batches(rows, [number], leaves, use_threads=False)
+            decoder.iter_batches(steps.rows, [number], leaves, use_threads=False)
             for decoder, leaves in decoders.items()
         ]
         for *times, batch in zip(*readings, strict=False):
             for name in times[0].schema.names if times else ():
                 exact = int96.combine(batch[name], times[0][name])
                 batch = batch.set_column(batch.schema.get_field_index(name), name, exact)
-            if cautious:
-                fitting = BLOCK_BYTES * len(batch) // max(1, batch.nbytes)
-                rows = max(1, min(most, 2 * rows, fitting))
-                for decoder in decoders:
-                    decoder.set_batch_size(rows)
+            steps.learn_from(batch)
+            for decoder in decoders:
+                decoder.set_batch_size(steps.rows)
             yield batch
 
-    def _step(self, number: int, count: int, chunks: dict[int, Any]) -> tuple[int, list[int], bool]:
-        """How to decode a row group in bounded memory.
-
-        Gives the number of rows for one step, the leaves to leave as dictionaries, and whether to
-        work up to that number because the size of some values cannot be known beforehand.
-        """
-        stored = decoded = 0
-        encoded, cautious = [], False
-        for leaf, chunk in chunks.items():
-            size, schema, width = chunk.total_uncompressed_size, self._schemas[leaf], 8
-            if schema.physical_type == "FIXED_LEN_BYTE_ARRAY":
-                width = schema.length
-            elif schema.physical_type == "BYTE_ARRAY":
-                encodings = chunk.encodings
-                if "DELTA_BYTE_ARRAY" in encodings or schema.logical_type.type == "JSON":
-                    cautious = True  # These can expand too, and pyarrow only gives them decoded.
-                elif "RLE_DICTIONARY" in encodings or "PLAIN_DICTIONARY" in encodings:
-                    if (longest := self._longest_if_decoded(number, leaf, chunk)) is None:
-                        encoded.append(leaf)
-                    else:
-                        width = longest
-            stored += size
-            decoded += width * chunk.num_values
-        rows = min(
-            2 * BLOCK_BYTES * count // max(1, stored), _DECODED_BYTES * count // max(1, decoded)
-        )
-        return max(1, min(rows, MAX_BLOCK_ROWS)), encoded, cautious
-
-    def _longest_if_decoded(self, number: int, leaf: int, chunk: Any) -> int | None:
-        """The longest value in a chunk's dictionary, or `None` if that is best left encoded.
-
-        A writer whose dictionary has grown large stores the remaining values plainly. Asked for a
-        dictionary, pyarrow would gather all of those in it, and copy it for each batch.
-        """
-        if chunk.total_uncompressed_size <= _SMALL_CHUNK_BYTES:
-            return None
+    def _dictionary(self, number: int, leaf: int) -> Any:
+        """The dictionary of one chunk, or `None`."""
         decoder = self._decoder("dictionary", read_dictionary=self._leaves)
-        decoder.set_batch_size(1)
         for batch in decoder.iter_batches(1, [number], [leaf], use_threads=False):
-            # The dictionary comes with the first value, and rows before that may have none.
-            if (dictionary := _dictionary_in(batch.column(0))) is None:
-                break
-            if len(dictionary):
-                longest = int(np.max(value_bytes(dictionary)))
-                indices = chunk.num_values * (len(dictionary).bit_length() + 2) // 8
-                plain = chunk.total_uncompressed_size - dictionary.nbytes - indices
-                is_short = longest * MAX_BLOCK_ROWS <= BLOCK_BYTES and not self._is_repeated(leaf)
-                return longest if is_short or plain > _SMALL_CHUNK_BYTES else None
+            # It comes with the first value, and the rows before that may have none.
+            if (dictionary := _dictionary_in(batch.column(0))) is None or len(dictionary):
+                return dictionary
             decoder.set_batch_size(1024)
-        return 8
-
-    def _is_repeated(self, leaf: int) -> bool:
-        return bool(self._schemas[leaf].max_repetition_level)
+        return None
 
 
 def _dictionary_in(column: Any) -> Any:

@@ -166,6 +166,12 @@ async def test_values_that_expand_take_bounded_memory(table, name):
     assert most < 80 * 2**20  # Of 200 MB.
 
 
+async def test_one_long_value_among_many_distinct_ones(table):
+    texts = [LONG * 9 if i == 5 else f"{i:0400}" for i in range(12_000)]
+    (batch,) = await Dataset.from_parquet(table({"x": texts}), batch_size=len(texts)).collect()
+    assert batch["x"].tolist() == texts
+
+
 @pytest.fixture
 def server():
     with Server().running() as server:

@@ -102,6 +102,8 @@ class RangeReader:
         index = bisect_right(self._starts, start)
         if not index or start >= (request := self._requests[index - 1]).stop:
             return self._fetch(start, min([stop, *self._starts[index : index + 1]]))
+        if request.unread <= 0:  # For one old writer, pyarrow reads a little beyond each chunk.
+            return self._fetch(start, min(stop, request.stop))
         if request.data is None:
             request.data = self._fetch(request.start, request.stop)
             self._held[request.start] = request

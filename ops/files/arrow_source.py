@@ -1,0 +1,75 @@
+"""The operators behind `from_arrow`."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ops.files.blocks import Split
+from ops.files.locations import Location
+from ops.files.reader import FileSource, ReaderStage
+from ops.files.versions import OpenFile
+from ops.files.waiting import Waiter
+from ops.plan import UNKNOWN, Properties, opaque
+from ops.runtime import Scope, Stage, State
+
+if TYPE_CHECKING:
+    from ops.files.frames import Frame
+
+
+class ReadArrow(FileSource):
+    """Gives the rows of IPC files or, with `batch_size`, batches of arrays."""
+
+    columns: list[str] | None
+    batch_size: int | None
+
+    stage_class: ClassVar[type[ReaderStage]] = ReaderStage
+
+    def row_blocks(self) -> Split:
+        """What cuts a file into blocks of rows."""
+        from ops.files import arrow_ipc  # Not at the top, so that importing stays quick.
+
+        return partial(arrow_ipc.row_blocks, self.columns)
+
+    def lower(self, scope: Scope) -> Stage:
+        from ops.files.arrow_convert import Batches, Rows, batch_blocks
+
+        stage = self.stage_class
+        if self.batch_size is None:
+            return stage(scope, self, self.row_blocks(), Rows)
+        split = partial(batch_blocks, self.row_blocks(), self.batch_size)
+        return stage(scope, self, split, Batches)
+
+
+class InMemory(Location):
+    """Stands where the reader expects a file. Its path is how messages refer to the data."""
+
+    @contextlib.contextmanager
+    def open_version(self, waiter: Waiter | None = None) -> Iterator[OpenFile]:
+        yield OpenFile(io.BytesIO(), list, lambda: None)
+
+
+class _FrameStage(ReaderStage):
+    async def _restore(self, state: State) -> None:
+        await super()._restore(state | {"stamp": None})  # There is no file to check.
+
+
+class ReadFrame(ReadArrow):
+    """The same for an object with `__arrow_c_stream__`. Its one file is `InMemory`."""
+
+    frame: "Frame" = opaque()
+
+    holds_data = True
+    stage_class = _FrameStage
+
+    def derive(self, given: Properties) -> Properties:
+        rows = self.frame.length()
+        return Properties(UNKNOWN if rows is None else -(-rows // (self.batch_size or 1)))
+
+    def arguments(self) -> dict[str, Any]:
+        shape = {"rows": self.frame.length(), "columns": self.columns or self.frame.names()}
+        return super().arguments() | {"paths": None} | shape
+
+    def row_blocks(self) -> Split:
+        return partial(self.frame.row_blocks, self.columns)

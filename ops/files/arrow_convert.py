@@ -17,7 +17,7 @@ from ops.files.int96 import as_timestamps, int96_type
 from ops.files.parser import Parser
 from ops.pieces import pieces
 
-_VALUES_PER_PIECE = 512
+VALUES_PER_PIECE = 512
 """How many values pyarrow turns into Python's within a millisecond."""
 
 
@@ -30,9 +30,14 @@ def to_rows(block: Any) -> list[dict[str, Any]]:
     names = block.schema.names
     if not names:
         return [{} for _ in range(len(block))]
-    advice = "Leave it out of columns=, or try arrays with batch_size=."
-    rows = zip(*_each_column(_to_list, names, block.columns, advice), strict=True)
+    rows = zip(*to_lists(block), strict=True)
     return [dict(zip(names, row)) for row in rows]  # noqa: B905 (the keyword is slow)
+
+
+def to_lists(block: Any) -> list[Any]:
+    """A list of Python's values for each column."""
+    advice = "Leave it out of columns=, or try arrays with batch_size=."
+    return _each_column(_to_list, block.schema.names, block.columns, advice)
 
 
 def to_arrays(blocks: list[Any]) -> dict[str, Any]:
@@ -151,12 +156,12 @@ def _to_array(column: Any) -> Any:
     if is_list(kind) and not types.is_map(kind):
         # Lists of varying length become an object array of views into one flat array.
         flat, start = np.require(_to_array(column.flatten()), requirements="W"), 0
-        for part in pieces(len(column), _VALUES_PER_PIECE):
+        for part in pieces(len(column), VALUES_PER_PIECE):
             for row, length in enumerate(column[part].value_lengths().to_pylist(), part.start):
                 if length is not None:
                     objects[row], start = flat[start : start + length], start + length
         return objects
-    for part in pieces(len(column), _VALUES_PER_PIECE):
+    for part in pieces(len(column), VALUES_PER_PIECE):
         objects[part] = np.fromiter(_to_list(column[part]), object)
     return objects
 

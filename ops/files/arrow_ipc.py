@@ -28,7 +28,7 @@ def row_blocks(columns: Columns, path: str, file: BinaryIO, offset: int) -> Iter
             source = pa.BufferedInputStream(pa.PythonFile(Cursor(reader), "r"), REQUEST_BYTES)
         else:
             source = Cursor(reader)
-        batches = (_stream_batches if is_stream else _file_batches)(source, columns)
+        batches = (_stream_batches if is_stream else file_batches)(source, columns)
         yield from plain_blocks(_validated(batches, offset), offset)
 
 
@@ -49,14 +49,15 @@ def _stream_batches(source: Any, columns: Columns) -> Iterator[Any]:
         yield batch.select(names)
 
 
-def _file_batches(source: Any, columns: Columns) -> Iterator[Any]:
+def file_batches(source: Any, columns: Columns, numbers: list[int] | None = None) -> Iterator[Any]:
+    """The record batches with these numbers, or all. They have not been validated."""
     ipc = arrow().ipc
     schema = ipc.open_file(source).schema
     names = checked_columns(schema.names, columns)
     fields = sorted(map(schema.get_field_index, columns or ()))
     options = ipc.IpcReadOptions(included_fields=fields, use_threads=False)
     file = ipc.open_file(source, options=options)
-    for number in range(file.num_record_batches):
+    for number in range(file.num_record_batches) if numbers is None else numbers:
         yield file.get_batch(number).select(names)
 
 

@@ -4,27 +4,30 @@ import contextlib
 import io
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
+from ops.files.block_reader import BlockReaderStage
 from ops.files.blocks import Split
 from ops.files.locations import Location
 from ops.files.reader import FileSource, ReaderStage
 from ops.files.versions import OpenFile
 from ops.files.waiting import Waiter
-from ops.plan import UNKNOWN, Properties, opaque
-from ops.runtime import Scope, Stage, State
+from ops.plan import UNKNOWN, ColumnSource, Properties, opaque
+from ops.runtime import Scope, Stage
 
 if TYPE_CHECKING:
     from ops.files.frames import Frame
 
 
-class ReadArrow(FileSource):
+class ReadArrow(FileSource, ColumnSource):
     """Gives the rows of IPC files or, with `batch_size`, batches of arrays."""
 
     columns: list[str] | None
     batch_size: int | None
 
-    stage_class: ClassVar[type[ReaderStage]] = ReaderStage
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        return self.batch_size is None
 
     def row_blocks(self) -> Split:
         """What cuts a file into blocks of rows."""
@@ -35,33 +38,32 @@ class ReadArrow(FileSource):
     def lower(self, scope: Scope) -> Stage:
         from ops.files.arrow_convert import Batches, Rows, batch_blocks
 
-        stage = self.stage_class
         if self.batch_size is None:
-            return stage(scope, self, self.row_blocks(), Rows)
+            return ReaderStage(scope, self, self.row_blocks(), Rows)
         split = partial(batch_blocks, self.row_blocks(), self.batch_size)
-        return stage(scope, self, split, Batches)
+        return ReaderStage(scope, self, split, Batches)
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        from ops.files.arrow_columns import ColumnBlocks, as_blocks
+
+        split = partial(as_blocks, self.row_blocks())
+        return BlockReaderStage(scope, self, split, ColumnBlocks)
 
 
-class InMemory(Location):
+class NoFile(Location):
     """Stands where the reader expects a file. Its path is how messages refer to the data."""
 
     @contextlib.contextmanager
     def open_version(self, waiter: Waiter | None = None) -> Iterator[OpenFile]:
-        yield OpenFile(io.BytesIO(), list, lambda: None)
-
-
-class _FrameStage(ReaderStage):
-    async def _restore(self, state: State) -> None:
-        await super()._restore(state | {"stamp": None})  # There is no file to check.
+        yield OpenFile(io.BytesIO(), lambda: [None, ""], lambda: None)
 
 
 class ReadFrame(ReadArrow):
-    """The same for an object with `__arrow_c_stream__`. Its one file is `InMemory`."""
+    """The same for an object with `__arrow_c_stream__`. Its one file is a `NoFile`."""
 
     frame: "Frame" = opaque()
 
     holds_data = True
-    stage_class = _FrameStage
 
     def derive(self, given: Properties) -> Properties:
         rows = self.frame.length()

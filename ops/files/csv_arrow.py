@@ -42,7 +42,9 @@ class RegularRows:
         names = list(map(str, range(len(header.names))))
         self._reading = pa.csv.ReadOptions(use_threads=False, column_names=names)
         self._parsing = pa.csv.ParseOptions(
-            header.delimiter, '"' if options.quoting else False, newlines_in_values=True
+            delimiter=header.delimiter,
+            quote_char='"' if options.quoting else False,
+            newlines_in_values=True,
         )
         self._converting = pa.csv.ConvertOptions(
             check_utf8=False,

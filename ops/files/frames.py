@@ -50,12 +50,16 @@ class Frame:
     def _batches(self, columns: Columns, offset: int) -> Iterator[Any]:
         raise NotImplementedError
 
-    def row_blocks(self, columns: Columns, path: str, file: object, offset: int) -> Iterator[Any]:
-        """The `Split` for rows: Arrow record batches."""
+    def batches(self, columns: Columns, offset: int) -> Iterator[Any]:
+        """Its record batches from that row on. They may have dictionaries."""
         try:
-            yield from plain_blocks(self._batches(columns, offset))
+            yield from self._batches(columns, offset)
         except arrow().ArrowException as error:
             raise Damage(f"Arrow cannot read it: {error}") from error
+
+    def row_blocks(self, columns: Columns, path: str, file: object, offset: int) -> Iterator[Any]:
+        """The `Split` for rows: Arrow record batches."""
+        return plain_blocks(self.batches(columns, offset))
 
 
 class _Table(Frame):

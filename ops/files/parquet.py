@@ -33,7 +33,7 @@ def row_blocks(
     """The `Split` for rows: Arrow record batches. Row groups before `offset` are not read."""
     reader = RangeReader(file)
     with reader.reporting_damage("Parquet"):
-        metadata = _read_footer(reader)
+        metadata = read_footer(reader)
         if not (metadata.num_columns or metadata.num_rows):  # What an empty run writes.
             return
         source = RowGroups(reader, metadata, columns, partition)
@@ -49,7 +49,7 @@ def row_blocks(
             offset = 0
 
 
-def _read_footer(reader: RangeReader) -> Any:
+def read_footer(reader: RangeReader) -> Any:
     """The file's metadata. pyarrow would fetch 64 KiB for it, however small it is."""
     pa, size = arrow(), reader.size()
     tail = reader.read(max(0, size - 8), min(8, size))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ops.files import urls
+from ops import urls
 from ops.files.locations import Location, is_url, shown
 from ops.files.waiting import Waiter
 from ops.pieces import pieces

@@ -1,19 +1,23 @@
 """The operator behind `from_parquet`, and its stage, which finds the files in folders."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from ops.errors import CheckpointError
+from ops.files.block_reader import BlockReaderStage
 from ops.files.blocks import Split
 from ops.files.locations import Location, shown
 from ops.files.parquet_folders import Entry, expand, is_folder
+from ops.files.parser import Parser
 from ops.files.reader import FileSource, ReaderStage, summary
 from ops.files.waiting import Waiter
+from ops.plan import ColumnSource
 from ops.runtime import Scope, Snapshot, Stage, State, blame
 
 
-class ReadParquet(FileSource):
+class ReadParquet(FileSource, ColumnSource):
     """Gives rows or, with `batch_size`, batches of arrays."""
 
     columns: list[str] | None
@@ -24,16 +28,32 @@ class ReadParquet(FileSource):
         # `False` would be left out, as if it were the default.
         return super().arguments() | ({"partitions": "never"} if self.partitions is False else {})
 
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        return self.batch_size is None
+
+    # The formats are not imported at the top, so that importing stays quick.
+
     def lower(self, scope: Scope) -> Stage:
-        return _ParquetStage(scope, self)
+        from ops.files.arrow_convert import Batches, Rows, batch_blocks
 
-    def split(self, entry: Entry) -> Split:
-        """What cuts this file into blocks."""
-        from ops.files import arrow_convert, parquet  # Not at the top: importing stays quick.
+        if (size := self.batch_size) is None:
+            return _ParquetStage(scope, self, self._row_blocks, Rows)
+        return _ParquetStage(
+            scope, self, lambda entry: partial(batch_blocks, self._row_blocks(entry), size), Batches
+        )
 
-        rows = partial(parquet.row_blocks, self.columns, entry.partition)
-        size = self.batch_size
-        return rows if size is None else partial(arrow_convert.batch_blocks, rows, size)
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        from ops.files.arrow_columns import ColumnBlocks, as_blocks
+
+        return _ParquetBlockStage(
+            scope, self, lambda entry: partial(as_blocks, self._row_blocks(entry)), ColumnBlocks
+        )
+
+    def _row_blocks(self, entry: Entry) -> Split:
+        from ops.files import parquet
+
+        return partial(parquet.row_blocks, self.columns, entry.partition)
 
 
 class _Listing(NamedTuple):
@@ -60,11 +80,11 @@ class _ParquetStage(ReaderStage):
     once. From the first folder on, all are listed together, since a key's type depends on all.
     """
 
-    def __init__(self, scope: Scope, op: ReadParquet) -> None:
-        from ops.files.arrow_convert import Batches, Rows
-
-        parser = Rows if op.batch_size is None else Batches
-        super().__init__(scope, op, op.split(Entry(Location(""), {})), parser)
+    def __init__(
+        self, scope: Scope, op: ReadParquet, split: Callable[[Entry], Split], parser: type[Parser]
+    ) -> None:
+        super().__init__(scope, op, split(Entry(Location(""), {})), parser)
+        self._split_for = split
         self._op = op
         self._waiter = Waiter()
         self._files = []
@@ -105,7 +125,7 @@ class _ParquetStage(ReaderStage):
         entry = self._entry(len(self._files))
         assert entry is not None
         self._files.append(entry.location)
-        self._split = self._op.split(entry)
+        self._split = self._split_for(entry)
         return entry
 
     def on_stop(self) -> None:
@@ -137,3 +157,7 @@ class _ParquetStage(ReaderStage):
         if state["stamp"] is not None:  # The next one had been begun.
             self._add_file()
         await super()._restore(state)
+
+
+class _ParquetBlockStage(_ParquetStage, BlockReaderStage):
+    """The same, for blocks of columns."""

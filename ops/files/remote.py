@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple, cast
 
+from ops import urls
 from ops.extras import require
-from ops.files import stores, urls
+from ops.files import stores
 from ops.files.failures import Retrier
 from ops.files.http import open_web_file, web_system
 from ops.files.remote_file import ReadAhead, RemoteFile

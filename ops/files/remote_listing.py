@@ -14,7 +14,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from ops.files import stores, urls
+from ops import urls
+from ops.files import stores
 from ops.files.failures import Retrier
 from ops.files.http import WebSource, web_system
 from ops.files.locations import Location

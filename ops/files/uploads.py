@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ops.files import http, urls
+from ops import urls
+from ops.files import http
 from ops.files.remote import Remote
 from ops.storage import locks
 

@@ -74,6 +74,8 @@ class Batch(Op):
     def why_rows(self) -> str:
         if self.timeout is not None:
             return f"{self.label.operator} has a timeout"
+        if self.collate.original is stack:
+            return "they come by position from several sources, or through too many operators"
         return f"{self.label.operator} collates them in its own way"
 
     def _from_columns(self) -> Op:

@@ -37,7 +37,7 @@ class Shard(Picking):
     num_shards: int
     index: int
 
-    checks_order = keeps_columns = True
+    checks_order = True
 
     def derive(self, given: Properties) -> Properties:
         share = given.recounted(lambda n: -((self.index - n) // self.num_shards))

@@ -20,8 +20,6 @@ class Take(Picking):
 
     count: int
 
-    keeps_columns = True
-
     def derive(self, given: Properties) -> Properties:
         if self.count < 0 or given.cardinality == UNKNOWN:
             return given
@@ -63,8 +61,6 @@ class Skip(Picking):
     """Drops the first `count` elements, or with -1 all."""
 
     count: int
-
-    keeps_columns = True
 
     def derive(self, given: Properties) -> Properties:
         if self.count < 0:

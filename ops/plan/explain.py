@@ -57,10 +57,10 @@ def as_mermaid(root: Op) -> str:
 def _where_rows_are_made(root: Op) -> dict[Op, str]:
     """A note for each source that could give blocks of columns, but makes rows."""
     notes = {}
-    unvisited = [(root, "the consumer takes them")]
+    unvisited: list[tuple[Op, str | None]] = [(root, "the consumer takes them")]
     while unvisited:
         op, reason = unvisited.pop()
-        if op.properties.columns and not op.inputs:
+        if reason and op.properties.columns and not op.inputs:
             notes[op] = f"makes rows, as {reason}"
         reason = reason if op.properties.columns and op.keeps_columns else op.why_rows()
         unvisited += [(each, reason) for each in op.inputs]

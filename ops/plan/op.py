@@ -167,8 +167,8 @@ class Op(_FrozenDataclass):
         """What decides only how the work is done, by name."""
         return self.values("tuning")
 
-    def why_rows(self) -> str:
-        """For `explain`: why it takes rows from an input that could give blocks of columns."""
+    def why_rows(self) -> str | None:
+        """For `explain`: why it takes rows, if it does, from an input that could give blocks."""
         return f"{self.label.operator} takes them one by one"
 
     def explained(self) -> tuple[list[Label], list[str]]:

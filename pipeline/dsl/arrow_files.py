@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
 from ops.extras import require
-from ops.files.arrow_source import InMemory, ReadArrow, ReadFrame
+from ops.files.arrow_source import NoFile, ReadArrow, ReadFrame
 from ops.files.parquet_source import ReadParquet
 from ops.files.parser import Damage
 from ops.files.writer import WriteFiles
@@ -38,6 +38,7 @@ class ArrowFiles(Writers[T]):
         columns: Sequence[str] | None = None,
         batch_size: int | None = None,
         partitions: bool | None = None,
+        index: bool = False,
         storage_options: StorageOptions = None,
         name: str | None = None,
     ) -> Dataset[dict[str, Any]]:
@@ -46,6 +47,9 @@ class ArrowFiles(Writers[T]):
         Only the `columns` asked for are read, and only a part of one row group at a time. A path
         may be a folder. The `key=value` folders below it give columns; with `partitions=True` so do
         all those in a path, and with `False` none.
+
+        With `index` the dataset is indexed, so `shuffle()` permutes all its rows. This call then
+        blocks while it reads each file's footer.
 
         >>> path = getfixture("tmp_path") / "points.parquet"
         >>> _ = asyncio.run(Dataset.range(3).map(lambda x: {"x": x, "y": -x}).to_parquet(path))
@@ -59,7 +63,17 @@ class ArrowFiles(Writers[T]):
         size = checks.optional_integer("batch_size", batch_size, least=1)
         files = file_checks.locations("paths", paths, storage_options)
         label = declare("from_parquet", name)
-        return cls._of(ReadParquet(label, (), files, names, size, partitions))
+        reader = ReadParquet(label, (), files, names, size, partitions)
+        if not isinstance(index, bool):
+            raise TypeError("index must be True or False: Parquet needs no file of offsets")
+        if not index:
+            return cls._of(reader)
+        if size is not None:
+            raise ValueError("index=True gives rows. For batches, write .shuffle().batch(size).")
+        from ops.files.index.row_groups import ParquetFiles
+        from ops.files.index.tables import ReadTable
+
+        return cls._of(ReadTable(label, (), (reader,), ParquetFiles.of(files, partitions, names)))
 
     @classmethod
     def from_arrow(
@@ -74,7 +88,8 @@ class ArrowFiles(Writers[T]):
         """As `from_parquet`, for Arrow IPC files and streams, or for a table or a data frame.
 
         A local file is mapped into memory. Any object with `__arrow_c_stream__` is a table; if it
-        is a `RecordBatchReader`, the dataset can be run only once.
+        is a `RecordBatchReader`, the dataset can be run only once. Without `batch_size`, tables
+        and local files that are not streams are indexed.
 
         >>> import pyarrow as pa
         >>> list(Dataset.from_arrow(pa.table({"x": [1, 2], "word": ["a", None]})))
@@ -82,6 +97,8 @@ class ArrowFiles(Writers[T]):
         """
         from ops.files.arrow_blocks import checked_columns
         from ops.files.frames import frame_of
+        from ops.files.index.row_groups import MappedFiles, WholeFrame
+        from ops.files.index.tables import ReadTable
 
         require("pyarrow", extra="parquet", feature="Arrow")
         names = None if columns is None else file_checks.column_names(columns)
@@ -89,7 +106,9 @@ class ArrowFiles(Writers[T]):
         label = declare("from_arrow", name)
         if not hasattr(type(source), "__arrow_c_stream__"):
             files = file_checks.locations("source", _checked_paths(source), storage_options)
-            return cls._of(ReadArrow(label, (), files, names, size))
+            reader = ReadArrow(label, (), files, names, size)
+            mapped = None if size else MappedFiles.of(files, names)
+            return cls._of(ReadTable(label, (), (reader,), mapped) if mapped else reader)
         if storage_options is not None:
             raise ValueError("storage_options is for URLs, and the source is not one")
         frame = frame_of(source)
@@ -98,8 +117,11 @@ class ArrowFiles(Writers[T]):
                 checked_columns(present, names)
             except Damage as error:
                 raise ValueError(str(error)) from None
-        place = InMemory(f"the {type(source).__name__}")
-        return cls._of(ReadFrame(label, (), [place], names, size, frame))
+        place = NoFile(f"the {type(source).__name__}")
+        reader = ReadFrame(label, (), [place], names, size, frame)
+        if size or frame.length() is None:
+            return cls._of(reader)
+        return cls._of(ReadTable(label, (), (reader,), WholeFrame(place, frame, names)))
 
     async def to_parquet(
         self,

@@ -12,6 +12,7 @@ from ops.plan.compiler import (
     FLATTEN_CONCATENATIONS,
     FUSE_STEPS,
     GATHER_ROWS,
+    KEEP_COLUMNS,
     READ_BY_POSITION,
     RELAY_LONG_CHAINS,
     REWRITES,
@@ -217,10 +218,10 @@ async def run(dataset, **options):
 
 
 def test_no_rewrite_is_left_out():
-    assert CASES.keys() == REWRITES
+    assert {*CASES, KEEP_COLUMNS} == REWRITES  # That one has a file of its own.
 
 
-@pytest.mark.parametrize("rewrite", CASES)
+@pytest.mark.parametrize("rewrite", sorted(REWRITES))
 async def test_a_rewrite_can_be_turned_off(without, rewrite):
     """Otherwise the tests here would compare a plan with itself. A checkpoint names them."""
 

@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ops.files.locations import Location, is_url, shown
 from ops.files.versions import OpenFile, Stamp, change
@@ -74,11 +74,11 @@ class OpenFiles:
         self._stopped = False
 
     @contextlib.contextmanager
-    def borrow(self, number: int) -> Iterator[Any]:
-        """The binary file with this number. What is read holds if the block ends normally."""
+    def borrow(self, number: int) -> Iterator[OpenFile]:
+        """The file with this number. What is read holds if the block ends normally."""
         handle = self._take_idle(number) or self._open(number)
         try:
-            yield handle.opened.file
+            yield handle.opened
             handle.opened.check()
         except BaseException:
             with handle.closing:

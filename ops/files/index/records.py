@@ -114,7 +114,7 @@ class _RecordFetcher(Fetcher):
         contents, pacer, number = records.contents, Pacer(), reads[0].file
         if number not in failed:
             try:
-                with self.files.borrow(number) as file:
+                with self.files.borrow(number) as (file, _, _):
                     for _, start, stop, places in reads:
                         file.seek(start)
                         data, bounds = file.read(stop - start), records.spans[places, :2] - start
@@ -157,14 +157,14 @@ class _Records:
     def __len__(self) -> int:
         return len(self.contents)
 
-    def decode(self, part: slice) -> list[Any]:
+    def decode(self, start: int, most: int) -> tuple[list[Any], int]:
         # All at once, as if they were a file. Only an error needs to know its record's place.
-        contents = self.contents[part]
+        contents = self.contents[start : start + most]
         if set(map(type, contents)) == {bytes}:
-            parser = self._parse(part.start, self._ending.join(contents))
+            parser = self._parse(start, self._ending.join(contents))
             if len(parser.out) == len(contents) and not parser.rejected:
-                return parser.out
-        return list(map(self._decode_one, range(part.start, part.start + len(contents))))
+                return parser.out, len(contents)
+        return list(map(self._decode_one, range(start, start + len(contents)))), len(contents)
 
     def _decode_one(self, place: int) -> Any:
         if isinstance(content := self.contents[place], Exception):

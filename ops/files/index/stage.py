@@ -17,6 +17,7 @@ FETCH_BYTES = 16 * 2**20
 """About the most that one fetch should give."""
 
 _FIRST_WINDOW, _MOST_WINDOW = 16, 2**15
+_LEAST_PIECE = 8
 
 
 class Fetched(Protocol):
@@ -24,8 +25,11 @@ class Fetched(Protocol):
 
     def __len__(self) -> int: ...
 
-    def decode(self, part: slice) -> list[Any]:
-        """On the loop: the elements, with an exception in the place of each that has failed."""
+    def decode(self, start: int, most: int) -> tuple[list[Any], int]:
+        """On the loop: the elements for some rows from `start` on, and how many rows those are.
+
+        An exception stands in the place of a row that has failed.
+        """
 
 
 class Fetcher(ABC):
@@ -36,6 +40,10 @@ class Fetcher(ABC):
     @abstractmethod
     def fetch(self, rows: Numbers) -> Fetched:
         """In the thread: as many of the first rows as fit `FETCH_BYTES`, but at least one."""
+
+    def close(self) -> None:
+        """In the thread, after the last fetch."""
+        self.files.close()
 
 
 class FetchingStage(Stage):
@@ -115,9 +123,9 @@ class FetchingStage(Stage):
     def _decode(self) -> None:
         fetched, start = self._fetched[0], perf_counter()
         self._sizer.start()
-        self._out = fetched.decode(slice(self._decoded, self._decoded + self._sizer.size))
-        self._sizer.stop(len(self._out))
-        self._decoded += len(self._out)
+        self._out, count = fetched.decode(self._decoded, max(_LEAST_PIECE, self._sizer.size))
+        self._sizer.stop(count)
+        self._decoded += count
         if self._decoded == len(fetched):
             self._fetched.popleft()
             self._decoded = 0
@@ -127,4 +135,4 @@ class FetchingStage(Stage):
         self._fetched.clear()
         self._fetcher.files.stop()
         if self._has_fetched:
-            self._thread.submit(self._fetcher.files.close)
+            self._thread.submit(self._fetcher.close)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ops.operators.columns.selecting import SelectStage
 from ops.operators.columns.shuffling import BlockShuffleStage
+from ops.operators.indexed.operators import ByPosition
 from ops.operators.partition import Shard
 from ops.operators.shuffle import Shuffle
 from ops.operators.slicing import Skip, Take
@@ -14,13 +15,24 @@ from ops.runtime import Determinism, Label, Scope, Stage
 
 def on_columns(root: Op) -> Op | None:
     """The plan that gives the rows of `root` in blocks, if all its operators can."""
-    if not all(op.keeps_columns or isinstance(op, RowNumbers) for op in root.walk()):
+    ops = list(root.walk())
+    if not all(map(_can_work_on_blocks, ops)):
         return None
     done: list[Op] = []
-    for op in root.walk():
+    for op in ops:
         inputs = tuple([done.pop() for _ in op.inputs][::-1])
+        inputs = op.inputs if isinstance(op, ByPosition) else inputs  # It runs those itself.
         done.append(OnColumns(op.label, inputs, (op.with_inputs(*inputs),)))
     return done[0]
+
+
+def _can_work_on_blocks(op: Op) -> bool:
+    if not isinstance(op, ByPosition):
+        return op.keeps_columns or isinstance(op, RowNumbers)
+    # Rows of several sources would have to be merged one by one.
+    while len(op.inputs) == 1 and not isinstance(op.inputs[0], ByPosition):
+        op = op.inputs[0]
+    return op.properties.columns and len(op.inputs) < 2
 
 
 class OnColumns(Op):
@@ -40,6 +52,9 @@ class OnColumns(Op):
 
     def input_scope(self, scope: Scope) -> Scope:
         return self.parts[0].input_scope(scope)
+
+    def why_rows(self) -> None:
+        return None
 
     def explained(self) -> tuple[list[Label], list[str]]:
         labels, details = self.parts[0].explained()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ops.operators.indexed.stage import IndexedStage, RowQueue
-from ops.plan import READ_BY_POSITION, Op, Picker, Properties, opaque
+from ops.operators.indexed.stage import IndexedBlocksStage, IndexedStage, RowQueue
+from ops.plan import READ_BY_POSITION, ColumnSource, Op, Picker, Properties, opaque
 from ops.runtime import Determinism, Label, Scope, Stage
 
 
-class IndexedSource(Op):
+class IndexedSource(ColumnSource):
     """A source of a known length, whose rows can be read in any order."""
 
     picks_positions = True
@@ -23,6 +23,10 @@ class IndexedSource(Op):
         """
         raise NotImplementedError
 
+    def block_reader(self, scope: Scope, rows: RowQueue) -> Stage:
+        """As `reader`, for blocks of those rows, if this source `keeps_columns`."""
+        raise NotImplementedError
+
     def pauses(self, scope: Scope) -> bool:
         """See `Stage.pauses`."""
         return True
@@ -30,11 +34,14 @@ class IndexedSource(Op):
     def lower(self, scope: Scope) -> Stage:
         return IndexedStage(scope, self)
 
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        return IndexedBlocksStage(scope, self)
+
 
 class Picking(Op):
     """Picks elements by their position alone. Of an indexed input, it reads no others."""
 
-    positional = picks_positions = True
+    positional = picks_positions = keeps_columns = True
 
     def rewrite(self, enabled: frozenset[str]) -> Op:
         return (
@@ -46,12 +53,12 @@ class Picking(Op):
         return ByPosition(self.label, self.inputs, (self,))
 
 
-class ByPosition(Op):
+class ByPosition(ColumnSource):
     """Stands for a `Picking` operator with an indexed input."""
 
     parts: tuple[Picking] = opaque()
 
-    positional = picks_positions = opens_inputs = True
+    positional = picks_positions = keeps_columns = opens_inputs = True
 
     def derive(self, given: Properties) -> Properties:
         return self.parts[0].properties
@@ -71,3 +78,6 @@ class ByPosition(Op):
 
     def lower(self, scope: Scope) -> Stage:
         return IndexedStage(scope, self)
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        return IndexedBlocksStage(scope, self)

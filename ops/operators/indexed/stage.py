@@ -1,7 +1,7 @@
 """The one stage that an indexed dataset runs as. Its whole state is a position."""
 
 from collections import Counter, defaultdict, deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from ops.operators.indexed.tracing import Tracer
 from ops.plan import Op
 from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Signal, Snapshot, Stage, State
 from ops.runtime.chunk_stage import take_first
+
+if TYPE_CHECKING:
+    from ops.operators.indexed.operators import IndexedSource
 
 _LEAST_STEP, _MOST_STEP = 1024, 4096
 """How many positions are traced at once. Fewer would not be worth the fixed cost."""
@@ -114,10 +117,7 @@ class IndexedStage(Stage):
         if len(agenda.sources) < n and not agenda.is_complete:
             agenda.extend()
         if not (sources := agenda.sources[:n]):
-            await self._close_readers(keep=set())
-            if self.scope.keeper is None:
-                self.run.threads.retire_idle(self.meter)
-            return []
+            return await self._end()
         if not self._held[first := sources[0]]:
             chunk = await self._read(first, sources.count(first))
             if sources[: len(chunk)].count(first) == len(chunk):
@@ -130,6 +130,15 @@ class IndexedStage(Stage):
             chunk.append(self._held[source].popleft())
         return self._deliver(chunk, Counter(sources[: len(chunk)]))
 
+    async def _end(self) -> list[Any]:
+        await self._close_readers(keep=set())
+        if self.scope.keeper is None:
+            self.run.threads.retire_idle(self.meter)
+        return []
+
+    def _new_reader(self, op: "IndexedSource", scope: Scope, rows: RowQueue) -> Stage:
+        return op.reader(scope, rows)
+
     async def _read(self, source: int, count: int) -> list[Any]:
         if source not in self._readers:
             op, scope = self._tracer.sources[source]
@@ -137,7 +146,9 @@ class IndexedStage(Stage):
                 await self._close_readers(keep=set(self._agenda.sources))
             if len(self._tracer.sources) > 1:  # One that is opened again finds its thread.
                 scope = scope._replace(keeper=scope.keeper or self.meter)
-            self._readers[source] = op.reader(scope, RowQueue(scope, self._agenda, source))
+            self._readers[source] = self._new_reader(
+                op, scope, RowQueue(scope, self._agenda, source)
+            )
             self.inputs.append(self._readers[source])
         try:
             return await self._readers[source].pull(count)
@@ -151,7 +162,7 @@ class IndexedStage(Stage):
             await self.drop(self._readers.pop(source))
 
     def _deliver(self, chunk: list[Any], counts: dict[int, int]) -> list[Any]:
-        self._agenda.advance(len(chunk))
+        self._agenda.advance(sum(counts.values()))
         for source, count in counts.items():
             for meter in self._tracer.meters(source):
                 meter.elements += count
@@ -168,3 +179,19 @@ class IndexedStage(Stage):
 
     async def _restore(self, state: State) -> None:
         self._agenda.position = state["position"]
+
+
+class IndexedBlocksStage(IndexedStage):
+    """Gives the rows in blocks of columns. The dataset must have a single source."""
+
+    def _new_reader(self, op: "IndexedSource", scope: Scope, rows: RowQueue) -> Stage:
+        return op.block_reader(scope, rows)
+
+    async def _pull(self, n: int) -> list[Any]:
+        if self.run.finishing and self.pauses:
+            return []
+        if self._agenda.position >= self._tracer.length:
+            return await self._end()
+        [source] = self._tracer.sources
+        blocks = await self._read(source, 1)
+        return self._deliver(blocks, {source: sum(map(len, blocks))})

@@ -10,7 +10,7 @@ from ops.elements import is_numeric, rows, spec_of, structure
 from ops.elements.block import Block
 from ops.operators.indexed.operators import IndexedSource
 from ops.operators.slicing import INTEGER
-from ops.plan import INFINITE, ColumnSource, Op, Properties, immutable_part, opaque
+from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
 from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
 _NUMBERS_IN_A_BLOCK = 4096
@@ -189,7 +189,7 @@ class FromTensorSlices(InMemory):
         return _ComputedStage(scope, partial(rows.cut, self.value))
 
 
-class RowNumbers(FromTensorSlices, ColumnSource):
+class RowNumbers(FromTensorSlices):
     """Stands in for `FromTensorSlices`, with the numbers of the rows."""
 
     def read(self, numbers: list[int]) -> list[Any]:

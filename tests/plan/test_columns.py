@@ -1,0 +1,230 @@
+"""Batches that are cut from columns are those that rows would give, and so are all errors."""
+
+import asyncio
+import csv
+import gzip
+import io
+import random
+from datetime import date, datetime
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+
+from ops.files import blocks, csv_blocks
+from ops.operators.columns import shuffling
+from ops.plan import KEEP_COLUMNS
+from pipeline import Dataset
+from tests.plan.test_rewrites import without  # noqa: F401 (a fixture)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(quotes join|take and skip|is empty):UserWarning")
+
+
+def spelled(value):
+    """Equal only for the same values, of the same types, in the same structure and order."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.flags.writeable, spelled(value.tolist())
+    if isinstance(value, dict):
+        return [(key, spelled(each)) for key, each in value.items()]
+    return list(map(spelled, value)) if isinstance(value, list) else (type(value), repr(value))
+
+
+async def events(stream, most=None):
+    found = []
+    while len(found) != most:
+        try:
+            found.append(spelled(await anext(stream)))
+        except StopAsyncIteration:
+            break
+        except (ValueError, TypeError, OSError) as error:
+            found.append((repr(error), error.__notes__))
+    return found
+
+
+PICKING = [
+    lambda d, n: d.take(n * 9),
+    lambda d, n: d.skip(n),
+    lambda d, n: d.shard(3, n % 3),
+    lambda d, n: d.repeat(2),
+    lambda d, n: d.concatenate(d.take(n)),
+    lambda d, n: d.shuffle(n + 1, seed=n),
+    lambda d, n: d.shuffle(n * 40 + 1, seed=n),
+]
+
+
+async def assert_same_as_rows(rng, rows, without, *, indexed=False):  # noqa: F811
+    if indexed and rng.random() < 0.7:
+        rows = rows.shuffle(seed=1, block_size=rng.choice([None, 5]))
+    for pick in rng.choices(PICKING[:4] + PICKING[4 + indexed :], k=rng.randrange(3)):
+        rows = pick(rows, rng.randrange(12))
+    dataset = rows.batch(rng.choice([1, 3, 50]), drop_remainder=rng.random() < 0.3)
+    assert "in columns" in dataset.explain()
+    with without(KEEP_COLUMNS):
+        async with dataset.open(epoch=1) as stream:
+            expected = await events(stream)
+    async with dataset.open(epoch=1, allow_pickle=True) as stream:
+        before = await events(stream, rng.randint(0, len(expected)))
+        saved = await stream.snapshot()
+        assert before + await events(stream) == expected
+    async with dataset.open(restore=saved, allow_pickle=True) as stream:
+        assert before + await events(stream) == expected
+
+
+# For each type, cells that pyarrow and the row parser read alike, and others.
+CELLS = {
+    int: (["0", "-12", "007", str(2**63 - 1)], ["+5", " 6", "7.0", "0x1F", "1_0", str(2**64), "x"]),
+    float: (["1.5", "-2e-3", ".5", "5.", "inf", "NaN", "0.1234567890123456789", "1e999", "-0"],
+            ["nan(1)", " 1", "1,5", "1,234.5", "0x1p3", "1d3", "\N{MINUS SIGN}1", "1e"]),
+    bool: (["true", "F", "1", "no"], [" Yes ", "2"]),
+    date: (["2024-03-05", "5 Mar 2024"], ["05/03/2024"]),
+    datetime: (["2024-03-05T07:08Z", "2024-03-05 07:08:09.5"], ["noon"]),
+    str: (["a", "é b", 'say "hi"', "a,b;c\td", "two\nlines", "x\r\ny", " NA ", "\ufeffa"],
+          ["\r", "\0"]),
+}  # fmt: skip
+ODD_LINES = [b"", b" ", b",,,", b'""', b"#c", b"1", b'a"b,c', b'"a"b,c', b"\xff,1", b"1,2,3,4,5,6,"]
+
+
+def random_csv(rng, columns, delimiter):
+    odd, lines = rng.choice([0, 0, 0.02, 0.1]), []
+    ending = rng.choice(["\n", "\r\n"])
+    quoting = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+    for number in range(rng.randrange(2, 60)):
+        pools = [CELLS[kind][rng.random() < odd] + ["", "NA"] for kind in columns.values()]
+        cells = [rng.choice(pool) for pool in pools] if number else list(columns)
+        text = io.StringIO()
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerow(cells)
+        lines.append((text.getvalue()[:-2] + ending).encode())
+        if number and rng.random() < odd:
+            lines.append(rng.choice(ODD_LINES) + ending.encode())
+    return b"".join(lines)[: rng.choice([None, None, -1])]
+
+
+@pytest.mark.parametrize("seed", range(150))
+async def test_csv(tmp_path, monkeypatch, without, seed):  # noqa: F811
+    rng = random.Random(seed)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([60, 300, 2000]))
+    monkeypatch.setattr(csv_blocks, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(csv_blocks, "_SCOUTING_BYTES", 1)
+    columns = {f"c{i}": rng.choice(list(CELLS)) for i in range(rng.randint(1, 5))}
+    delimiter, paths = rng.choice(",,;\t"), [tmp_path / "a", tmp_path / "b.gz"]
+    paths[0].write_bytes(random_csv(rng, columns, delimiter))
+    paths[1].write_bytes(gzip.compress(random_csv(rng, columns, delimiter)))
+    wanted = dict(rng.sample(list(columns.items()), rng.randint(1, len(columns))))
+    options = rng.choice(
+        [{}] * 6
+        + [{"comment": "#"}, {"decimal": ","}, {"thousands": ","}, {"quoting": False}]
+        + [{"na_values": ["0", "1.5"]}, {"max_record_bytes": 70}, {"encoding": "latin-1"}]
+    )
+    types = rng.choice([wanted, wanted, None])
+    rows = Dataset.from_csv(paths, columns=types, delimiter=delimiter, header=True, **options)
+    await assert_same_as_rows(rng, rows, without)
+
+
+async def test_pyarrow_does_parse_regular_csv_and_is_not_needed(tmp_path, monkeypatch):
+    (path := tmp_path / "a").write_text("n,text\n" + '7,"a ""b"",\nc"\n,d\n' * 40_000)
+    dataset, added = Dataset.from_csv(path, columns={"n": float, "text": str}).batch(9999), []
+    add_block = csv_blocks.CsvBlocks.add_block
+    monkeypatch.setattr(
+        csv_blocks.CsvBlocks, "add_block", lambda s, b: added.append(len(b)) or add_block(s, b)
+    )
+    quick = await dataset.collect()
+    assert sum(added) > 79_900
+    monkeypatch.setattr(csv_blocks, "find_spec", lambda name: None)
+    np.testing.assert_equal(await dataset.collect(), quick)
+
+
+VALUES = [
+    (pa.int8(), [1, -2]),
+    (pa.int64(), [2**62 + 1, 0]),
+    (pa.uint64(), [2**63 + 1, 3]),
+    (pa.float32(), [0.1, float("nan")]),
+    (pa.float64(), [0.5, -0.0]),
+    (pa.bool_(), [True, False]),
+    (pa.string(), ["", "é"]),
+    (pa.binary(), [b"a\0", b""]),
+    (pa.dictionary(pa.int8(), pa.string()), ["a", "b"]),
+    (pa.date32(), [1, 2] * 20 + [2**30]),
+    (pa.timestamp("ns"), [1000, 1]),
+    (pa.decimal128(5, 2), [Decimal("1.25")]),
+    (pa.list_(pa.int16()), [[1, 2]] * 9 + [[3]]),
+    (pa.struct({"x": pa.float64()}), [{"x": 1.5}, {"x": None}]),
+    (pa.null(), [None]),
+]
+
+
+def random_table(rng, kinds):
+    count, missing = rng.randrange(40), rng.choice([0, 0.1, 0.9])
+
+    def column(kind, values):
+        drawn = [None if rng.random() < missing else rng.choice(values) for _ in range(count)]
+        return pa.array(drawn, kind)
+
+    return pa.table({name: column(*kind) for name, kind in kinds.items()})
+
+
+@pytest.mark.parametrize("seed", range(120))
+async def test_parquet_and_arrow(tmp_path, monkeypatch, without, seed):  # noqa: F811
+    rng = random.Random(seed)
+    monkeypatch.setattr(shuffling, "_VALUES_IN_A_STEP", rng.choice([20, 2**14]))
+    kinds, paths = {name: rng.choice(VALUES) for name in "abc"}, []
+    for number in range(3):
+        if rng.random() < 0.2:  # This file differs in a type, or has one more column.
+            kinds = kinds | {rng.choice("abz"): rng.choice(VALUES)}
+        table = random_table(rng, kinds)
+        pq.write_table(table, tmp_path / f"{number}.parquet", row_group_size=rng.choice([7, 99]))
+        pa.feather.write_feather(table, tmp_path / f"{number}.arrow", chunksize=9)
+        paths.append(tmp_path / f"{number}.parquet")
+    sequential = Dataset.from_parquet(paths)
+    rows = [
+        Dataset.from_parquet([*paths, tmp_path / "absent", *paths[:1]]),
+        Dataset.from_parquet(paths, index=True),
+        Dataset.from_arrow([path.with_suffix(".arrow") for path in paths]),
+        Dataset.from_arrow(table),
+    ][seed % 4]
+    if seed % 4 == 1:
+        async with sequential.open() as plain, rows.open() as indexed:
+            expected = [each[0] if type(each) is tuple else each for each in await events(plain)]
+            assert [e[0] if type(e) is tuple else e for e in await events(indexed)] == expected
+    await assert_same_as_rows(rng, rows, without, indexed=seed % 4 > 0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 100, 5000, 20_000])
+async def test_a_long_shuffle_of_numbers_has_the_order_of_rows(size):
+    numbers = Dataset.from_tensor_slices(np.arange(12_000)).shuffle(size, seed=1).batch(999)
+    assert "in columns" in numbers.explain()
+    expected = await Dataset.range(12_000).shuffle(size, seed=1).collect()
+    assert np.concatenate(await numbers.collect()).tolist() == expected
+
+
+async def test_statistics_count_rows_and_a_cancelled_read_loses_none(tmp_path):
+    pq.write_table(pa.table({"n": range(9000)}), tmp_path / "a", row_group_size=500)
+    dataset, found = Dataset.from_parquet(tmp_path / "a").skip(1000).shuffle(99).batch(100), []
+    async with dataset.open() as stream:
+        while len(found) < 8000:
+            try:
+                async with asyncio.timeout(0):
+                    found += (await anext(stream))["n"].tolist()
+            except TimeoutError:
+                pass
+    assert sorted(found) == list(range(1000, 9000))
+    assert [stage.elements for stage in stream.stats().stages] == [9000, 8000, 8000, 80]
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda d: d.shuffle(9).map(dict).batch(2), "map calls a function on each"),
+        (lambda d: d.take(2), "the consumer takes them"),
+        (lambda d: d.batch(2, collate=list), "batch collates them in its own way"),
+        (lambda d: d.batch(2, timeout=1), "batch has a timeout"),
+        (lambda d: d.prefetch().batch(2), "prefetch takes them one by one"),
+    ],
+)
+def test_explain_says_where_rows_are_made_and_why(build, reason):
+    first, *rest = build(Dataset.from_parquet("a")).explain().splitlines()
+    assert first.endswith(f"makes rows, as {reason}]")
+    assert not [line for line in rest if "rows" in line or "columns" in line]
+    assert "makes rows" not in Dataset.from_arrow(pa.table({"a": [1]})).skip(1).batch(2).explain()

@@ -11,6 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from pipeline import CheckpointError, Dataset
 from tests.files.reading import outcomes
+from tests.files.test_remote import ENDPOINT, needs_s3
 
 
 def content(**columns):
@@ -143,3 +144,14 @@ async def test_a_store_is_listed_once_and_off_the_loop_though_pulls_time_out(mon
         assert [row async for row in stream] == [{"x": 1}]
     assert len(threads) == 2 * once > 0
     assert threading.current_thread() not in threads
+
+
+@needs_s3
+async def test_a_folder_on_s3():
+    options = {"endpoint_url": ENDPOINT, "key": "test", "secret": "not-a-real-secret"}
+    system, bucket = fsspec.filesystem("s3", **options), uuid.uuid4().hex
+    system.mkdir(bucket)
+    system.pipe({f"{bucket}/t.parquet/{name}": data for name, data in FILES.items()})
+    system.pipe_file(f"{bucket}/t.parquet.old/a", content(x=[9]))
+    for folder in f"s3://{bucket}/t.parquet", f"s3://{bucket}/t.parquet/":
+        assert await Dataset.from_parquet(folder, storage_options=options).collect() == ROWS

@@ -14,7 +14,7 @@ from ops.files.waiting import Waiter
 from ops.urls import ARCHIVES, is_url, protocol, shown, without_caches
 
 if TYPE_CHECKING:
-    from ops.files.remote import Remote
+    from ops.files.stores.remote import Remote
 
 __all__ = ["Location", "is_url", "shown"]
 
@@ -34,7 +34,7 @@ class Location(NamedTuple):
         return f"Location({shown(self.path)!r})"
 
     def remote(self, waiter: Waiter | None = None) -> "Remote":
-        from ops.files.remote import Remote
+        from ops.files.stores.remote import Remote
 
         return Remote.of(self.path, self.storage_options, waiter)
 
@@ -83,7 +83,7 @@ class Location(NamedTuple):
     def create(self, waiter: Waiter | None = None) -> Iterator[BinaryIO]:
         """A file that takes this place only if the block ends without an exception."""
         if (path := self.local_path()) is None:
-            from ops.files.uploads import upload
+            from ops.files.stores.uploads import upload
 
             with upload(self.without_caches().remote(waiter)) as file:
                 yield file

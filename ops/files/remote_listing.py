@@ -15,11 +15,11 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from ops import urls
-from ops.files import stores
-from ops.files.failures import Retrier
-from ops.files.http import WebSource, web_system
 from ops.files.locations import Location
-from ops.files.remote import Remote
+from ops.files.stores import sources
+from ops.files.stores.failures import Retrier
+from ops.files.stores.http import WebSource, web_system
+from ops.files.stores.remote import Remote
 from ops.files.waiting import Waiter
 
 _FLAT_STORES = frozenset({"s3", "gs", "az", "abfs"})
@@ -128,12 +128,12 @@ class _Tree:
 
     def __init__(self, system: Any, retrier: Retrier) -> None:
         self.system, self._retrier = system, retrier
-        self._is_flat = bool(stores.protocols(system) & _FLAT_STORES)
-        self._is_web = bool(stores.protocols(system) & urls.WEB)
+        self._is_flat = bool(sources.protocols(system) & _FLAT_STORES)
+        self._is_web = bool(sources.protocols(system) & urls.WEB)
 
     def _ask(self, method: str, path: str, **options: Any) -> Any:
         """The answer, or `None` if there is no such path."""
-        ask = partial(stores.ask, self.system, self._retrier.waiter, method, path, **options)
+        ask = partial(sources.ask, self.system, self._retrier.waiter, method, path, **options)
         try:
             return self._retrier.call(ask)
         except (FileNotFoundError, NotADirectoryError):

@@ -112,7 +112,8 @@ def identify(head: bytes) -> Format | None:
         return None
     text = head.decode("utf-8-sig", "replace").lstrip()
     found_json = _json_format(text, is_whole=len(head) < HEAD_BYTES)
-    return found_json or Format.TEXT
+    # A stream may begin with a few bytes only, such as those of a name in a tar header.
+    return found_json or (Format.TEXT if b"\n" in head or len(head) >= 512 else None)
 
 
 def _json_format(text: str, *, is_whole: bool) -> Format | None:

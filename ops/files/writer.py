@@ -32,7 +32,7 @@ def _remove_abandoned(target: Location) -> None:
     from ops.storage.atomic import NAME_LENGTH, sweep  # Importing stays quick without it.
 
     if (path := target.local_path()) is None:
-        from ops.files.uploads import remove_abandoned_uploads
+        from ops.files.stores.uploads import remove_abandoned_uploads
 
         remove_abandoned_uploads()
         return

@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, get_args
 
 from ops.extras import require
-from ops.files.arrow_source import NoFile, ReadArrow, ReadFrame
-from ops.files.parquet_source import ReadParquet
+from ops.files.arrow.parquet_source import ReadParquet
+from ops.files.arrow.source import NoFile, ReadArrow, ReadFrame
 from ops.files.parser import Damage
 from ops.files.writer import WriteFiles
 from pipeline.dsl import checks, file_checks
@@ -95,8 +95,8 @@ class ArrowFiles(Writers[T]):
         >>> list(Dataset.from_arrow(pa.table({"x": [1, 2], "word": ["a", None]})))
         [{'x': 1, 'word': 'a'}, {'x': 2, 'word': None}]
         """
-        from ops.files.arrow_blocks import checked_columns
-        from ops.files.frames import frame_of
+        from ops.files.arrow.cutting import checked_columns
+        from ops.files.arrow.frames import frame_of
         from ops.files.index.row_groups import MappedFiles, WholeFrame
         from ops.files.index.tables import ReadTable
 
@@ -145,7 +145,7 @@ class ArrowFiles(Writers[T]):
         >>> asyncio.run(rows.to_parquet(getfixture("tmp_path") / "rows.parquet"))
         3
         """
-        from ops.files.parquet_encoder import ParquetEncoder
+        from ops.files.arrow.parquet_encoder import ParquetEncoder
 
         pyarrow = require("pyarrow", extra="parquet", feature="Parquet")
         if not isinstance(schema, pyarrow.Schema | None):

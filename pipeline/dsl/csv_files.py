@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ops.files.csv_source import ReadCsv, WriteCsv
+from ops.files.csv.source import ReadCsv, WriteCsv
 from ops.files.parser import MAX_RECORD_BYTES
 from pipeline.dsl import checks, file_checks
 from pipeline.dsl.base import T
@@ -60,7 +60,7 @@ class CsvFiles(Writers[T]):
         >>> list(Dataset.from_csv(path, columns={"item": str, "price": float}, decimal=","))
         [{'item': 'tea', 'price': 2.5}, {'item': 'milk', 'price': None}]
         """
-        from ops.files.csv import CsvRows
+        from ops.files.csv.parser import CsvRows
 
         checks.one_of("decimal", decimal, (".", ","))
         _check_syntax(header, delimiter, quoting, comment)
@@ -113,7 +113,7 @@ class CsvFiles(Writers[T]):
         -1,'=A1
         ,"tea, hot"
         """
-        from ops.files.csv_encoder import CsvEncoder
+        from ops.files.csv.encoder import CsvEncoder
 
         single = isinstance(delimiter, str) and len(delimiter) == 1
         if not single or delimiter.isalnum() or delimiter in '"\r\n\0\ufeff':
@@ -140,7 +140,7 @@ def _check_flag(name: str, value: Any) -> None:
 
 def _check_syntax(header: Any, delimiter: Any, quoting: Any, comment: Any) -> None:
     """Check the options that say how a file is divided into rows and cells."""
-    from ops.files.csv_dialect import WHITE_SPACE
+    from ops.files.csv.dialect import WHITE_SPACE
 
     if not isinstance(header, bool | None):  # pandas takes a row number, and 0 is not False.
         raise TypeError(
@@ -165,7 +165,7 @@ def _is_mark(text: Any, but: str) -> bool:
 
 def _check_spelling(decimal: str, thousands: Any, date_format: Any) -> None:
     """Check the options that say how numbers and dates are written."""
-    from ops.files.cells import SEPARATORS, check_date_format
+    from ops.files.csv.cells import SEPARATORS, check_date_format
 
     if thousands not in (None, *SEPARATORS):
         raise ValueError(f"""thousands must be ",", ".", " ", "'" or "_", not {thousands!r}""")
@@ -180,7 +180,7 @@ def _check_spelling(decimal: str, thousands: Any, date_format: Any) -> None:
 
 def _column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     """The type of each CSV column, or `None` where it has a converter; and those converters."""
-    from ops.files.cells import TYPES
+    from ops.files.csv.cells import TYPES
 
     if columns is None:
         return None, {}

@@ -7,7 +7,9 @@ import tracemalloc
 
 import pytest
 
-from ops.files import blocks, csv_header_checks, csv_rows
+from ops.files import blocks
+from ops.files.csv import header_checks as csv_header_checks
+from ops.files.csv import rows as csv_rows
 from pipeline import CheckpointError, DataError, Dataset
 from tests.files.reading import outcomes, places
 from tests.files.test_resume import midway, rest, step

@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ops.files import blocks, failures, waiting
+from ops.files import blocks, waiting
 from ops.files.locations import Location, shown
+from ops.files.stores import failures
 from pipeline import CheckpointError, Dataset
 from tests.files.reading import outcomes
 from tests.files.servers import Server

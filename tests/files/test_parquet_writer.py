@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ops.files.parquet_encoder import ParquetEncoder
+from ops.files.arrow.parquet_encoder import ParquetEncoder
 from pipeline import Dataset
 from tests.files.arrow_tables import UUIDS, comparable, random_table
 

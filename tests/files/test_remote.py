@@ -9,8 +9,9 @@ import fsspec
 import pytest
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from ops.files import blocks, failures, waiting
+from ops.files import blocks, waiting
 from ops.files.locations import Location
+from ops.files.stores import failures
 from pipeline import CheckpointError, DataError, Dataset
 from tests.files.reading import FORMATS, outcomes
 from tests.files.servers import Server, proxy

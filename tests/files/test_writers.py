@@ -9,7 +9,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from ops.files.parquet_encoder import ParquetEncoder
+from ops.files.arrow.parquet_encoder import ParquetEncoder
 from pipeline import Dataset
 from tests.files.reading import FORMATS
 

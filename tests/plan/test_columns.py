@@ -14,7 +14,8 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from ops.files import blocks, csv_blocks
+from ops.files import blocks
+from ops.files.csv import blocks as csv_blocks
 from ops.operators.columns import shuffling
 from ops.plan import KEEP_COLUMNS
 from pipeline import Dataset

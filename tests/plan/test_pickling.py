@@ -13,6 +13,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from pipeline import AUTOTUNE, Dataset, Spec, encode_example
@@ -127,6 +128,9 @@ READERS = {
     "from_text": lambda f: Dataset.from_text([f / "a.csv", f / "a.jsonl.gz"]),
     "from_text remote": lambda f: Dataset.from_text((f / "a.csv").as_uri()),
     "from_jsonl": lambda f: Dataset.list_files(f / "*.gz").flat_map(Dataset.from_jsonl),
+    "from_arrow": lambda f: Dataset.from_arrow(pa.table({"x": [1, 2]})).shuffle(seed=1),
+    "from_parquet indexed": lambda f: Dataset.from_parquet(f / "a.parquet", index=True).batch(2),
+    "from_text indexed": lambda f: Dataset.from_text(f / "a.csv", index=f.parent / "index"),
     "from_json": lambda f: Dataset.from_json(f / "a.json"),
     "from_indexable": lambda f: Dataset.from_indexable("abcdef").shuffle(seed=1).skip(1),
     "from_csv": lambda f: Dataset.from_csv(f / "a.csv"),

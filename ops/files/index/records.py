@@ -1,5 +1,6 @@
 """Text, JSON Lines, TFRecord and WebDataset files, read by way of an index."""
 
+import codecs
 import copy
 import os
 import tarfile
@@ -176,9 +177,9 @@ class _Records:
 
     def _parse(self, place: int, content: bytes) -> Parser:
         """A parser that has been fed `content`, as if from the place of this record."""
-        options, (offset, _, line) = dict(self._reader.options), self.spans[place].tolist()
-        if options.get("encoding") == "utf-8-sig":  # No span has the BOM at the file's start.
-            options["encoding"] = "utf-8"
+        options, (offset, _, line) = self._reader.options, self.spans[place].tolist()
+        if options.get("encoding") == "utf-8-sig":  # Or one that is content would be dropped.
+            content = codecs.BOM_UTF8 + content
         parser = self._reader.parser(shown(self._reader.files[self._files[place]].path), **options)
         if isinstance(parser, TextParser):
             parser.line, parser.cr_ends = line, False

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ops.errors import DataError
-from ops.files import arrow_ipc, parquet
-from ops.files.arrow_blocks import Columns, checked_columns
-from ops.files.arrow_input import RangeReader
-from ops.files.arrow_types import arrow
-from ops.files.frames import Frame
+from ops.files.arrow import ipc, parquet
+from ops.files.arrow.cutting import Columns, checked_columns
+from ops.files.arrow.frames import Frame
+from ops.files.arrow.input import RangeReader
+from ops.files.arrow.parquet_folders import Entry, expand
+from ops.files.arrow.types import arrow
 from ops.files.index.open_files import for_each
 from ops.files.locations import Location
-from ops.files.parquet_folders import Entry, expand
 from ops.files.parser import Damage, data_error
 from ops.files.versions import Stamp
 from ops.files.waiting import Waiter
@@ -100,11 +100,11 @@ class MappedFiles(RowGroupFiles):
     def _sizes_in(self, location: Location, file: BinaryIO) -> list[int]:
         with RangeReader(file).reporting_damage("Arrow IPC"), _mapped(location) as source:
             names = checked_columns(arrow().ipc.open_file(source).schema.names, self._columns)
-            return list(map(len, arrow_ipc.file_batches(source, names[:1])))
+            return list(map(len, ipc.file_batches(source, names[:1])))
 
     def load(self, number: int, file: BinaryIO, groups: list[int]) -> Iterator[Group]:
         with RangeReader(file).reporting_damage("Arrow IPC"), _mapped(self.files[number]) as source:
-            for batch in arrow_ipc.file_batches(source, self._columns, groups):
+            for batch in ipc.file_batches(source, self._columns, groups):
                 batch.validate(full=True)  # A damaged offset would crash the process.
                 yield [batch]
 

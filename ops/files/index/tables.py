@@ -10,10 +10,10 @@ import numpy as np
 
 from ops.elements.block import Block
 from ops.elements.permutation import Numbers
-from ops.files.arrow_blocks import plain_blocks
-from ops.files.arrow_columns import layout_of, to_block
-from ops.files.arrow_convert import Rows, Unconvertible
-from ops.files.arrow_types import arrow, take
+from ops.files.arrow.columns import layout_of, to_block
+from ops.files.arrow.convert import Rows, Unconvertible
+from ops.files.arrow.cutting import plain_blocks
+from ops.files.arrow.types import arrow, take
 from ops.files.index.open_files import OpenFiles
 from ops.files.index.row_groups import Group, RowGroupFiles
 from ops.files.index.stage import FETCH_BYTES, Fetcher, FetchingStage

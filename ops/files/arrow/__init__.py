@@ -1,0 +1,1 @@
+"""All that pyarrow reads and writes: Parquet, Arrow IPC and data frames."""

@@ -1,0 +1,93 @@
+"""Turns Arrow data into blocks of columns that stand for the very rows of `convert.py`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ops.elements.arrays import Array
+from ops.elements.block import Block, Column, Layout, objects
+from ops.files.arrow.convert import VALUES_PER_PIECE, Rows, Unconvertible, to_lists, to_rows
+from ops.files.arrow.cutting import MAX_BLOCK_ROWS
+from ops.files.arrow.types import arrow
+from ops.files.block_reader import BlockParser
+from ops.files.blocks import Split
+from ops.pieces import Pacer, pieces
+
+_NUMBERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float", "double")
+_TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
+
+
+def number_column(array: Any) -> Column:
+    """The kind and the arrays for Arrow's floats, or integers that fit int64."""
+    missing = np.zeros(len(array), bool)
+    if array.null_count:
+        missing = array.is_null().to_numpy(zero_copy_only=False)
+    if str(array.type) in ("float", "double"):
+        return "float", [array.to_numpy(zero_copy_only=False).astype(float, copy=False), missing]
+    values = (array.fill_null(0) if array.null_count else array).to_numpy()
+    return "int", [values.astype(np.int64, copy=False), missing]
+
+
+def to_block(batch: Any) -> Block:
+    """The block for a record batch without dictionaries. It may raise `Unconvertible`."""
+    if not batch.num_columns:
+        return Block.of_rows(to_rows(batch), ())
+    columns, pacer = {}, Pacer()
+    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        columns[name] = _column(array) or ("any", [_objects(batch.select([name]))])
+        pacer.pause()
+    return Block.of_columns(columns)
+
+
+def _column(array: Any) -> Column | None:
+    """The column for an array whose type has a quick way."""
+    types, kind = arrow().types, array.type
+    if str(kind) in _NUMBERS:
+        return number_column(array)
+    if types.is_boolean(kind):
+        missing = array.is_null().to_numpy(zero_copy_only=False)
+        return "bool", [array.fill_null(False).to_numpy(zero_copy_only=False), missing]
+    if str(kind) in _TEXTS:
+        with contextlib.suppress(arrow().ArrowException):  # Bad UTF-8 is reported by `_objects`.
+            texts = np.empty(len(array), object)
+            for part in pieces(len(array), MAX_BLOCK_ROWS):
+                texts[part] = array[part].to_numpy(zero_copy_only=False)
+            return "atom", [texts]
+    return None
+
+
+def _objects(batch: Any) -> Array:
+    """The values of a batch of one column, as its rows have them."""
+    values = np.empty(len(batch), object)
+    for part in pieces(len(batch), VALUES_PER_PIECE):
+        values[part] = objects(*to_lists(batch[part]))
+    return values
+
+
+def as_blocks(row_blocks: Split, path: str, file: Any, offset: int) -> Iterator[Any]:
+    """The `Split` for blocks of columns, given that for record batches."""
+    for batch in row_blocks(path, file, offset):
+        try:
+            yield to_block(batch) if len(batch) else batch
+        except Unconvertible:  # The parser finds the rows at fault.
+            yield from (batch[part] for part in pieces(len(batch), VALUES_PER_PIECE))
+
+
+class ColumnBlocks(Rows, BlockParser):
+    """Passes on the blocks that the thread has made."""
+
+    pieces = MAX_BLOCK_ROWS, MAX_BLOCK_ROWS
+
+    def feed(self, piece: Any) -> None:
+        if type(piece) is Block:
+            self.add_block(piece)
+        else:
+            self.layout = layout_of(piece)
+            super().feed(piece)
+
+
+def layout_of(batch: Any) -> Layout:
+    """One that fits the rows of this record batch, whatever they hold."""
+    return tuple([(name, "any") for name in batch.schema.names])

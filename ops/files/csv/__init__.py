@@ -1,0 +1,1 @@
+"""Reading and writing CSV. `parser.py` says how a file is read."""

@@ -1,0 +1,63 @@
+"""The operators behind `from_csv` and `to_csv`."""
+
+from functools import partial
+from typing import Any
+
+from ops.calls import Function, MapStage, Step
+from ops.files.reader import ReadFiles
+from ops.files.writer import WriteFiles
+from ops.plan import ColumnSource, opaque
+from ops.runtime import Scope, Stage
+
+
+class ReadCsv(ReadFiles, ColumnSource):
+    """Calls the user's converters in a step, which keeps them off the loop if they are slow."""
+
+    converters: dict[str, Any] = opaque()
+
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        return not self.converters
+
+    def arguments(self) -> dict[str, Any]:
+        types = self.options["columns"]
+        return super().arguments() | {
+            "columns": types and {name: kind and kind.__name__ for name, kind in types.items()},
+            "columns in order": types and list(types),  # That of a dict's keys is not compared.
+            "warn": None,
+            # Only what is not the default is recorded, and `False` would count as absent.
+            **{
+                key: "False" if self.options[key] is False else None
+                for key in ("header", "quoting")
+            },
+            "na_values": sorted(self.options["na_values"]),
+            **{f"columns[{name!r}]": Function(each) for name, each in self.converters.items()},
+        }
+
+    def lower(self, scope: Scope) -> Stage:
+        from ops.files.csv.cells import apply_converters
+
+        if not self.converters:
+            return super().lower(scope)
+        function = Function(partial(apply_converters, self.converters), unpack=False)
+        return MapStage(scope, super().lower(scope), [_ConvertStep(function, "auto", self.label)])
+
+    def lower_to_blocks(self, scope: Scope) -> Stage:
+        from ops.files.block_reader import BlockReaderStage
+        from ops.files.csv.blocks import CsvBlocks, with_offers
+
+        quiet: dict[str, Any] = self.options | {"warn": lambda _: None}
+        split = partial(with_offers, self.split(), partial(CsvBlocks, **quiet))
+        return BlockReaderStage(scope, self, split, partial(CsvBlocks, **self.options))
+
+
+class _ConvertStep(Step):
+    def blamed(self, element: Any) -> None:
+        """None, as for any other error of a source."""
+
+
+class WriteCsv(WriteFiles):
+    """The encoder checks the columns against those that it carries, so they are no field."""
+
+    delimiter: str
+    escape_formulas: bool

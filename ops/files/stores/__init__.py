@@ -1,0 +1,1 @@
+"""Files at URLs: requests, retries and uploads."""

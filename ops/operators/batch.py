@@ -1,6 +1,5 @@
 """`batch` and `padded_batch`, and the rewrite that batches rows of arrays by number."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,12 +10,12 @@ from ops.calls import Function, MapStage, SizedMapStage, Step
 from ops.elements import Spec, rows, stack, structure
 from ops.elements.block import Block
 from ops.elements.padding import Lengths, as_shapes, pad_and_stack
+from ops.operators.columns.grouping import GroupStage
 from ops.operators.columns.rewrite import on_columns
-from ops.operators.columns.selecting import GroupStage
 from ops.operators.shuffle import Shuffle
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
 from ops.plan import GATHER_ROWS, KEEP_COLUMNS, UNKNOWN, Op, Properties, opaque, reshape, tuning
-from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes
+from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes, pull_until
 
 STACK = Function(stack, unpack=False)
 PAD_AND_STACK = Function(pad_and_stack, unpack=False)
@@ -67,13 +66,11 @@ class Batch(Op):
     def rewrite(self, enabled: frozenset[str]) -> Op:
         if self.collate.original is not stack:
             return self
-        if KEEP_COLUMNS in enabled and self.timeout is None and self.inputs[0].properties.columns:
+        if KEEP_COLUMNS in enabled and self.inputs[0].properties.columns:
             return self._from_columns()
         return self._from_row_numbers(KEEP_COLUMNS in enabled) if GATHER_ROWS in enabled else self
 
     def why_rows(self) -> str:
-        if self.timeout is not None:
-            return f"{self.label.operator} has a timeout"
         if self.collate.original is stack:
             return "they come by position from several sources, or through too many operators"
         return f"{self.label.operator} collates them in its own way"
@@ -99,7 +96,7 @@ class Batch(Op):
         for op in reversed(between):
             numbers = op.with_inputs(numbers)
         # Only a buffer shuffle is slow enough on a list of numbers for blocks to pay.
-        in_blocks &= self.timeout is None and any(type(op) is Shuffle for op in between)
+        in_blocks &= any(type(op) is Shuffle for op in between)
         blocks = on_columns(numbers) if in_blocks else None
         gather = GatherRows(self.label, self.inputs, *self._fields(), source.value, bool(blocks))
         return gather.with_inputs(blocks or numbers)
@@ -107,6 +104,9 @@ class Batch(Op):
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         grouping = _BatchStage if self.timeout is None else _TimedBatchStage
         return self._collating(scope, grouping(scope, upstream, self))
+
+    def _groups_of_blocks(self, scope: Scope, upstream: Stage) -> Stage:
+        return GroupStage(scope, upstream, self.batch_size, self.drop_remainder, self.timeout)
 
     def _collating(self, scope: Scope, groups: Stage) -> Stage:
         if self.collate.original is list:
@@ -152,7 +152,7 @@ class BatchColumns(Batch):
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         step = _BlockStep.ours(lambda group: _joined(group).batch(), self.label)
-        return SizedMapStage(scope, GroupStage(scope, upstream, self), step, _is_heavy_block)
+        return SizedMapStage(scope, self._groups_of_blocks(scope, upstream), step, _is_heavy_block)
 
 
 class _BlockStep(Step):
@@ -183,7 +183,7 @@ class GatherRows(Batch):
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         if self.takes_blocks:
-            return self._collating(scope, GroupStage(scope, upstream, self))
+            return self._collating(scope, self._groups_of_blocks(scope, upstream))
         return super().lower(scope, upstream)
 
     def _collating(self, scope: Scope, groups: Stage) -> Stage:
@@ -254,14 +254,3 @@ class _TimedBatchStage(_BatchStage):
                 return self._short_batch()
             self.out = self.absorb(chunk)
         return [self.out.pop()]
-
-
-async def pull_until(stage: Stage, n: int, deadline: float) -> list[Any] | None:
-    """Pull, or return `None` once the loop's clock has reached `deadline`."""
-    if stage.run.loop.time() > deadline:
-        return None
-    try:
-        async with asyncio.timeout_at(deadline):
-            return await stage.pull(n)
-    except TimeoutError:  # Never a user's, which would be inside a Failure.
-        return None

@@ -13,11 +13,10 @@ import numpy as np
 from ops.calls import Function, Keyed, KeyStep, Step
 from ops.calls.steps import new_record
 from ops.errors import _LateError
-from ops.operators.batch import pull_until
 from ops.operators.ignore_errors import IgnoreErrors
 from ops.operators.stepwise import Apply
 from ops.plan import Op
-from ops.runtime import Determinism, Scope, Snapshot, Stage, State, Varies, take_first
+from ops.runtime import Determinism, Scope, Snapshot, Stage, State, Varies, pull_until, take_first
 
 
 class WindowByTime(Op):

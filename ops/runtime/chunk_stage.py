@@ -1,5 +1,6 @@
 """The base of the stages that turn chunks into chunks with plain code of our own."""
 
+import asyncio
 from abc import abstractmethod
 from time import perf_counter
 from typing import Any, ClassVar, Generic, TypeVar
@@ -67,3 +68,14 @@ def take_first(elements: list[T], n: int) -> list[T]:
     first = elements[:n]
     del elements[:n]
     return first
+
+
+async def pull_until(stage: Stage, n: int, deadline: float) -> list[Any] | None:
+    """Pull, or return `None` once the loop's clock has reached `deadline`."""
+    if stage.run.loop.time() > deadline:
+        return None
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await stage.pull(n)
+    except TimeoutError:  # Never a user's, which would be inside a Failure.
+        return None

@@ -4,6 +4,7 @@ import asyncio
 import csv
 import gzip
 import io
+import os
 import random
 from datetime import date, datetime
 from decimal import Decimal
@@ -61,7 +62,8 @@ async def assert_same_as_rows(rng, rows, without, *, indexed=False):  # noqa: F8
         rows = rows.shuffle(seed=1, block_size=rng.choice([None, 5]))
     for pick in rng.choices(PICKING[:4] + PICKING[4 + indexed :], k=rng.randrange(3)):
         rows = pick(rows, rng.randrange(12))
-    dataset = rows.batch(rng.choice([1, 3, 50]), drop_remainder=rng.random() < 0.3)
+    options = rng.choice([{}, {}, {"drop_remainder": True}, {"timeout": 1e6}])
+    dataset = rows.batch(rng.choice([1, 3, 50]), **options)
     assert "in columns" in dataset.explain()
     with without(KEEP_COLUMNS):
         async with dataset.open(epoch=1) as stream:
@@ -200,6 +202,16 @@ async def test_a_long_shuffle_of_numbers_has_the_order_of_rows(size):
     assert np.concatenate(await numbers.collect()).tolist() == expected
 
 
+async def test_a_timeout_closes_a_batch_of_a_slow_pipe(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    dataset = Dataset.from_csv(path, columns={"a": int, "b": str}).batch(9, timeout=0.01)
+    with open(path, "r+b", buffering=0) as writer:  # noqa: ASYNC230
+        writer.write(b"a,b\n1,x\n2,y\n")
+        async with dataset.open() as stream:
+            assert (await anext(stream))["a"].tolist() == [1, 2]
+            writer.close()
+
+
 async def test_statistics_count_rows_and_a_cancelled_read_loses_none(tmp_path):
     pq.write_table(pa.table({"n": range(9000)}), tmp_path / "a", row_group_size=500)
     dataset, found = Dataset.from_parquet(tmp_path / "a").skip(1000).shuffle(99).batch(100), []
@@ -220,7 +232,6 @@ async def test_statistics_count_rows_and_a_cancelled_read_loses_none(tmp_path):
         (lambda d: d.shuffle(9).map(dict).batch(2), "map calls a function on each"),
         (lambda d: d.take(2), "the consumer takes them"),
         (lambda d: d.batch(2, collate=list), "batch collates them in its own way"),
-        (lambda d: d.batch(2, timeout=1), "batch has a timeout"),
         (lambda d: d.prefetch().batch(2), "prefetch takes them one by one"),
     ],
 )

@@ -31,6 +31,7 @@ class ReadArrow(FileSource, ColumnSource):
 
     def row_blocks(self) -> Split:
         """What cuts a file into blocks of rows."""
+        from ops.files.arrow import ipc  # Not at the top, so that importing stays quick.
 
         return partial(ipc.row_blocks, self.columns)
 

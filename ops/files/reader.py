@@ -179,7 +179,7 @@ class ReaderStage(Stage):
     async def _restore(self, state: State) -> None:
         self._go_to(state["file"])
         await super()._restore(state)
-        if self._stamp is not None:
+        if self._stamp:
             file, waiter = self._files[self._index], Waiter()
             try:
                 problem = await self._thread.call(_change, file, self._stamp, waiter)

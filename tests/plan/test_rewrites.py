@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -251,7 +252,8 @@ async def test_a_rewrite_changes_no_value_error_or_count(without, rewrite, seed)
             [row for row in rows if row[0] != "concatenate"] + rows[-1:]
             for rows in (counts, plain_counts)
         )
-    if rewrite == READ_BY_POSITION:  # What is not given is not read.
+    # By position, what is not given is not read. In columns, a `take` may cut a block short.
+    if rewrite == READ_BY_POSITION or re.search("take .*in columns", dataset.explain()):
         assert {row[0] for row in counts} >= {row[0] for row in plain_counts}
         counts, plain_counts = counts[-1], plain_counts[-1]
     assert counts == plain_counts

@@ -51,11 +51,14 @@ class ReadArrow(FileSource, ColumnSource):
 
 
 class NoFile(Location):
-    """Stands where the reader expects a file. Its path is how messages refer to the data."""
+    """Stands where the reader expects a file. Its path is how messages refer to the data.
+
+    Its stamp is empty, since there is nothing to check.
+    """
 
     @contextlib.contextmanager
     def open_version(self, waiter: Waiter | None = None) -> Iterator[OpenFile]:
-        yield OpenFile(io.BytesIO(), lambda: [None, ""], lambda: None)
+        yield OpenFile(io.BytesIO(), list, lambda: None)
 
 
 class ReadFrame(ReadArrow):

@@ -119,6 +119,6 @@ class OpenFiles:
             if self._stopped:
                 waiter.stop()
             opened = closing.enter_context(file.open_version(waiter))
-            if change(self._stamps[number], opened.stamp()):
+            if (stamp := self._stamps[number]) and change(stamp, opened.stamp()):
                 raise OSError(errno.ESTALE, _CHANGED, shown(file.path))
             return _Handle(number, opened, waiter, closing.pop_all())

@@ -28,6 +28,10 @@ Column = tuple[Kind, list[Array]]
 
 DTYPES: dict[Kind, Any] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
 
+_VALUES_AT_A_TIME = 2**14
+_LEAST_ROWS = 256
+"""With fewer, the fixed cost of a block would dominate."""
+
 
 class Block:
     """Some rows. All its arrays have one axis, of that length, and none is changed in place."""
@@ -54,16 +58,20 @@ class Block:
 
     @classmethod
     def join(cls, blocks: Sequence[Block]) -> Block:
-        """The rows of all the blocks, in new arrays."""
+        """The rows of all the blocks, in arrays that are no views of others."""
         layout = common_layout([block.layout for block in blocks])
         columns = zip(*[block.widened(layout).arrays for block in blocks], strict=True)
-        return cls(layout, list(map(np.concatenate, columns)))
+        return cls(layout, list(map(_joined, columns)))
 
     def __len__(self) -> int:
         return len(self.arrays[0])
 
     def __getitem__(self, rows: slice | Array) -> Block:
         return Block(self.layout, [array[rows] for array in self.arrays])
+
+    def rows_at_a_time(self, wanted: int) -> int:
+        """How many of such rows to deal with in one go, if a consumer wants that many."""
+        return min(max(wanted, _LEAST_ROWS), 1 + _VALUES_AT_A_TIME // len(self.arrays))
 
     def plain(self) -> tuple[Layout, list[Array]]:
         """The arguments that make this block again, which a checkpoint can hold."""
@@ -140,6 +148,11 @@ def column_of(values: list[Any], kind: Kind) -> Column:
         return kind, [np.array(filled, DTYPES[kind]), missing]
     except OverflowError:
         return "any", [objects(values)]
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    is_own = len(arrays) == 1 and arrays[0].base is None and arrays[0].flags.writeable
+    return arrays[0] if is_own else np.concatenate(arrays)
 
 
 def _with_none(values: Array, missing: Array | None) -> Array:

@@ -25,7 +25,7 @@ class BlockParser(Parser):
     """That of the rows that it gives."""
 
     def add_block(self, block: Block) -> None:
-        """Add the rows of `block` to `out`."""
+        """Add the rows of `block` to `out`. It is sliced as it is delivered."""
         self.out += [_InBlock(block, len(self.out))] * len(block)
 
 
@@ -37,8 +37,10 @@ class BlockReaderStage(ReaderStage):
     def _deliver(self, n: int) -> list[Any]:
         out, start = self._parser.out, self._delivered
         if type(held := out[start]) is _InBlock:
-            self._delivered = held.first + len(held.block)
-            return [held.block[start - held.first :]]
+            first = start - held.first
+            block = held.block[first : first + held.block.rows_at_a_time(n)]
+            self._delivered += len(block)
+            return [block]
         rows = takewhile(
             lambda row: type(row) is not _InBlock, out[start : start + _ROWS_AT_A_TIME]
         )

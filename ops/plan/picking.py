@@ -36,10 +36,10 @@ class Stride(Picker):
     def __init__(self, picked: range) -> None:
         self.length = len(picked)
         self._start, self._stop = (picked.start, picked.stop) if picked else (0, 0)
-        self._step = picked.step if len(picked) > 1 else ENDLESS  # Or it may be beyond int64.
+        self.step = picked.step if len(picked) > 1 else ENDLESS  # Or it may be beyond int64.
 
     def pick(self, positions: Positions) -> Positions:
-        return Positions(positions.numbers * self._step + self._start, positions.passes)
+        return Positions(positions.numbers * self.step + self._start, positions.passes)
 
     def ends_before(self, position: int) -> bool:
         """Whether it picks nothing from `position` on."""
@@ -48,4 +48,4 @@ class Stride(Picker):
     def seen_from(self, position: int) -> slice:
         """What it picks, counted from `position`."""
         ahead = self._start - position
-        return slice(ahead if ahead > 0 else ahead % self._step, self._stop - position, self._step)
+        return slice(ahead if ahead > 0 else ahead % self.step, self._stop - position, self.step)

@@ -15,9 +15,9 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
+from ops.elements import block
 from ops.files import blocks
 from ops.files.csv import blocks as csv_blocks
-from ops.operators.columns import shuffling
 from ops.plan import KEEP_COLUMNS
 from pipeline import Dataset
 from tests.plan.test_rewrites import without  # noqa: F401 (a fixture)
@@ -171,7 +171,7 @@ def random_table(rng, kinds):
 @pytest.mark.parametrize("seed", range(120))
 async def test_parquet_and_arrow(tmp_path, monkeypatch, without, seed):  # noqa: F811
     rng = random.Random(seed)
-    monkeypatch.setattr(shuffling, "_VALUES_IN_A_STEP", rng.choice([20, 2**14]))
+    monkeypatch.setattr(block, "_VALUES_AT_A_TIME", rng.choice([20, 2**14]))
     kinds, paths = {name: rng.choice(VALUES) for name in "abc"}, []
     for number in range(3):
         if rng.random() < 0.2:  # This file differs in a type, or has one more column.

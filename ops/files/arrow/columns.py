@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,8 +30,30 @@ def number_column(array: Any) -> Column:
     return "int", [values.astype(np.int64, copy=False), missing]
 
 
+def text_column(array: Any) -> Column:
+    """The column for Arrow's text or bytes, for a block that is sliced before it is used."""
+    return "atom", [cast(Array, _LateText(array))]
+
+
+class _LateText:
+    """Makes Python's strings only as it is sliced. They are then still in the processor's cache
+    when the batch is used and freed, which saves as much time as making them takes."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self._array[rows].to_numpy(zero_copy_only=False)
+
+
 def to_block(batch: Any) -> Block:
-    """The block for a record batch without dictionaries. It may raise `Unconvertible`."""
+    """The block for a record batch without dictionaries. It may raise `Unconvertible`.
+
+    Only a slice of it may be used: see `_LateText`.
+    """
     if not batch.num_columns:
         return Block.of_rows(to_rows(batch), ())
     columns, pacer = {}, Pacer()
@@ -51,10 +73,8 @@ def _column(array: Any) -> Column | None:
         return "bool", [array.fill_null(False).to_numpy(zero_copy_only=False), missing]
     if str(kind) in _TEXTS:
         with contextlib.suppress(arrow().ArrowException):  # Bad UTF-8 is reported by `_objects`.
-            texts = np.empty(len(array), object)
-            for part in pieces(len(array), MAX_BLOCK_ROWS):
-                texts[part] = array[part].to_numpy(zero_copy_only=False)
-            return "atom", [texts]
+            array.validate(full=True)
+            return text_column(array)
     return None
 
 
@@ -66,11 +86,24 @@ def _objects(batch: Any) -> Array:
     return values
 
 
+class _Whole:
+    """Takes a block to the parser in one piece, and so without slicing it."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    def __getitem__(self, all_rows: slice) -> "_Whole":
+        return self
+
+
 def as_blocks(row_blocks: Split, path: str, file: Any, offset: int) -> Iterator[Any]:
     """The `Split` for blocks of columns, given that for record batches."""
     for batch in row_blocks(path, file, offset):
         try:
-            yield to_block(batch) if len(batch) else batch
+            yield _Whole(to_block(batch)) if len(batch) else batch
         except Unconvertible:  # The parser finds the rows at fault.
             yield from (batch[part] for part in pieces(len(batch), VALUES_PER_PIECE))
 
@@ -81,8 +114,8 @@ class ColumnBlocks(Rows, BlockParser):
     pieces = MAX_BLOCK_ROWS, MAX_BLOCK_ROWS
 
     def feed(self, piece: Any) -> None:
-        if type(piece) is Block:
-            self.add_block(piece)
+        if type(piece) is _Whole:
+            self.add_block(piece.block)
         else:
             self.layout = layout_of(piece)
             super().feed(piece)

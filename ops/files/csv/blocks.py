@@ -29,11 +29,11 @@ _SCOUTING_BYTES = 256
 class Offer:
     """Some whole rows, both as bytes and parsed. It is cut into pieces as its bytes would be."""
 
-    def __init__(self, content: bytes, header: Header, block: Block) -> None:
+    def __init__(self, content: bytes, header: Header, block: Block, lines: int) -> None:
         self.content = content
         self.header = header
         self.block = block
-        self.lines = content.count(b"\n")
+        self.lines = lines
 
     def __len__(self) -> int:
         return len(self.content)
@@ -73,6 +73,9 @@ class CsvBlocks(CsvRows, BlockParser):
         elif part.stop == len(offer):  # Not before: a mark must not fall inside an offer.
             self.add_block(offer.block)
             self.line += offer.lines
+            self.pieces = CsvRows.pieces
+        else:
+            self.pieces = len(offer), len(offer)  # The rest of it takes no time.
         return None
 
     def scout(self, head: bytes) -> "tuple[RegularRows, int] | None":
@@ -126,5 +129,5 @@ def with_offers(
         regular, start = found
         start = first.find(b"\n") + 1 if offset else start
         yield first[:start]
-        for content, block in regular.stretches(chain([first[start:]], blocks)):
-            yield content if block is None else Offer(content, regular.header, block)
+        for content, block, lines in regular.stretches(chain([first[start:]], blocks)):
+            yield content if block is None else Offer(content, regular.header, block, lines)

@@ -4,8 +4,9 @@
 error. pyarrow is more lenient in many ways, so whatever is in doubt is left to the row parser.
 """
 
+import codecs
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ops.elements.block import Block, Column, column_of
-from ops.files.arrow.columns import number_column
+from ops.files.arrow.columns import number_column, text_column
 from ops.files.csv import cells
 from ops.files.csv.header import Header
 from ops.files.csv.options import CsvOptions
@@ -24,6 +25,14 @@ _MOST_HELD = 2**21
 """An unfinished row that is longer is passed on, for the row parser to hold."""
 _CASTS = {int: (pa.int64(), b"xX"), float: (pa.float64(), b"(")}
 """With the bytes of what only pyarrow takes for such a number: `0x1F`, and `nan(1)`."""
+
+
+class Stretch(NamedTuple):
+    """Some of the content and, if it is whole and regular rows, their block and their lines."""
+
+    content: bytes
+    block: Block | None = None
+    lines: int = 0
 
 
 class _Irregular(Exception):
@@ -41,10 +50,10 @@ class RegularRows:
         self._missing = pa.array(sorted(options.na_values), pa.string())
         names = list(map(str, range(len(header.names))))
         self._reading = pa.csv.ReadOptions(use_threads=False, column_names=names)
+        # A stretch is parsed as one block, so pyarrow need not look for line ends inside cells.
         self._parsing = pa.csv.ParseOptions(
             delimiter=header.delimiter,
             quote_char='"' if options.quoting else False,
-            newlines_in_values=True,
         )
         self._converting = pa.csv.ConvertOptions(
             check_utf8=False,
@@ -61,57 +70,71 @@ class RegularRows:
         mark = header.delimiter
         return len(mark) == 1 and mark.isascii() and mark not in " \0" and not header.spaced
 
-    def stretches(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Block | None]]:
-        """Cut content that starts with a row into stretches, each with its block if it has one."""
+    def stretches(self, blocks: Iterator[bytes]) -> Iterator[Stretch]:
+        """Cut content that starts with a row into stretches, and parse those that are regular."""
         held = b""
         try:
             for block in blocks:
                 content, held = held + block, b""
-                if (end := self._end_of_rows(content)) is None:
+                if (whole := self._whole_rows(content)) is None:
                     # The last line end is a guess at where a row starts. It is checked later.
-                    end, parsed = content.rfind(b"\n") + 1 or len(content), None
+                    stretch = Stretch(content[: content.rfind(b"\n") + 1 or len(content)])
+                elif (end := whole[0]) or len(content) < _MOST_HELD:
+                    stretch = self._parse(content[:end], whole[1])
                 else:
-                    parsed = self._parse(content[:end]) if end else None
-                    end = end if end or len(content) < _MOST_HELD else len(content)
-                held = content[end:]
-                yield content[:end], parsed
+                    stretch = Stretch(content)
+                held = content[len(stretch.content) :]
+                yield stretch
         except Exception:
-            yield held, None
+            yield Stretch(held)
             raise
-        yield held, None
+        yield Stretch(held)
 
-    def _end_of_rows(self, content: bytes) -> int | None:
-        """Where the last whole row ends. `None` if a quote or a CR stands where it should not."""
+    def _whole_rows(self, content: bytes) -> tuple[int, int] | None:
+        """Where the last whole row ends, and how many lines come before.
+
+        `None` if there is a NUL, a CR without an LF, or a quote inside a cell's text.
+        """
         codes = np.frombuffer(content, np.uint8)
-        if (codes[np.flatnonzero(codes[:-1] == _CR) + 1] != _LF).any():
-            return None
-        quotes = np.flatnonzero(codes == _QUOTE) if self._options.quoting else np.empty(0, np.intp)
+        places = np.flatnonzero((codes <= _CR) | (codes == _QUOTE))
+        marks = codes[places]
+        after_crs = places[marks == _CR] + 1
+        quotes = places[(marks == _QUOTE) & self._options.quoting]
         outside = np.concatenate([quotes[0::2] - 1, quotes[1::2] + 1])
-        if not self._borders[codes[outside[(outside >= 0) & (outside < len(codes))]]].all():
+        if not (
+            marks.all()
+            and (codes[after_crs[after_crs < len(codes)]] == _LF).all()
+            and self._borders[codes[outside[(outside >= 0) & (outside < len(codes))]]].all()
+        ):
             return None
-        end = content.rfind(b"\n") + 1
-        while (before := np.searchsorted(quotes, end)) % 2:  # That line end is inside a cell.
-            end = content.rfind(b"\n", 0, quotes[before - 1]) + 1
-        return end
+        line_ends = places[marks == _LF]
+        lines = len(line_ends)
+        while lines and (before := np.searchsorted(quotes, line_ends[lines - 1])) % 2:
+            lines = int(np.searchsorted(line_ends, quotes[before - 1]))  # That was inside a cell.
+        return int(line_ends[lines - 1]) + 1 if lines else 0, lines
 
-    def _parse(self, content: bytes) -> Block | None:
+    def _parse(self, content: bytes, lines: int) -> Stretch:
         comment = self._options.comment
-        if len(content) > self._limit or content.startswith("\ufeff".encode()) or 0 in content:
-            return None
+        if not lines or len(content) > self._limit or content.startswith(codecs.BOM_UTF8):
+            return Stretch(content)
         if comment is not None and comment.encode(errors="replace") in content:
-            return None
+            return Stretch(content)
         try:
-            pa.array([content], pa.binary()).view(pa.string()).validate(full=True)
+            source, offsets = (
+                pa.py_buffer(content),
+                pa.py_buffer(np.array([0, len(content)], np.int64)),
+            )
+            pa.LargeStringArray.from_buffers(1, offsets, source).validate(full=True)  # As UTF-8.
             self._reading.block_size = len(content) + 1
             options = self._reading, self._parsing, self._converting
-            table = pa.csv.read_csv(pa.BufferReader(content), *options)
+            table = pa.csv.read_csv(pa.BufferReader(source), *options)
             # The row parser looks twice at a TSV's cell of several lines.
-            is_tsv = self.header.delimiter == "\t"
-            if not len(table) or (is_tsv and len(table) != content.count(b"\n")):
-                return None
-            return self._block([column.combine_chunks() for column in table.columns])
+            if not len(table) or (self.header.delimiter == "\t" and len(table) != lines):
+                return Stretch(content)
+            [batch] = table.combine_chunks().to_batches()
+            return Stretch(content, self._block(batch.columns), lines)
         except (pa.ArrowInvalid, _Irregular):
-            return None
+            return Stretch(content)
 
     def _block(self, texts: list[Any]) -> Block:
         types, columns = self._options.columns or {}, dict[str, Column]()
@@ -119,7 +142,7 @@ class RegularRows:
         blank = np.ones(len(texts[0]), bool)
         for name, text in zip(self._positions, texts, strict=True):
             if (wanted := types.get(name, str)) is str:
-                columns[name] = "atom", [text.to_numpy(zero_copy_only=False)]
+                columns[name] = text_column(text)
             else:
                 _, [_, *missing] = columns[name] = self._converted(text, wanted)
                 blank &= missing[0] if missing else True

@@ -220,12 +220,12 @@ class _TakenBlocks(_TakenRows):
         super().__init__(list(map(_in_columns, parts)), paths, files)
 
     def decode(self, start: int, most: int) -> tuple[list[Any], int]:
-        rows, count = self._run(start, len(self))
-        if type(rows) is Block:
-            return [rows], count
+        if type(part := self._parts[self._owners[start]]) is Block:
+            block, count = self._run(start, part.rows_at_a_time(len(self)))
+            return [block], count
         outcomes, count = super().decode(start, _ROWS_AT_A_TIME)
         return [
-            each if isinstance(each, Exception) else Block.of_rows([each], layout_of(rows))
+            each if isinstance(each, Exception) else Block.of_rows([each], layout_of(part))
             for each in outcomes
         ], count
 

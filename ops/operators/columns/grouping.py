@@ -37,9 +37,9 @@ class GroupStage(Stage):
     async def _pull(self, n: int) -> list[Any]:
         while not (groups := self._whole_groups(min(n, _GROUPS_AT_A_TIME))):
             if self._group and self._timeout is not None:
-                blocks = await pull_until(self.upstream, 1, self._deadline)
+                blocks = await pull_until(self.upstream, self._missing, self._deadline)
             else:
-                blocks = await self.upstream.pull(1)
+                blocks = await self.upstream.pull(self._missing)
             if not blocks:
                 if blocks is not None and not self.run.finishing:
                     self.upstream.stop()

@@ -79,6 +79,6 @@ class _CountRows(Stage):
     passive = True
 
     async def _pull(self, n: int) -> list[Any]:
-        blocks = await self.upstream.pull(1)
+        blocks = await self.upstream.pull(n)
         self.meter.elements += sum(map(len, blocks)) - len(blocks)
         return blocks

@@ -8,13 +8,11 @@ import numpy as np
 from ops.elements.arrays import Array
 from ops.elements.block import Block, common_layout
 from ops.operators.shuffle import Picks, Shuffle
-from ops.runtime import MOMENT, ChunkSizer, Scope, Snapshot, Stage, State
+from ops.runtime import Scope, Snapshot, Stage, State
 
-_STEP_BITS = 12
-_MOST_STEP = 2**_STEP_BITS
-"""The most rows that are dealt with at once."""
-_VALUES_IN_A_STEP = 2**14
-"""With fewer, the fixed cost of a step would dominate, however long they take."""
+_STEP_BITS = 20
+"""Enough to number the rows of any block, with room for any slot's number in the same int64."""
+_DRAINED_AT_A_TIME = 4096
 
 
 class _Pool:
@@ -45,8 +43,10 @@ class _Pool:
     def read(self, cells: Array) -> Block:
         return Block(self.cells.layout, [array.take(cells) for array in self.cells.arrays])
 
-    def free(self, cells: Array) -> None:
+    def take(self, cells: Array) -> Block:
+        """Read the rows, and free their cells."""
         self._free = np.concatenate([self._free, cells])
+        return self.read(cells)
 
 
 def _grown(array: Array, least: int) -> Array:
@@ -62,7 +62,6 @@ class BlockShuffleStage(Stage):
         super().__init__(scope, upstream)
         self._size = op.capacity
         self._picks = Picks(op, scope)
-        self._sizer = ChunkSizer(self.run.loop, 2 * MOMENT)
         self.on_stop()
 
     def on_stop(self) -> None:
@@ -70,42 +69,27 @@ class BlockShuffleStage(Stage):
         self._slots: Array = np.empty(0, np.intp)
         self._count = 0
         """How many slots are filled."""
-        self._unseen: list[Block] = []
-        """The block that has been pulled, as far as it has not been dealt with."""
+        self._leaving: Array = np.empty(0, np.intp)
+        """The cells of the rows that have been drawn, and not yet given."""
 
     @property
     def buffered(self) -> int:
-        return self._count + sum(map(len, self._unseen))
+        return self._count + len(self._leaving)
 
     async def _pull(self, n: int) -> list[Any]:
-        while True:
-            if not self._unseen:
-                self._unseen = await self.upstream.pull(1)
-            elif self.run.slicer.spent():
-                await self.run.slicer.next_slice()
-                continue
-            width = len((self._unseen or [self._pool.cells])[0].arrays)
-            step = min(max(_VALUES_IN_A_STEP // width, self._sizer.size), _MOST_STEP)
+        wanted, ended = self._pool.cells.rows_at_a_time(n), False
+        while not (len(self._leaving) or ended):
+            blocks = await self.upstream.pull(max(n, self._size - 1 - self._count))
             start = perf_counter()
-            self._sizer.start()
-            if ended := not self._unseen:
+            if ended := not blocks:
                 if not self.run.finishing:
                     self.upstream.stop()
-                entering = leaving = self._drain(min(step, self._count))
+                self._leaving = self._drain(min(_DRAINED_AT_A_TIME, self._count))
             else:
-                entering = self._pool.put(self._next(step))
-                self._pool.free(leaving := self._exchange(self._fill(entering)))
-            blocks = [self._pool.read(leaving)] if len(leaving) else []
-            self._sizer.stop(len(entering))
+                self._leaving = self._exchange(self._fill(self._pool.put(blocks[0])))
             self.meter.busy += perf_counter() - start
-            if blocks or ended:
-                return blocks
-
-    def _next(self, count: int) -> Block:
-        block = self._unseen.pop()
-        if len(block) > count:
-            self._unseen.append(block[count:])
-        return block[:count]
+        cells, self._leaving = self._leaving[:wanted], self._leaving[wanted:]
+        return [self._pool.take(cells)] if len(cells) else []
 
     def _fill(self, cells: Array) -> Array:
         """Put as many as fit in empty slots, and return the rest. The last slot stays empty."""
@@ -143,7 +127,7 @@ class BlockShuffleStage(Stage):
         """Put each cell in its slot, one after another, and return what each has pushed out."""
         # In order of slot, and of arrival within a slot, each pushes out the one before it.
         order = np.sort(picks << _STEP_BITS | np.arange(len(cells)))
-        slots, arrivals = order >> _STEP_BITS, order & (_MOST_STEP - 1)
+        slots, arrivals = order >> _STEP_BITS, order & (2**_STEP_BITS - 1)
         entering, leaving = cells[arrivals], self._slots[slots]
         followed = np.flatnonzero(slots[1:] == slots[:-1])
         leaving[followed + 1] = entering[followed]
@@ -156,7 +140,7 @@ class BlockShuffleStage(Stage):
     def save(self, snapshot: Snapshot) -> State:
         return super().save(snapshot) | {
             "held": self._pool.read(self._slots[: self._count]).plain(),
-            "unseen": [block.plain() for block in self._unseen],
+            "leaving": self._pool.read(self._leaving).plain(),
             "position": self._picks.position,
             "key": self._picks.key,
         }
@@ -164,6 +148,7 @@ class BlockShuffleStage(Stage):
     async def _restore(self, state: State) -> None:
         if len(held := Block(*state["held"])):
             self._fill(self._pool.put(held))
-        self._unseen = [Block(*plain) for plain in state["unseen"]]
+        if len(leaving := Block(*state["leaving"])):
+            self._leaving = self._pool.put(leaving)
         self._picks.position, self._picks.key = state["position"], state["key"]
         await super()._restore(state)

@@ -207,4 +207,4 @@ class RowNumbers(FromTensorSlices):
             numbers = np.arange(start, min(start + _NUMBERS_IN_A_BLOCK, count))
             return Block((("row", "atom"),), [numbers])
 
-        return _ComputedStage(scope, lambda part: list(map(block, starts[part])))
+        return _ComputedStage(scope, lambda part: list(map(block, starts[part][:1])))

@@ -151,8 +151,9 @@ def column_of(values: list[Any], kind: Kind) -> Column:
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
-    is_own = len(arrays) == 1 and arrays[0].base is None and arrays[0].flags.writeable
-    return arrays[0] if is_own else np.concatenate(arrays)
+    first, *others = arrays
+    is_view = isinstance(first.base, np.ndarray) or not first.flags.writeable
+    return np.concatenate(arrays) if others or is_view else first
 
 
 def _with_none(values: Array, missing: Array | None) -> Array:

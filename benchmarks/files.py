@@ -5,17 +5,20 @@ python -m benchmarks.files [JOB ...]
 
 import asyncio
 import csv
+import gzip
 import json
 import sys
 import tempfile
 import tracemalloc
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import race, report
 from benchmarks.latency import echo_p99, running
-from pipeline import Dataset, encode_example
+from benchmarks.tables import COLUMNS, csv_file, parquet_file
+from pipeline import Dataset, Spec, encode_example, parse_example
 
 
 def compare(job, ours, peers):
@@ -116,17 +119,79 @@ def latency(folder):
 
     asyncio.run(Dataset.from_iterable(rows(100_000)).to_jsonl(path := folder / "echo.gz"))
     asyncio.run(Dataset.from_jsonl(path).to_parquet(table := folder / "echo.parquet"))
-    for read, file in (
-        (Dataset.from_text, path),
-        (Dataset.from_jsonl, path),
-        (Dataset.from_parquet, table),
-    ):
-        delay = np.median([asyncio.run(added(read(file))) for _ in range(3)])
-        report(f"Echo latency added at p99, beside {read.__name__}", delay, most=2, unit=" ms")
+    lines = Dataset.from_jsonl(path)
+    asyncio.run(lines.to_jsonl(plain := folder / "echo.jsonl"))
+    asyncio.run(lines.take(20_000).to_jsonl(folder / "small/{shard}", rows_per_file=40))
+    asyncio.run(lines.map(encode_example).to_tfrecord(records := folder / "echo.tfrecord"))
+    features = {"id": Spec((), "int64"), "name": Spec((), bytes), "price": Spec((), "float32")}
+    images = np.zeros((20_000, 784), np.float32)
+    loads = {
+        "from_text": Dataset.from_text(path),
+        "from_jsonl": lines,
+        "from_parquet": Dataset.from_parquet(table),
+        "batches of CSV": Dataset.from_csv(csv_file(100_000), columns=COLUMNS).batch(1024),
+        "batches of Parquet": Dataset.from_parquet(parquet_file(100_000))
+        .shuffle(10_000)
+        .batch(1024),
+        "batches of arrays": Dataset.from_tensor_slices(images).shuffle(20_000).batch(256),
+        "parse_example": Dataset.from_tfrecord(records)
+        .batch(256)
+        .map(lambda batch: parse_example(batch, features)),
+        "small files": Dataset.list_files(folder / "small/*").parallel_interleave(
+            Dataset.from_text, 8
+        ),
+        "an index": Dataset.from_jsonl(plain, index=folder / "index").shuffle(),
+    }
+    for name, dataset in loads.items():
+        delay = np.median([asyncio.run(added(dataset)) for _ in range(3)])
+        report(f"Echo latency added at p99, beside {name}", delay, most=2, unit=" ms")
+
+
+def members(folder):
+    lines = [f"{json.dumps(row)}\n".encode() for row in rows(50_000)]
+    (path := folder / "members.gz").write_bytes(b"".join(map(gzip.compress, lines)))
+
+    def plain():
+        with gzip.open(path, "rt", encoding="utf-8") as file:
+            for _ in file:
+                pass
+
+    compare(
+        "Gzip with a member for each line",
+        Dataset.from_text(path).drain,
+        {"gzip.open": (plain, 0.5)},
+    )
+
+
+def random_access(folder):
+    trillion = Dataset.range(10**12).shuffle(seed=1).shard(8, 3).skip(10**11)
+    with trillion.open_sync() as stream:
+        list(islice(stream, 10_000))
+        saved = stream.snapshot()
+
+    async def resume():
+        async with trillion.open(restore=saved) as stream:
+            await anext(stream)
+
+    [seconds] = race(resume, rounds=21)
+    report(f"Resuming a shuffled trillion, from {len(saved)} bytes", 1000 * seconds, unit=" ms")
+
+    asyncio.run(Dataset.from_iterable(rows(100_000)).to_jsonl(path := folder / "indexed.jsonl"))
+    lines = path.read_bytes().splitlines(keepends=True)
+    offsets = np.cumsum([0, *map(len, lines)])[:-1]
+
+    def plain():
+        with open(path, "rb") as file:
+            for offset in np.random.default_rng(0).permutation(offsets).tolist():
+                file.seek(offset)
+                json.loads(file.readline())
+
+    shuffled = Dataset.from_jsonl(path, index=folder / "index").shuffle()
+    compare("JSON Lines in a full shuffle", shuffled.drain, {"seeking by hand": (plain, None)})
 
 
 if __name__ == "__main__":
-    everything = tables, jsonl, resume, memory, latency, tfrecord
+    everything = tables, jsonl, members, random_access, resume, memory, latency, tfrecord
     jobs = {job.__name__: job for job in everything}
     with tempfile.TemporaryDirectory() as scratch:
         for chosen in sys.argv[1:] or jobs:

@@ -58,7 +58,7 @@ class Block:
 
     @classmethod
     def join(cls, blocks: Sequence[Block]) -> Block:
-        """The rows of all the blocks, in arrays that are no views of others."""
+        """The rows of all the blocks, in arrays that are no part of larger ones."""
         layout = common_layout([block.layout for block in blocks])
         columns = zip(*[block.widened(layout).arrays for block in blocks], strict=True)
         return cls(layout, list(map(_joined, columns)))
@@ -152,7 +152,7 @@ def column_of(values: list[Any], kind: Kind) -> Column:
 
 def _joined(arrays: Sequence[Array]) -> Array:
     first, *others = arrays
-    is_view = isinstance(first.base, np.ndarray) or not first.flags.writeable
+    is_view = getattr(first.base, "size", 0) > first.size or not first.flags.writeable
     return np.concatenate(arrays) if others or is_view else first
 
 

@@ -29,8 +29,6 @@ Column = tuple[Kind, list[Array]]
 DTYPES: dict[Kind, Any] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
 
 _VALUES_AT_A_TIME = 2**14
-_LEAST_ROWS = 256
-"""With fewer, the fixed cost of a block would dominate."""
 
 
 class Block:
@@ -71,7 +69,7 @@ class Block:
 
     def rows_at_a_time(self, wanted: int) -> int:
         """How many of such rows to deal with in one go, if a consumer wants that many."""
-        return min(max(wanted, _LEAST_ROWS), 1 + _VALUES_AT_A_TIME // len(self.arrays))
+        return min(wanted, 1 + _VALUES_AT_A_TIME // len(self.arrays))
 
     def plain(self) -> tuple[Layout, list[Array]]:
         """The arguments that make this block again, which a checkpoint can hold."""

@@ -42,6 +42,6 @@ class BlockReaderStage(ReaderStage):
             self._delivered += len(block)
             return [block]
         rows = takewhile(
-            lambda row: type(row) is not _InBlock, out[start : start + _ROWS_AT_A_TIME]
+            lambda row: type(row) is not _InBlock, out[start : start + min(n, _ROWS_AT_A_TIME)]
         )
         return [Block.of_rows(super()._deliver(len(list(rows))), self._parser.layout)]

@@ -36,16 +36,21 @@ class Stride(Picker):
     def __init__(self, picked: range) -> None:
         self.length = len(picked)
         self._start, self._stop = (picked.start, picked.stop) if picked else (0, 0)
-        self.step = picked.step if len(picked) > 1 else ENDLESS  # Or it may be beyond int64.
+        self._step = picked.step if len(picked) > 1 else ENDLESS  # Or it may be beyond int64.
 
     def pick(self, positions: Positions) -> Positions:
-        return Positions(positions.numbers * self.step + self._start, positions.passes)
+        return Positions(positions.numbers * self._step + self._start, positions.passes)
 
     def ends_before(self, position: int) -> bool:
         """Whether it picks nothing from `position` on."""
         return self._stop <= position
 
+    def span_of(self, count: int, position: int) -> int:
+        """How many positions from `position` on hold the next `count` that it picks."""
+        part = self.seen_from(position)
+        return int(min(part.start + (count - 1) * self._step + 1, part.stop))
+
     def seen_from(self, position: int) -> slice:
         """What it picks, counted from `position`."""
         ahead = self._start - position
-        return slice(ahead if ahead > 0 else ahead % self.step, self._stop - position, self.step)
+        return slice(ahead if ahead > 0 else ahead % self._step, self._stop - position, self._step)

@@ -169,7 +169,12 @@ class Slicing(Base[T]):
 def _check_can_be_permuted(last: Op) -> None:
     if not last.properties.indexed:
         first = next(op for op in last.walk() if not op.properties.indexed)
-        if first.inputs:
+        if isinstance(first, Split):
+            cure = (
+                "To hold a part out, shuffle(seed=, reshuffle_each_iteration=False) once, cut that "
+                "with take and skip, and shuffle() each part"
+            )
+        elif first.inputs:
             cure = "Move shuffle() in front of that"
         else:
             cure = "Use from_tensor_slices or from_indexable, or give a reader of files an index="

@@ -116,7 +116,7 @@ class Sources(Base[T]):
         It is indexed, so after `shuffle()`, `shard` or `skip` it reads only what it gives. It is
         called as `map` calls a function, with several indices at a time if it has `__getitems__`.
 
-        >>> list(Dataset.from_indexable("abcdef").skip(4))
+        >>> list(Dataset.from_indexable(list("abcdef")).skip(4))
         ['e', 'f']
         """
         kind = type(source)
@@ -125,10 +125,13 @@ class Sources(Base[T]):
                 f"from_indexable needs __len__ and __getitem__, and this {kind.__name__} lacks "
                 "one. For what can only be iterated over, use from_iterable."
             )
-        if hasattr(kind, "iloc"):
+        if isinstance(source, str | bytes):
+            raise TypeError("from_indexable takes a dataset. For a path, use a reader's index=.")
+        is_table = hasattr(kind, "iloc") or hasattr(kind, "__arrow_c_stream__")
+        if is_table and not hasattr(kind, "__getitems__"):
             raise TypeError(
-                f"a pandas {kind.__name__} is indexed by label, not by position. Use from_arrow "
-                "for a frame, or from_tensor_slices for a Series."
+                f"indexing a {kind.__name__} does not give its rows by position. Use from_arrow "
+                "for a table or a frame, or from_tensor_slices for one column."
             )
         options = checks.call_options(executor, num_parallel_calls)
         label = declare("from_indexable", name)

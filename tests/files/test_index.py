@@ -1,6 +1,7 @@
 """With `index=`, a reader gives what it gives without, from any position."""
 
 import asyncio
+import functools
 import os
 import pickle
 import random
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from ops.files import blocks, tfrecord
-from ops.files.index import index_file, scanning
+from ops.files.index import index_file, open_files, scanning
 from pipeline import CheckpointError, DataError, Dataset
 from tests.files.reading import outcomes, tar
 from tests.files.servers import Server
@@ -108,7 +109,7 @@ async def test_a_stale_index_is_built_again_and_an_old_dataset_refuses(corpus, t
 
     assert await corpus().skip(50).collect() == [1, 2]
     with pytest.raises(OSError, match="changed since the dataset was made"):
-        await old.skip(50).collect()
+        await old.skip(50).ignore_errors().collect()
     with pytest.raises(CheckpointError):
         await corpus().open(restore=saved).__aenter__()
 
@@ -163,15 +164,41 @@ async def test_stopping_at_any_moment_leaves_no_file_or_thread(corpus, turns):
         ("a\n", "a", {"encoding": "utf-16"}, ValueError, "UTF-8"),
         ("a\n", "index", {}, ValueError, "a file of its own"),
         ("a\n", "a", {"index": True}, TypeError, "path of a file"),
+        ("a\n".encode("utf-16"), "a", {}, DataError, "UTF-8"),
         ("a\rb\r", "a", {}, DataError, "CR alone"),
         (tar([("a.x", b"")]), "a", {}, DataError, "from_webdataset"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_cannot_be_indexed(write, tmp_path, content, name, options, error, message):
     with pytest.raises(error, match=message):
         Dataset.from_text(write(content, name), **{"index": tmp_path / "index", **options})
     assert os.listdir(tmp_path) == [name]
+
+
+def test_a_file_of_data_is_not_taken_for_a_damaged_index(write):
+    train, other = write("1\n", "train.jsonl"), write('{"a": 1}\n', "validation.jsonl")
+    with pytest.raises(ValueError, match="would be written over"):
+        Dataset.from_jsonl(train, index=other)
+    assert Path(other).read_text() == '{"a": 1}\n'
+
+
+async def test_many_sources_share_a_limit_on_open_files(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(open_files, "_MOST_IDLE", 5)
+    paths = [[write("a\n" * 9, f"{i}/{j}") for j in range(10)] for i in range(4)]
+    parts = [Dataset.from_text(each, index=tmp_path / f"{i}.index") for i, each in enumerate(paths)]
+    before = len(os.listdir("/dev/fd"))
+    async with functools.reduce(Dataset.concatenate, parts).shuffle().open() as stream:
+        most = max([len(os.listdir("/dev/fd")) async for _ in stream])
+    assert most - before <= 5 + len(parts)
+
+
+async def test_parquet_is_checked_as_the_dataset_is_made(tmp_path):
+    await Dataset.from_tensors({"a": 1}).to_parquet(tmp_path / "a")
+    with pytest.raises(DataError, match="no column 'b'"):
+        Dataset.from_parquet(tmp_path / "a", columns=["b"], index=True)
+    with pytest.raises(ValueError, match="batch"):
+        Dataset.from_parquet(tmp_path / "a", batch_size=2, index=True)
 
 
 LINES = [f"{number:04} {'x' * 995}" for number in range(3000)]

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Sized
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from pipeline import CheckpointError, Dataset
@@ -223,12 +225,14 @@ async def test_statistics_count_what_each_operator_gave():
 
 
 def test_what_is_not_indexable_names_the_cure():
-    import pandas as pd
-
     with pytest.raises(TypeError, match="from_iterable"):
         Dataset.from_indexable(iter([]))
     with pytest.raises(TypeError, match="from_arrow"):
         Dataset.from_indexable(pd.DataFrame({0: [1], 1: [2]}))
+    with pytest.raises(TypeError, match="from_arrow"):
+        Dataset.from_indexable(pa.table({"a": [1]}))
+    with pytest.raises(TypeError, match="index="):
+        Dataset.from_indexable("a.csv")
 
 
 def test_only_a_known_and_finite_length_is_a_len():

@@ -115,6 +115,7 @@ async def test_workers_share_out_a_seeded_order_and_refuse_any_other():
     [
         (lambda: Dataset.range(9).map(abs).take(3).shuffle(), r"map\(abs\).*in front.*buffer_size"),
         (lambda: Dataset.range(9).shuffle(3).shuffle(), "shuffle does not"),
+        (lambda: Dataset.range(9).split([0.5, 0.5])[0].shuffle(), "take and skip"),
         (lambda: Dataset.from_text("a").shuffle(), "from_text.*index="),
         (lambda: Dataset.from_iterable([1]).shuffle(), "from_indexable"),
         (lambda: Dataset.range(9).repeat().shuffle(), "endless"),

@@ -202,6 +202,15 @@ async def test_a_long_shuffle_of_numbers_has_the_order_of_rows(size):
     assert np.concatenate(await numbers.collect()).tolist() == expected
 
 
+@pytest.mark.parametrize("index", [False, True])
+async def test_a_checkpoint_holds_no_rows_that_were_not_asked_for(tmp_path, index):
+    pq.write_table(pa.table({"text": ["x" * 1000] * 600}), tmp_path / "a")
+    dataset = Dataset.from_parquet(tmp_path / "a", index=index).skip(3).shard(2, 1).batch(8)
+    async with dataset.open() as stream:
+        await anext(stream)
+        assert len(await stream.snapshot()) < 4096
+
+
 async def test_a_timeout_closes_a_batch_of_a_slow_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     dataset = Dataset.from_csv(path, columns={"a": int, "b": str}).batch(9, timeout=0.01)

@@ -132,7 +132,7 @@ READERS = {
     "from_parquet indexed": lambda f: Dataset.from_parquet(f / "a.parquet", index=True).batch(2),
     "from_text indexed": lambda f: Dataset.from_text(f / "a.csv", index=f.parent / "index"),
     "from_json": lambda f: Dataset.from_json(f / "a.json"),
-    "from_indexable": lambda f: Dataset.from_indexable("abcdef").shuffle(seed=1).skip(1),
+    "from_indexable": lambda f: Dataset.from_indexable(list("abcdef")).shuffle(seed=1).skip(1),
     "from_csv": lambda f: Dataset.from_csv(f / "a.csv"),
     "from_csv converted": lambda f: Dataset.from_csv(f / "a.csv", columns={"x": int, "y": Path}),
     "from_tfrecord": lambda f: Dataset.from_tfrecord(f / "a.tfrecord"),

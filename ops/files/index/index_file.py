@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ops.files.blocks import byte_blocks
+from ops.files.compression import file_name
 from ops.files.index.open_files import for_each
 from ops.files.index.scanning import Scanner, Spans
 from ops.files.locations import Location, is_url, shown
 from ops.files.parser import Damage, data_error
-from ops.files.signatures import accepted_by
+from ops.files.signatures import HEAD_BYTES, accepted_by, identify
 from ops.files.versions import Stamp
 
 _MAGIC = b"aiodataset index 1\n"
@@ -25,6 +26,7 @@ _TRAILER = struct.Struct("<QI")
 """The length of the description, and the checksum of the spans and the description."""
 _COPY_BYTES = 2**20
 _SPAN_BYTES = 24
+_DATA_SUFFIXES = ".csv", ".gz", ".jsonl", ".parquet", ".tar", ".tfrecord", ".zst"
 
 
 class Corpus(NamedTuple):
@@ -50,7 +52,7 @@ class RecordIndex:
         names = [shown(file.path) for file in corpus.files]
         subject = [corpus.reader, corpus.encoding, names, versions]
         with tempfile.SpooledTemporaryFile(_COPY_BYTES) as copy:
-            if (counts := _load(path, subject, copy)) is None:
+            if (counts := _load(path, subject, corpus, copy)) is None:
                 counts = _build(path, subject, corpus, self.stamps, copy)
             self.ends = np.cumsum(counts, dtype=np.int64)
             """For each file, the number of records in it and in those before it."""
@@ -71,15 +73,17 @@ def _version(file: Location) -> list[Any]:
         return [*stamp, os.fstat(opened.file.fileno()).st_ctime_ns]
 
 
-def _load(path: Location, subject: list[Any], copy: Any) -> list[int] | None:
+def _load(path: Location, subject: list[Any], corpus: Corpus, copy: Any) -> list[int] | None:
     """Copy the spans, and return each file's count. `None` if the index has to be built."""
     with contextlib.suppress(FileNotFoundError), path.open() as file:
-        start = file.read(len(_MAGIC))
+        if (start := file.read(len(_MAGIC))) != _MAGIC:
+            _refuse_data(path, start + file.read(HEAD_BYTES), corpus)
+            return None
         if (stop := file.seek(0, os.SEEK_END) - _TRAILER.size) < len(_MAGIC):
             return None
         file.seek(stop)
         length, checksum = _TRAILER.unpack(file.read(_TRAILER.size))
-        if start != _MAGIC or length > stop - len(_MAGIC):
+        if length > stop - len(_MAGIC):
             return None
         file.seek(stop - length)
         description, found = file.read(length), 0
@@ -93,6 +97,16 @@ def _load(path: Location, subject: list[Any], copy: Any) -> list[int] | None:
             counts: list[int] = json.loads(description)[-1]
             return counts
     return None
+
+
+def _refuse_data(path: Location, head: bytes, corpus: Corpus) -> None:
+    """Any other file is taken for a damaged index, but not one that is named and made as data is."""
+    name, *others = [os.path.splitext(file_name(file.path))[1] for file in (path, *corpus.files)]
+    if name and name in (*others, *_DATA_SUFFIXES) and identify(head):
+        raise ValueError(
+            f"index={shown(path.path)!r} is a file of data, and would be written over. Name a "
+            'file for the index alone, such as "corpus.index".'
+        )
 
 
 def _description(subject: list[Any], counts: list[int]) -> bytes:

@@ -3,11 +3,12 @@
 import contextlib
 import errno
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
+from ops.errors import fault
 from ops.files.locations import Location, is_url, shown
 from ops.files.versions import OpenFile, Stamp, change
 from ops.files.waiting import Waiter
@@ -17,7 +18,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _REQUESTS_AT_ONCE = 16
-_MOST_IDLE = 64
+_MOST_IDLE = 128
+"""How many files all readers of the process keep open for later. Many allow only 1,024 in all."""
+_FAULTS = errno.ESTALE, errno.EMFILE, errno.ENFILE
+"""No record is to blame for these, and `ignore_errors` would drop every one."""
 _CHANGED = "The file has changed since the dataset was made. Make the dataset again"
 
 
@@ -57,40 +61,44 @@ def side_by_side(work: Callable[[T], R], tasks: Sequence[T], *, remote: bool) ->
 class _Handle(NamedTuple):
     number: int
     opened: OpenFile
-    waiter: Waiter
     closing: ExitStack
 
 
 class OpenFiles:
     """Lends files that are still as they were stamped, each to one thread at a time."""
 
+    _all_idle: ClassVar[set[int]] = set()
+    """The ids of the idle handles of all instances."""
+
     def __init__(self, files: list[Location], stamps: list[Stamp]) -> None:
         self.remote = any(is_url(file.path) for file in files)
         self._files = files
         self._stamps = stamps
         self._lock = threading.Lock()
-        self._idle: OrderedDict[int, list[_Handle]] = OrderedDict()
+        self._idle: list[_Handle] = []
+        """The least recently used first."""
         self._waiters: set[Waiter] = set()
         self._stopped = False
 
     @contextlib.contextmanager
     def borrow(self, number: int) -> Iterator[OpenFile]:
         """The file with this number. What is read holds if the block ends normally."""
-        handle = self._take_idle(number) or self._open(number)
         try:
-            yield handle.opened
-            handle.opened.check()
-        except BaseException:
-            with handle.closing:
-                handle.opened.check()  # What looks like damage may be a change.
-            raise
+            handle = self._take_idle(number) or self._open(number)
+            try:
+                yield handle.opened
+                handle.opened.check()
+            except BaseException:
+                with handle.closing:
+                    handle.opened.check()  # What looks like damage may be a change.
+                raise
+        except OSError as error:
+            raise fault(error) if error.errno in _FAULTS else error from error.__cause__
         with self._lock:
-            self._idle.setdefault(number, []).append(handle)
-            self._idle.move_to_end(number)
-            too_many = sum(map(len, self._idle.values())) > _MOST_IDLE
-            oldest = self._idle.popitem(last=False)[1] if too_many else []
-        for each in oldest:
-            each.closing.close()
+            self._idle.append(handle)
+            self._all_idle.add(id(handle))
+        if len(self._all_idle) > _MOST_IDLE and (oldest := self._take_idle()):
+            oldest.closing.close()
 
     def stop(self) -> None:
         """From any thread: end all waits for the network."""
@@ -100,16 +108,17 @@ class OpenFiles:
 
     def close(self) -> None:
         """Close the files, once none is borrowed."""
-        while self._idle:
-            for handle in self._idle.popitem()[1]:
-                handle.closing.close()
+        while handle := self._take_idle():
+            handle.closing.close()
 
-    def _take_idle(self, number: int) -> _Handle | None:
+    def _take_idle(self, number: int | None = None) -> _Handle | None:
+        """The least recently used handle of this file, or of any."""
         with self._lock:
-            handle = self._idle[number].pop() if number in self._idle else None
-            if handle is not None and not self._idle[number]:
-                del self._idle[number]
-        return handle
+            for place, handle in enumerate(self._idle):
+                if number in (None, handle.number):
+                    self._all_idle.discard(id(handle))
+                    return self._idle.pop(place)
+        return None
 
     def _open(self, number: int) -> _Handle:
         file, waiter = self._files[number], Waiter()
@@ -121,4 +130,4 @@ class OpenFiles:
             opened = closing.enter_context(file.open_version(waiter))
             if (stamp := self._stamps[number]) and change(stamp, opened.stamp()):
                 raise OSError(errno.ESTALE, _CHANGED, shown(file.path))
-            return _Handle(number, opened, waiter, closing.pop_all())
+            return _Handle(number, opened, closing.pop_all())

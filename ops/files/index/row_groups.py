@@ -59,7 +59,7 @@ class RowGroupFiles(ABC):
 
 class ParquetFiles(RowGroupFiles):
     def __init__(self, entries: list[Entry], columns: Columns) -> None:
-        self._partitions = [entry.partition for entry in entries]
+        self._partitions = {entry.location.path: entry.partition for entry in entries}
         super().__init__([entry.location for entry in entries], columns)
 
     @classmethod
@@ -74,16 +74,20 @@ class ParquetFiles(RowGroupFiles):
     def _sizes_in(self, location: Location, file: BinaryIO) -> list[int]:
         with (reader := RangeReader(file)).reporting_damage("Parquet"):
             metadata = parquet.read_footer(reader)
+            if metadata.num_columns:  # This checks the names in `columns`.
+                self._row_groups(location, reader, metadata)
             return [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
 
     def load(self, number: int, file: BinaryIO, groups: list[int]) -> Iterator[Group]:
         with (reader := RangeReader(file)).reporting_damage("Parquet"):
-            metadata, partition = parquet.read_footer(reader), self._partitions[number]
-            source = parquet.RowGroups(reader, metadata, self._columns, partition)
+            source = self._row_groups(self.files[number], reader, parquet.read_footer(reader))
             if is_url(self.files[number].path):
                 source.plan(groups)
             for group in groups:
                 yield list(source.read(group))
+
+    def _row_groups(self, file: Location, reader: RangeReader, metadata: Any) -> parquet.RowGroups:
+        return parquet.RowGroups(reader, metadata, self._columns, self._partitions[file.path])
 
 
 class MappedFiles(RowGroupFiles):

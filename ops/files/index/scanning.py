@@ -66,6 +66,8 @@ class LineScanner(Scanner):
     def _begin(self, content: bytes) -> bytes:
         if b"\n" not in (sample := content[:NEWLINE_SAMPLE]) and b"\r" in sample:
             raise Damage("its lines end in CR alone, which index= cannot read. Convert them to LF.")
+        if b"\0" in (line := sample.partition(b"\n")[0]) and "\ufffd" in self._decoded(line):
+            raise Damage(f"it is binary, or not {self._encoding}. For index=, save it as UTF-8.")
         if self._encoding == "utf-8-sig" and content.startswith(_BOM.encode()):
             self._offset = self._line_start = len(_BOM.encode())
         return content[self._offset :]
@@ -97,7 +99,10 @@ class LineScanner(Scanner):
     def _is_blank(self, line: bytes) -> bool:
         if len(line := line.lstrip()) >= _LONGEST_BLANK:
             return False
-        return not line.decode(self._encoding, "replace").removeprefix(_BOM).strip()
+        return not self._decoded(line).removeprefix(_BOM).strip()
+
+    def _decoded(self, line: bytes) -> str:
+        return line.decode(self._encoding, "replace")
 
     def _last_line(self) -> Spans:
         """The one that has no line end, if there is one."""

@@ -57,8 +57,12 @@ class FetchingStage(Stage):
     buffers = ("_out",)
     _has_fetched = False
 
-    def __init__(self, scope: Scope, rows: RowQueue, fetcher: Fetcher) -> None:
+    def __init__(
+        self, scope: Scope, rows: RowQueue, fetcher: Fetcher, *, in_blocks: bool = False
+    ) -> None:
         super().__init__(scope, rows)
+        self._in_blocks = in_blocks
+        """Whether its elements are blocks: one for each pull, of about `n` rows."""
         self.meter.executor = "thread"
         self._rows = rows
         self._fetcher = fetcher
@@ -81,13 +85,14 @@ class FetchingStage(Stage):
             elif self._fetched and self.run.slicer.spent():
                 await self.run.slicer.next_slice()
             elif self._fetched:
-                self._decode()
+                self._decode(n)
             elif self._job is not None:
                 await self._changed.until(lambda: self._job is None)
             elif not (rows := await self._rows.pull(self._window)):
                 return []
             else:
                 self._wanted += rows
+        n = 1 if self._in_blocks else n
         failed = [isinstance(each, Exception) for each in self._out[:n]]
         if failed[0]:
             raise blame(self.meter, self._out.pop(0))
@@ -120,10 +125,11 @@ class FetchingStage(Stage):
             self._window = min(max(2 * len(fetched), _FIRST_WINDOW), _MOST_WINDOW)
         self._changed.notify()
 
-    def _decode(self) -> None:
+    def _decode(self, n: int) -> None:
         fetched, start = self._fetched[0], perf_counter()
+        most = max(_LEAST_PIECE, self._sizer.size)
         self._sizer.start()
-        self._out, count = fetched.decode(self._decoded, max(_LEAST_PIECE, self._sizer.size))
+        self._out, count = fetched.decode(self._decoded, n if self._in_blocks else most)
         self._sizer.stop(count)
         self._decoded += count
         if self._decoded == len(fetched):

@@ -54,7 +54,7 @@ class ReadTable(IndexedSource):
         return FetchingStage(scope, rows, _TableFetcher(self.groups, _TakenRows))
 
     def block_reader(self, scope: Scope, rows: RowQueue) -> Stage:
-        return FetchingStage(scope, rows, _TableFetcher(self.groups, _TakenBlocks))
+        return FetchingStage(scope, rows, _TableFetcher(self.groups, _TakenBlocks), in_blocks=True)
 
 
 class _Part(NamedTuple):
@@ -221,9 +221,9 @@ class _TakenBlocks(_TakenRows):
 
     def decode(self, start: int, most: int) -> tuple[list[Any], int]:
         if type(part := self._parts[self._owners[start]]) is Block:
-            block, count = self._run(start, part.rows_at_a_time(len(self)))
+            block, count = self._run(start, part.rows_at_a_time(most))
             return [block], count
-        outcomes, count = super().decode(start, _ROWS_AT_A_TIME)
+        outcomes, count = super().decode(start, min(most, _ROWS_AT_A_TIME))
         return [
             each if isinstance(each, Exception) else Block.of_rows([each], layout_of(part))
             for each in outcomes

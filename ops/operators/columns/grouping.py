@@ -6,6 +6,8 @@ from ops.elements.block import Block
 from ops.runtime import Scope, Snapshot, Stage, State, pull_until
 
 _GROUPS_AT_A_TIME = 16
+_ROWS_TOGETHER = 512
+"""Small groups are pulled together, up to so many rows, to share the fixed cost of a block."""
 
 
 class GroupStage(Stage):
@@ -39,7 +41,8 @@ class GroupStage(Stage):
             if self._group and self._timeout is not None:
                 blocks = await pull_until(self.upstream, self._missing, self._deadline)
             else:
-                blocks = await self.upstream.pull(self._missing)
+                more = min(n - 1, _GROUPS_AT_A_TIME - 1, _ROWS_TOGETHER // self._size)
+                blocks = await self.upstream.pull(self._missing + more * self._size)
             if not blocks:
                 if blocks is not None and not self.run.finishing:
                     self.upstream.stop()

@@ -21,7 +21,7 @@ class SelectStage(Stage):
     async def _pull(self, n: int) -> list[Any]:
         while not self._picked.ends_before(self._position):
             try:
-                blocks = await self.upstream.pull(n * self._picked.step)
+                blocks = await self.upstream.pull(self._picked.span_of(n, self._position))
             except Failure:
                 self._position += self._counts_failures
                 raise

@@ -6,53 +6,16 @@ from typing import Any
 import numpy as np
 
 from ops.elements.arrays import Array
-from ops.elements.block import Block, common_layout
+from ops.elements.block import Block
+from ops.operators.columns.pool import Pool, grown
 from ops.operators.shuffle import Picks, Shuffle
 from ops.runtime import Scope, Snapshot, Stage, State
 
 _STEP_BITS = 20
 """Enough to number the rows of any block, with room for any slot's number in the same int64."""
 _DRAINED_AT_A_TIME = 4096
-
-
-class _Pool:
-    """Holds rows in numbered cells, so that the shuffle itself moves only numbers."""
-
-    def __init__(self) -> None:
-        self.cells = Block((), [np.empty(0, object)])
-        self._used = 0
-        """How many cells have ever held a row."""
-        self._free: Array = np.empty(0, np.intp)
-
-    def put(self, block: Block) -> Array:
-        """Store the rows, and return the cell of each."""
-        if not self._used:
-            self.cells = block[:0]
-        layout = common_layout([self.cells.layout, block.layout])
-        self.cells, block = self.cells.widened(layout), block.widened(layout)
-
-        reused, self._free = self._free[: len(block)], self._free[len(block) :]
-        first, self._used = self._used, self._used + len(block) - len(reused)
-        if self._used > len(self.cells):
-            self.cells.arrays = [_grown(array, self._used) for array in self.cells.arrays]
-        cells = np.concatenate([reused, np.arange(first, self._used)])
-        for array, values in zip(self.cells.arrays, block.arrays, strict=True):
-            array[cells] = values
-        return cells
-
-    def read(self, cells: Array) -> Block:
-        return Block(self.cells.layout, [array.take(cells) for array in self.cells.arrays])
-
-    def take(self, cells: Array) -> Block:
-        """Read the rows, and free their cells."""
-        self._free = np.concatenate([self._free, cells])
-        return self.read(cells)
-
-
-def _grown(array: Array, least: int) -> Array:
-    larger = np.zeros(2 * least, array.dtype)
-    larger[: len(array)] = array
-    return larger
+_LEAST_ROWS = 256
+"""With fewer at a time, the fixed cost of drawing would dominate."""
 
 
 class BlockShuffleStage(Stage):
@@ -65,7 +28,7 @@ class BlockShuffleStage(Stage):
         self.on_stop()
 
     def on_stop(self) -> None:
-        self._pool = _Pool()
+        self._pool = Pool(self._size)
         self._slots: Array = np.empty(0, np.intp)
         self._count = 0
         """How many slots are filled."""
@@ -77,9 +40,9 @@ class BlockShuffleStage(Stage):
         return self._count + len(self._leaving)
 
     async def _pull(self, n: int) -> list[Any]:
-        wanted, ended = self._pool.cells.rows_at_a_time(n), False
+        ended = False
         while not (len(self._leaving) or ended):
-            blocks = await self.upstream.pull(max(n, self._size - 1 - self._count))
+            blocks = await self.upstream.pull(max(n, _LEAST_ROWS, self._size - 1 - self._count))
             start = perf_counter()
             if ended := not blocks:
                 if not self.run.finishing:
@@ -88,6 +51,7 @@ class BlockShuffleStage(Stage):
             else:
                 self._leaving = self._exchange(self._fill(self._pool.put(blocks[0])))
             self.meter.busy += perf_counter() - start
+        wanted = self._pool.rows_at_a_time(n)
         cells, self._leaving = self._leaving[:wanted], self._leaving[wanted:]
         return [self._pool.take(cells)] if len(cells) else []
 
@@ -96,7 +60,7 @@ class BlockShuffleStage(Stage):
         fitting = cells[: self._size - 1 - self._count]
         first, self._count = self._count, self._count + len(fitting)
         if self._count >= len(self._slots):
-            self._slots = _grown(self._slots, self._count + 1)
+            self._slots = grown(self._slots, self._count + 1, self._size)
         self._slots[first : self._count] = fitting
         return cells[len(fitting) :]
 
@@ -138,17 +102,20 @@ class BlockShuffleStage(Stage):
         return pushed_out
 
     def save(self, snapshot: Snapshot) -> State:
+        cells = np.concatenate([self._slots[: self._count], self._leaving])
+        parts = self._pool.read(cells) if len(cells) else ()
         return super().save(snapshot) | {
-            "held": self._pool.read(self._slots[: self._count]).plain(),
-            "leaving": self._pool.read(self._leaving).plain(),
+            "rows": [(places, block.plain()) for places, block in parts],
+            "held": self._count,
             "position": self._picks.position,
             "key": self._picks.key,
         }
 
     async def _restore(self, state: State) -> None:
-        if len(held := Block(*state["held"])):
-            self._fill(self._pool.put(held))
-        if len(leaving := Block(*state["leaving"])):
-            self._leaving = self._pool.put(leaving)
+        cells = np.empty(sum(len(places) for places, _ in state["rows"]), np.int64)
+        for places, plain in state["rows"]:
+            cells[places] = self._pool.put(Block(*plain))
+        self._fill(cells[: state["held"]])
+        self._leaving = cells[state["held"] :]
         self._picks.position, self._picks.key = state["position"], state["key"]
         await super()._restore(state)

@@ -193,5 +193,5 @@ class IndexedBlocksStage(IndexedStage):
         if self._agenda.position >= self._tracer.length:
             return await self._end()
         [source] = self._tracer.sources
-        blocks = await self._read(source, 1)
+        blocks = await self._read(source, n)
         return self._deliver(blocks, {source: sum(map(len, blocks))})

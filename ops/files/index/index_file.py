@@ -100,7 +100,7 @@ def _load(path: Location, subject: list[Any], corpus: Corpus, copy: Any) -> list
 
 
 def _refuse_data(path: Location, head: bytes, corpus: Corpus) -> None:
-    """Any other file is taken for a damaged index, but not one that is named and made as data is."""
+    """A file that is no index is taken for a damaged one, unless it is plainly data."""
     name, *others = [os.path.splitext(file_name(file.path))[1] for file in (path, *corpus.files)]
     if name and name in (*others, *_DATA_SUFFIXES) and identify(head):
         raise ValueError(

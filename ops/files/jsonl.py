@@ -1,16 +1,24 @@
 """JSON Lines."""
 
+import codecs
 import dataclasses
 import datetime
+import io
 import json
 import os
 import re
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ops.files.text import Lines
+
+_MAX_REFUSALS = 3
+"""After msgspec has refused this many lines of a piece, `json` gets the rest. A refusal takes as
+long as several lines, and some files have one on every line."""
 
 scan_value: Any = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 """The parser inside `json.loads`, without the Python code around it. Gives (value, end)."""
@@ -20,10 +28,67 @@ _CELLS = re.compile(r'(\w[^,;\t{[:]*|"[^"]*")[,;\t][^{[]*')
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
 
 
-class JsonLines(Lines):
-    """Gives the value on each line that is not blank."""
+def _msgspec_loads() -> Callable[[bytes], Any] | None:
+    """msgspec's parser, if a version is installed that can be trusted."""
+    try:
+        import msgspec
+    except ImportError:
+        return None
+    # Another package may have installed one before 0.19, which wraps some integers of 65 bits.
+    version = [int(number) for number in re.findall(r"\d+", msgspec.__version__)]
+    return msgspec.json.decode if version >= [0, 19] else None
 
-    pieces = 2**12, 2**15
+
+_fast_loads = _msgspec_loads()
+
+
+class JsonLines(Lines):
+    """Gives the value on each line that is not blank.
+
+    `json` defines every value and error. msgspec, if installed, is only a quicker way to the same
+    values: it refuses all that it would read differently, such as NaN, a float that overflows or
+    a lone surrogate. (orjson would not do, since it rounds large integers without a word.)
+    """
+
+    pieces = 2**12, 2**16
+
+    def __init__(self, path: str, encoding: str, limit: int) -> None:
+        super().__init__(path, encoding, limit)
+        self._is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+    def feed(self, piece: bytes, *, final: bool = False) -> None:
+        if _fast_loads is not None and self._is_utf8:
+            piece = self._take_whole_lines(piece, _fast_loads)
+        super().feed(piece, final=final)
+
+    def _take_whole_lines(self, piece: bytes, loads: Callable[[bytes], Any]) -> bytes:
+        """Parse lines straight from their bytes, and return what is left of the piece.
+
+        Decoding and splitting the text first would take about as long as parsing it.
+        """
+        lines = io.BytesIO(piece).readlines()  # Three times quicker than `split`.
+        if len(lines) < 3 or (longest := max(map(len, lines))) > self.limit:
+            return piece
+        # msgspec cuts an exponent off after five digits, which changes a float only if it has
+        # over 9,000 digits itself. Every 64th byte is enough to rule such a number out.
+        if longest > 9000 and re.search(rb"\d{64}", piece[::64]):
+            return piece
+        # The first line may have begun in an earlier piece, and the last may end in a later one.
+        # After a line end the base class holds nothing back, so lines can then go past it.
+        super().feed(lines[0])
+        at, last = 1, len(lines) - 1
+        for _ in range(0 if self.cr_ends else _MAX_REFUSALS):
+            before = len(self.out)
+            # msgspec's errors have no one base class. `extend` keeps the values before an error.
+            with suppress(Exception):
+                self.out.extend(map(loads, lines[at:last]))
+            at += len(self.out) - before
+            self.line += len(self.out) - before
+            if at == last:
+                break
+            super().feed(lines[at])
+            at += 1
+        return b"".join(lines[at:])
 
     def accept(self, lines: list[str]) -> None:
         append, first = self.out.append, self.line

@@ -6,11 +6,11 @@ A whole race also draws docs/race.svg.
 import sys
 from pathlib import Path
 
-from benchmarks.race import chart, files, pipelines, state
+from benchmarks.race import chart, files, pipelines, records, state
 from benchmarks.race.job import compete, grow
 
 ratios = {}
-for job in pipelines.JOBS + state.JOBS + files.JOBS:
+for job in pipelines.JOBS + state.JOBS + files.JOBS + records.JOBS:
     if not sys.argv[1:] or any(word in job.name for word in sys.argv[1:]):
         ratios[job.name] = compete(job)
         grow(job)

@@ -1,6 +1,5 @@
 """Jobs for the readers, and the main job."""
 
-import asyncio
 import glob
 import heapq
 import tempfile
@@ -9,7 +8,6 @@ from functools import cache, partial
 from pathlib import Path
 
 import grain
-import numpy as np
 import tensorflow as tf
 from aiostream import stream as aio
 from spdl.pipeline import PipelineBuilder
@@ -18,7 +16,7 @@ from streamable import stream
 from benchmarks.race.job import Job, Peer
 from benchmarks.race.peers import from_aiostream, from_spdl, plainly, synchronously, tf_settings
 from examples import word_stats
-from pipeline import Dataset, Spec, encode_example, parse_example
+from pipeline import Dataset
 
 FOLDER = tempfile.TemporaryDirectory()
 
@@ -102,81 +100,6 @@ LINES = Job(
     values=lambda lines: [line.decode() if isinstance(line, bytes) else line for line in lines],
 )
 
-FEATURES = {
-    "id": Spec((), "int64"),
-    "label": Spec((), "int64"),
-    "vector": Spec([16], "float32"),
-    "text": Spec((), bytes),
-}
-TF_FEATURES = {
-    name: tf.io.FixedLenFeature(spec.shape, "string" if spec.dtype is bytes else spec.dtype)
-    for name, spec in FEATURES.items()
-}
-
-
-@cache
-def record_file(size, varied=False):
-    """Records of 200 bytes, or on average if `varied`, which we write and TensorFlow reads."""
-    rng, path = np.random.default_rng(0), f"{FOLDER.name}/{size}-{varied}.tfrecord"
-    distinct = [
-        {
-            "id": int(rng.integers(2 ** rng.integers(1, 28))) if varied else i + 128,
-            "label": i % 10,
-            "vector": rng.random(16, "float32"),
-            "text": rng.bytes(rng.integers(144) if varied else 72),
-        }
-        for i in range(1000)
-    ]
-    records = Dataset.from_iterable(list(map(encode_example, distinct))).repeat().take(size)
-    asyncio.run(records.to_tfrecord(path))
-    return path
-
-
-def our_records(path):
-    return Dataset.from_tfrecord(path).batch(256)
-
-
-def tf_records(path):
-    return tf.data.TFRecordDataset(path).batch(256)
-
-
-def grain_records(path):
-    return grain.experimental.TFRecordIterDataset(path).batch(256, batch_fn=list)
-
-
-RECORDS = Job(
-    "TFRecords of 200 bytes, checksummed and batched",
-    200_000,
-    prepared(record_file, our_records),
-    {
-        "tf.data": Peer(tf_settings(lambda size: tf_records(record_file(size))), goal=1.3),
-        "Grain, which checks no sums": Peer([prepared(record_file, grain_records)], size=50_000),
-    },
-    values=list,
-)
-
-
-def parsing_job(name, make_file, goal):
-    def ours(path):
-        return our_records(path).map(lambda batch: parse_example(batch, FEATURES))
-
-    def theirs(size):
-        return tf_records(make_file(size)).map(lambda b: tf.io.parse_example(b, TF_FEATURES))
-
-    return Job(
-        name,
-        200_000,
-        prepared(make_file, ours),
-        {"tf.data": Peer(tf_settings(theirs), goal)},
-        values=lambda batch: [batch[name].tolist() for name in FEATURES],
-    )
-
-
-PARSED = parsing_job("The same with parse_example on batches", record_file, 0.8)
-VARIED = parsing_job(
-    "The same, with ids and texts that vary in length", partial(record_file, varied=True), None
-)
-
 MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
 
 
@@ -223,4 +146,4 @@ WORDS = Job(
     values=list,
 )
 
-JOBS = [LINES, RECORDS, PARSED, VARIED, WORDS]
+JOBS = [LINES, WORDS]

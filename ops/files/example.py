@@ -12,7 +12,6 @@ import numpy as np
 from ops.elements import Spec, leaf_array
 from ops.errors import DataError
 from ops.extras import require
-from ops.files.example_uniform import parse_uniform
 from ops.files.example_vectorized import parse_vectorized
 from ops.files.example_wire import BYTES, FLOATS, INTEGERS, Column, UnexpectedLayout
 
@@ -141,11 +140,10 @@ def _checked_batch(serialized: Any) -> list[bytes]:
 
 
 def _columns(records: list[bytes], wanted: Mapping[str, Any] | None) -> dict[str, Column]:
-    """The features that are wanted, from the fastest parser that can deal with these records."""
+    """The features that are wanted, from numpy if it can deal with these records."""
     if len(records) >= _MIN_FAST_BATCH:
-        for parse in parse_uniform, parse_vectorized:
-            with suppress(UnexpectedLayout, UnicodeDecodeError):
-                return parse(records, wanted)
+        with suppress(UnexpectedLayout, UnicodeDecodeError):
+            return parse_vectorized(records, wanted)
     return _with_protobuf(records, wanted)
 
 

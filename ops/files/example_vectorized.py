@@ -5,8 +5,9 @@ so that each numpy call advances all records by a field. See `example_wire.py` f
 record and the terms.
 
 A *round* is the first entry of every record, or the second, and so on. Usually a round is the same
-feature in all records, and then its headers need only be compared with what its sizes imply. The
-entries of any other rounds are grouped by name, which is slower.
+feature in all records. Its headers then need only be compared with those of the first record or,
+if its size varies, with what each size implies. The entries of any other rounds are grouped by
+name, which is slower.
 """
 
 from collections.abc import Iterator
@@ -35,6 +36,15 @@ class _Fields(NamedTuple):
     ends: Indices
 
 
+class _Feature(NamedTuple):
+    """A feature that has one payload in each record, and where those start and end."""
+
+    name: str
+    kind: str
+    starts: Indices
+    ends: Indices
+
+
 def _expect(condition: Any) -> None:
     """Give up unless the condition holds in every place."""
     if np.count_nonzero(condition) < len(condition):  # Several times quicker than `all`.
@@ -59,42 +69,52 @@ class _JoinedRecords:
         self._starts = self._ends - sizes
 
     def columns(self, wanted: wire.Wanted) -> dict[str, Column]:
-        found, mixed = [], []
-        features = self._sole_field(self._starts, self._ends, wire.FIRST)
-        for entries in self._rounds(features, self._ends):
-            if (feature := self._one_feature(entries)) is None:
-                mixed.append(entries)
-            elif wanted is None or feature[0] in wanted:
-                name, kind, payloads = feature
-                found.append((name, Column(kind, *self._values(kind, payloads))))
+        features, mixed = [], []
+        at = self._sole_field(self._starts, self._ends, wire.FIRST)
+        while np.count_nonzero(at < self._ends) == self._count:
+            if (feature := self._one_feature(at)) is None:
+                starts, at = self._field(at, wire.FIRST)
+                mixed.append(_Fields(np.arange(self._count), starts, at))
+            else:
+                features.append(feature)
+                at = feature.ends
+        if at.tobytes() != self._ends.tobytes():  # Some records have more entries than others.
+            _expect(at <= self._ends)
+            mixed += self._rounds(at, self._ends)
+        found = [
+            (name, Column(kind, *self._values(kind, starts, ends)))
+            for name, kind, starts, ends in features
+            if wanted is None or name in wanted
+        ]
         if mixed:
             found += self._mixed_columns(_in_order(mixed), wanted)
         if len(columns := dict(found)) < len(found):  # A name is repeated in a record.
             raise UnexpectedLayout
         return columns
 
-    def _one_feature(self, entries: _Fields) -> tuple[str, str, _Fields] | None:
-        """The name, kind and payloads, if this round is one payload of one feature throughout."""
-        parents, starts, ends = entries
-        if len(parents) < self._count:
+    def _one_feature(self, at: Indices) -> _Feature | None:
+        """The feature, if the entries at these positions are one payload of the same one."""
+        if (entry := wire.entry_at(self._data, int(at[0]))) is None:
             return None
-        data, first = self._data, int(starts[0])
-        # The first record's name field and the tag after it, which all must have.
-        label = data[first : first + data[first + 1] + 3]
-        if not (label[0] == wire.FIRST and 0 < label[1] < 128 and label[-1] == wire.SECOND):
-            return None
-        after, labels = starts + len(label), label * len(starts)
-        if after[-1] >= ends[-1] or self._gather(starts, len(label)).tobytes() != labels:
-            return None
-        first += len(label)
-        if (tag := data[first + 1 + (data[first] > 127)]) not in KINDS:
+        name, kind = entry.name, KINDS[entry.tag]
+        if self._all_have(at, entry.head):  # It has one size throughout, as most features do.
+            starts = at + len(entry.head)
+            return _Feature(name, kind, starts, starts + entry.size)
+        starts, ends = self._field(at, wire.FIRST)
+        if np.count_nonzero(ends > self._ends) or not self._all_have(starts, entry.label):
             return None
         # The three headers before the payload are checked together, as one word.
-        sizes, (words, masks, lengths) = ends - after, _expected_headers(tag)
+        after = starts + len(entry.label)
+        sizes, (words, masks, lengths) = ends - after, _expected_headers(entry.tag)
         found = self._words[after] & masks.take(sizes, mode="clip")
         if found.tobytes() != words.take(sizes, mode="clip").tobytes():
             return None
-        return label[2:-1].decode(), KINDS[tag], _Fields(parents, after + lengths.take(sizes), ends)
+        return _Feature(name, kind, after + lengths[sizes], ends)
+
+    def _all_have(self, at: Indices, text: bytes) -> bool:
+        """Whether these bytes stand at each of these ascending positions."""
+        fits = at[-1] + len(text) <= self._ends[-1]
+        return bool(fits) and self._gather(at, len(text)).tobytes() == text * len(at)
 
     def _mixed_columns(self, entries: _Fields, wanted: wire.Wanted) -> Iterator[tuple[str, Column]]:
         """The general path: the columns of entries whose names may come in any order."""
@@ -113,8 +133,10 @@ class _JoinedRecords:
                 if not _all_equal(tags) or (kind := KINDS.get(int(tags[0]))) is None:
                     raise UnexpectedLayout
                 payloads = _in_order(self._rounds(lists[chosen], ends[chosen]))
-                payloads = payloads._replace(parents=records[payloads.parents])
-                yield name, Column(kind, *self._values(kind, payloads))
+                values, each = self._values(kind, payloads.starts, payloads.ends)
+                counts = np.zeros(self._count, np.intp)
+                np.add.at(counts, records[payloads.parents], each)
+                yield name, Column(kind, values, counts)
 
     def _field(self, at: Indices, tag: int | None) -> tuple[Indices, Indices]:
         """Where the content of the field at each position starts and ends."""
@@ -168,25 +190,24 @@ class _JoinedRecords:
             left[chosen] = False
             yield name.decode(), chosen
 
-    def _values(self, kind: str, payloads: _Fields) -> tuple[Any, Indices]:
-        """The values in these payloads, and how many each record has."""
-        parents, starts, stops = payloads
-        sizes = stops - starts
+    def _values(self, kind: str, starts: Indices, ends: Indices) -> tuple[Any, Indices]:
+        """The values in these payloads, and how many each has."""
+        sizes = ends - starts
         if kind == BYTES:
-            return self._slices(starts, sizes), np.bincount(parents, minlength=self._count)
-        _expect(parents[1:] != parents[:-1])
-        packed, counts = self._joined(starts, sizes), np.zeros(self._count, np.intp)
+            return self._slices(starts, sizes), np.ones(len(sizes), np.intp)
+        packed = self._joined(starts, sizes)
         if kind == FLOATS:
-            _expect(sizes & 3 == 0)
-            counts[parents] = sizes >> 2
-            return packed.view("<f4"), counts
-        _expect(self._bytes[stops - 1] < 128)
+            if np.count_nonzero(sizes & 3):
+                raise UnexpectedLayout
+            return packed.view("<f4"), sizes >> 2
         # Each varint ends in a byte below 128, so counting those counts the values.
         lasts = (packed < 128).nonzero()[0]
-        totals = lasts.searchsorted(sizes.cumsum())
-        totals[1:] -= totals[:-1]
-        counts[parents] = totals
-        return _varints(packed, lasts), counts
+        if len(lasts) == len(packed):
+            return packed.astype(np.int64), sizes
+        _expect(self._bytes[ends - 1] < 128)
+        counts = lasts.searchsorted(sizes.cumsum())
+        counts[1:] -= counts[:-1]
+        return wire.varints(packed, lasts), counts
 
     def _gather(self, starts: Indices, size: int) -> NDArray[np.void]:
         """A copy of `size` bytes from each start."""
@@ -244,18 +265,3 @@ def _expected_headers(kind: int) -> tuple[NDArray[np.int64], NDArray[np.int64], 
     table[0] = 1
     table[:, sizes] = words, ~(-1 << 8 * lengths), lengths
     return table[0], table[1], table[2]
-
-
-def _varints(packed: NDArray[np.uint8], lasts: Indices) -> NDArray[np.int64]:
-    """Decode each number from its last byte, the most significant, backwards."""
-    values = packed[lasts].astype(np.int64)
-    if len(lasts) < len(packed):
-        # Before the first number, the index wraps round to the end of the last.
-        longer, back = (packed[lasts - 1] > 127).nonzero()[0], 1
-        while len(longer):
-            if back > 9:
-                raise UnexpectedLayout
-            at = lasts[longer] - back
-            values[longer] = values[longer] << 7 | packed[at] & 127
-            longer, back = longer[packed[at - 1] > 127], back + 1
-    return values

@@ -1,11 +1,11 @@
 """TFRecord framing: a length, its checksum, the data, its checksum."""
 
+import io
 import struct
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ops.extras import require
 from ops.files.binary import BinaryParser
@@ -15,8 +15,6 @@ _HEADER = struct.Struct("<QI")
 _HEADER_BYTES, _FOOTER_BYTES = _HEADER.size, 4
 """The bytes before the data of a record, and after it."""
 _MASK_DELTA = 0xA282EAD8
-_MIN_STRIDED_RECORDS = 16
-"""The number of records of one length from which numpy cuts them quicker than a loop."""
 
 
 @cache
@@ -65,7 +63,7 @@ class TFRecords(BinaryParser):
         """The length that each verified header stands for. Most files have few different ones."""
 
     def parse(self, data: bytes) -> int:
-        used = self._take_equal_lengths(data)
+        used = 0
         while True:
             # This stops at a record that is incomplete, has a bad header, or is too long.
             used = self._take_records(data, used)
@@ -93,49 +91,35 @@ class TFRecords(BinaryParser):
             self._lengths[header] = length
         return length
 
-    def _take_equal_lengths(self, data: bytes) -> int:
-        """Take all the whole records at once, if they have one length, as in many files."""
-        header = data[:_HEADER_BYTES]
-        if not (length := self._verified_length(header)):
-            return 0
-        stride = _HEADER_BYTES + length + _FOOTER_BYTES
-        count = len(data) // stride
-        if count < _MIN_STRIDED_RECORDS or not data.startswith(header, stride):
-            return 0
-        if np.ndarray(count, f"V{_HEADER_BYTES}", data, 0, (stride,)).tobytes() != header * count:
-            return 0
-        records = np.ndarray(count, f"V{length}", data, _HEADER_BYTES, (stride,)).tolist()
-        self._add_checked(data, records, np.arange(_HEADER_BYTES + length, count * stride, stride))
-        return count * stride
-
     def _take_records(self, data: bytes, start: int) -> int:
         """Take records for as long as they are whole and have good headers."""
-        records, ends, lengths, last = [], [], self._lengths, len(data) - _FOOTER_BYTES
+        file = io.BytesIO(data)  # Reading from it is quicker than adding up positions and slicing.
+        file.seek(start)
+        read, lengths, records, footers = file.read, self._lengths, [], []
         while True:
-            body = start + 12  # Literals for the two sizes, since this loop runs for each record.
+            header = read(_HEADER_BYTES)
             try:
-                end = body + lengths[data[start:body]]
+                records.append(read(lengths[header]))
             except KeyError:
-                if (length := self._verified_length(data[start:body])) is None:
+                if (length := self._verified_length(header)) is None:
                     break
-                end = body + length
-            if end > last:
-                break
-            records.append(data[body:end])
-            ends.append(end)
-            start = end + 4
-        if records:
-            self._add_checked(data, records, np.fromiter(ends, np.intp, len(ends)))
-        return start
+                records.append(read(length))
+            footers.append(read(_FOOTER_BYTES))
+        end = file.tell() - len(header)
+        if footers and len(footers[-1]) < _FOOTER_BYTES:
+            end -= _HEADER_BYTES + len(records.pop()) + len(footers.pop())
+        if b"".join(footers) == _checksums(records):
+            self.out += records
+        else:
+            self._add_each(records, footers, start)
+        return end
 
-    def _add_checked(self, data: bytes, records: list[Any], ends: NDArray[np.intp]) -> None:
-        """Add the records to `out`, with an error for each whose checksum, at `ends`, is wrong."""
-        # A view with a 32-bit word at every byte offset, to fetch all checksums in one step.
-        words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-        stored, computed = words[ends], _checksums(records)
-        if stored.tobytes() != computed:
-            for i in np.flatnonzero(stored != np.frombuffer(computed, "<u4")).tolist():
+    def _add_each(self, records: list[bytes], footers: list[bytes], at: int) -> None:
+        """Add the records that start `at`, with an error for each whose checksum is wrong."""
+        for record, footer in zip(records, footers, strict=True):
+            if _masked(crc32c()(record)) == int.from_bytes(footer, "little"):
+                self.out.append(record)
+            else:
                 problem = "the record has the wrong checksum. To skip it, add ignore_errors()."
-                records[i] = self.error(problem, int(ends[i]) - len(records[i]) - _HEADER_BYTES)
-                self.rejected.append(len(self.out) + i)
-        self.out += records
+                self.reject(self.error(problem, at))
+            at += _HEADER_BYTES + len(record) + _FOOTER_BYTES

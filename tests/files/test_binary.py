@@ -10,7 +10,6 @@ import pytest
 from ops.files import tfrecord
 from pipeline import DataError, Dataset
 from tests.files.reading import outcomes, places, tar
-from tests.sources import read_on
 
 RECORDS = [b"one", b"", b"three" * 3]
 FRAMED = tfrecord.framed(RECORDS)
@@ -128,25 +127,3 @@ async def test_a_damaged_tar_never_gives_half_a_sample(write):
         *samples, error = await outcomes(Dataset.from_webdataset(write(content)))
         assert samples == [{"__key__": "a", "x": b"1"}] * (len(content) >= 1536)
         assert isinstance(error, DataError)
-
-
-@pytest.mark.parametrize("damage", [None, 0, 9, 12, 20, 23])
-async def test_records_of_one_length_are_read_as_any_others(damage, tmp_path, monkeypatch):
-    records = [b"%03d\0\0\0\0\0" % i for i in range(200)]
-    path = tmp_path / "alike.tfrecord"
-    await Dataset.from_iterable(records).to_tfrecord(path)
-    if damage is not None:
-        content = bytearray(path.read_bytes())
-        content[150 * 24 + damage] ^= 1
-        path.write_bytes(content)
-
-    async def read():
-        async with Dataset.from_tfrecord(path).open() as stream:
-            return [x if type(x) is bytes else (x.offset, str(x)) for x in await read_on(stream)]
-
-    together = await read()
-    monkeypatch.setattr(tfrecord, "_MIN_STRIDED_RECORDS", len(records) + 1)
-
-    assert together == await read()
-    assert together[:150] == records[:150]
-    assert together == records if damage is None else together[150][0] == 150 * 24

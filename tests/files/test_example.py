@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from ops.files import example
-from ops.files.example_uniform import parse_uniform
 from ops.files.example_vectorized import parse_vectorized
 from ops.files.example_wire import UnexpectedLayout
 from pipeline import DataError, Dataset, Spec, encode_example, parse_example
@@ -165,23 +164,17 @@ def damaged(draw, records):
     return result
 
 
-@pytest.mark.parametrize(
-    ("way", "make"),
-    [
-        (parse_vectorized, random_records),
-        (parse_vectorized, records_of_one_layout),
-        (parse_uniform, records_of_one_length),
-    ],
-)
-def test_the_fast_ways_agree_with_protobuf_or_give_up(way, make):
+@pytest.mark.parametrize("make", [random_records, records_of_one_layout, records_of_one_length])
+def test_numpy_agrees_with_protobuf_or_gives_up(make):
     draw, taken = random.Random(0), 0
     for _ in range(60):
         records = make(draw)
-        assert comparable(way(records, None)) == comparable(example._with_protobuf(records, None))
+        columns = parse_vectorized(records, None)
+        assert comparable(columns) == comparable(example._with_protobuf(records, None))
         for _ in range(15):
             changed = damaged(draw, records)
             try:
-                columns = way(changed, None)
+                columns = parse_vectorized(changed, None)
             except (UnexpectedLayout, UnicodeDecodeError):
                 continue
             assert comparable(columns) == comparable(example._with_protobuf(changed, None))
@@ -213,6 +206,33 @@ def test_records_of_one_length_need_not_have_one_layout(count, pair):
     for name, rows in parsed.items():
         expected = [features.get(name, []) for features in pair] * (count // 2)
         assert [row[row != 0].tolist() for row in rows] == expected
+
+
+def test_integers_of_every_width():
+    numbers = [sign * 2**bits + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]
+    numbers += [2**63 - 1, -(2**63)]
+    records = [encode_example({"n": number}) for number in numbers]
+    assert parse_vectorized(records, None)["n"].values.tolist() == numbers
+
+
+def field(tag, *content):
+    return bytes([tag, sum(map(len, content))]) + b"".join(content)
+
+
+def with_integer_payloads(*payloads):
+    values = [field(0x0A, payload) for payload in payloads]
+    return field(0x0A, field(0x0A, field(0x0A, b"n"), field(0x12, field(0x1A, *values))))
+
+
+def test_numbers_may_come_in_several_payloads(count):
+    records = [with_integer_payloads(b"\1\2", b"", b"\x80\1")] * count
+    assert plain(parse_example(records)) == {"n": [[1, 2, 128]] * count}
+
+
+@pytest.mark.parametrize("payloads", [[b"\x80" * 10 + b"\1"], [b"\x80"], [b"\x80", b"\1"]])
+def test_a_varint_that_is_too_long_or_unfinished_is_an_error(count, payloads):
+    with pytest.raises(DataError, match="record 0 of the batch is not a tf"):
+        parse_example([with_integer_payloads(*payloads)] * count)
 
 
 def test_parsed_arrays_can_be_written_to(count):

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ops.runtime.threads import start_thread
-from ops.state.mailbox import Cost, Mailbox
+from ops.state.mailbox import NOT_SENT, Cost, Mailbox
 from ops.state.reply import Reply
 
 T = TypeVar("T")
@@ -24,12 +24,14 @@ class AsyncClient:
     """Waits on the running event loop.
 
     `read` and `write` send a message, and give its result. They differ only in `BlockingClient`.
+    `try_read` gives the result of a tiny message at once, or else `NOT_SENT`.
     """
 
     blocks = False
 
     def __init__(self, mailbox: Mailbox) -> None:
         self.read = self.write = mailbox.send
+        self.try_read = mailbox.try_send
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def wait(self, reply: Reply[Any]) -> None:
@@ -68,6 +70,10 @@ class BlockingClient:
         if self._reads_mutate:
             return await self.write(cost, apply, *args)
         return self._mailbox.call(cost, apply, *args, inline=True)
+
+    def try_read(self, apply: Callable[[Any], Any], argument: Any, /) -> Any:
+        """Leave every message to `read`, which may block."""
+        return NOT_SENT
 
     async def write(self, cost: Cost, apply: Callable[..., T], /, *args: Any) -> T:
         """Send a message that must not be interrupted."""

@@ -69,7 +69,7 @@ class IntegerIndex:
     def find_one(self, key: int) -> int:
         if not self._min_key <= key <= self._max_key:
             raise OverflowError(f"the key {key} does not fit in {self._dtype}")
-        return self._probe_one(key & _MASK)
+        return self._probe_one(key)
 
     def add_one(self, key: int) -> int:
         self._reserve(1)
@@ -119,7 +119,7 @@ class IntegerIndex:
         return (hashes >> self._shift).view(np.int64)
 
     def _probe_one(self, key: int) -> int:
-        """`_probe`, for one key."""
+        """`_probe`, for one key. Only its low 64 bits count, so it may be negative."""
         a, b, c, bits, shift, second = self._constants
         hashed = key * a & _MASK
         hashed = (hashed ^ hashed >> 32) * b & _MASK

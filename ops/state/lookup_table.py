@@ -17,7 +17,7 @@ from ops.elements.arrays import Array
 from ops.elements.convert import infer_type
 from ops.runtime.compat import running_loop
 from ops.state.actor import Actor, BlockingActor, LookupStats, blocking
-from ops.state.mailbox import Cost
+from ops.state.mailbox import NOT_SENT, Cost
 from ops.state.pending_loads import Loaded, PendingLoads
 from ops.state.store import State
 from ops.state.table_store import PartialResult, TableStore
@@ -94,6 +94,10 @@ class LookupTable(Actor[TableStore]):
         table's own default. A scalar key gives one value.
         """
         store = self._store
+        if type(keys) is store.tiny_find_type and default_value is None:
+            value = self._client.try_read(store.find_one, keys)
+            if value is not NOT_SENT:
+                return value
         if store.ttl is not None:  # This is `_read`, written out to spare one key two calls.
             self._read_clock()
         if default_value is not None and store.value_type is object:

@@ -36,6 +36,9 @@ _LIKELY_TO_END_SLICE = SLICE * 1e9 / 4
 _IDLE_TIMEOUT = 0.05
 """Seconds for which a mailbox's thread waits for more work before it exits."""
 
+NOT_SENT: Any = object()
+"""What `try_send` returns in place of a result, if the message would have had to wait."""
+
 
 class _QueuedMessage(Reply[T]):
     """A message in the backlog. It copies its arguments, which the sender may change meanwhile."""
@@ -77,6 +80,23 @@ class Mailbox:
     def backlog(self) -> int:
         """How many messages are waiting."""
         return sum(message.waiting for message in self._backlog.copy())
+
+    def try_send(self, apply: Callable[[Any], T], argument: Any) -> T:
+        """`send`, for a message that is known to be tiny, unless it would have to wait.
+
+        A coroutine, an estimate and `*args` together take longer than finding a key does.
+        """
+        if has_time() and not self._backlog:
+            try:
+                if self._lock.acquire(False):
+                    self.messages += 1
+                    return apply(argument)
+            finally:
+                try:  # noqa: SIM105 (`contextlib.suppress` is too slow for this path.)
+                    self._lock.release()
+                except RuntimeError:
+                    pass
+        return NOT_SENT  # type: ignore[no-any-return]
 
     async def send(self, cost: Cost, apply: Callable[..., T], *args: Any) -> T:
         """Apply a message without holding up the loop. If cancelled in time, it is withdrawn."""

@@ -17,6 +17,9 @@ from ops.state.table_arrays import TableArrays
 _WRITE_COST = 250
 _TOUCH_COST = 40
 
+_TINY_COST = 10_000
+"""The cost up to which a message is not worth estimating."""
+
 
 class PartialResult(NamedTuple):
     """What the table has of some keys, before the rest are loaded."""
@@ -55,6 +58,9 @@ class TableStore(Store):
         each = OBJECT_COST if self.default.dtype.hasobject else self.default.itemsize * BYTE_COST
         self._row_cost = self.default.size * each
         self.arrays = self._empty()
+        tiny = self._row_cost <= _TINY_COST and not self.reads_mutate
+        self.tiny_find_type = self.arrays.index.scalar if tiny else None
+        """The type of one key, if `find_one` is always tiny and needs no clock."""
 
     def find_cost(self, keys: Any, *_: Any) -> float:
         arrays = self.arrays
@@ -86,19 +92,11 @@ class TableStore(Store):
         return len(self._expire().index)
 
     def find(self, keys: Any, default: Any) -> Any:
-        arrays = self.arrays if self.ttl is None else self._expire()
-        index = arrays.index
+        index = (self.arrays if self.ttl is None else self._expire()).index
         if type(keys) is not int and isinstance(keys, np.integer) and index.scalar is int:
             keys = int(keys)
-        if type(keys) is index.scalar and default is None:  # One key needs no array of keys.
-            if row := index.find_one(keys):
-                self.hits += 1
-                if arrays.by_use is not None:
-                    arrays.by_use.reserve(1, row)
-                    arrays.by_use.touch_one(row)
-            else:
-                self.misses += 1
-            return arrays.values[row].copy() if self.value_shape else arrays.values[row]
+        if type(keys) is index.scalar and default is None:
+            return self.find_one(keys)
         flat, shape = index.parse(keys, "keys")
         if default is not None:
             default = self.parse_default(default, shape)
@@ -109,6 +107,18 @@ class TableStore(Store):
             absent = rows == 0
             values[absent] = default if default.shape == self.value_shape else default[absent]
         return self.shaped(values, shape)
+
+    def find_one(self, key: Any) -> Any:
+        """`find`, for one key of the index's `scalar` type. It expires nothing."""
+        arrays = self.arrays
+        if row := arrays.index.find_one(key):
+            self.hits += 1
+            if arrays.by_use is not None:
+                arrays.by_use.reserve(1, row)
+                arrays.by_use.touch_one(row)
+        else:
+            self.misses += 1
+        return arrays.values[row].copy() if self.value_shape else arrays.values[row]
 
     def find_missing(self, keys: Any, counted: bool) -> PartialResult:
         """Look `keys` up for `find_or_load`. Unless `counted`, hits and misses stay as they are."""

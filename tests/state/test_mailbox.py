@@ -70,6 +70,33 @@ async def test_messages_apply_in_order_of_arrival_whatever_their_size():
     assert [read.result() for read in reads] == list(range(300))
 
 
+async def test_finding_one_key_overtakes_no_message():
+    table = LookupTable(int, int, 0)
+    keys = np.zeros(LARGE, int)
+    calls = [call for _ in range(3) for call in (table.accumulate(keys, 1), table.find(0))]
+
+    assert (await asyncio.gather(*calls))[1::2] == [LARGE, 2 * LARGE, 3 * LARGE]
+
+
+async def test_one_key_is_found_alike_whether_or_not_it_has_to_wait():
+    keys = [-(2**63), -1, 0, 2**63 - 1, 5]
+    table = LookupTable.from_arrays(keys[:4], [[1], [2], [3], [4]], [0])
+    with pytest.raises(OverflowError):
+        await table.find(2**64 - 1)
+
+    for _ in range(2):
+        at_once = [await table.find(key) for key in keys]
+        blocking = await asyncio.to_thread(list, map(table.sync.find, keys))
+        _, *queued = await asyncio.gather(table.remove(np.full(LARGE, 9)), *map(table.find, keys))
+        for found in at_once, blocking, queued:
+            assert np.ravel(found).tolist() == [1, 2, 3, 4, 0]
+            for value in found:
+                value += 10  # Each is a copy.
+
+    stats = table.stats()
+    assert (stats.messages, stats.hits, stats.misses) == (33, 24, 6)
+
+
 async def test_a_queued_message_has_its_own_arguments():
     table = LookupTable(int, int, [0])
     keys, values, nested = np.arange(LARGE), np.ones((LARGE, 1), int), [[2]]

@@ -7,6 +7,7 @@ import heapq
 import re
 import sys
 import sysconfig
+import unicodedata
 from collections import Counter
 from importlib.util import find_spec
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from pipeline import CheckpointError, DataError, Dataset, Variable, Vocabulary
 
-WORD = re.compile(r"\w+")
+JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 STANDARD_LIBRARY = glob.escape(sysconfig.get_path("stdlib")) + "/*.py"
 BATCHES_PER_SAVE = 50
 
@@ -22,8 +23,21 @@ Tally = tuple[list[str], np.ndarray, np.ndarray]
 """Of some lines: their words, how often each occurs, and whether it is new to its file."""
 
 
+def words_in(text: str) -> list[str]:
+    """The words in lower case. Each is a run of letters, digits and `_`, with their marks.
+
+    `\\w` lacks the combining marks, such as Hindi's vowel signs, and the joiners that Persian and
+    Sinhala have inside words. Looking up the marks that a text has is quicker than listing all.
+    """
+    text = text.lower()
+    if text.isascii():
+        return re.findall(r"\w+", text)
+    marks = "".join(sorted(c for c in set(text) if unicodedata.category(c).startswith("M")))
+    return re.findall(rf"\w[\w{marks}{JOINERS}]*", text)
+
+
 def tally(seen: set[str], lines: list[str]) -> tuple[set[str], Tally]:
-    counts = Counter(WORD.findall("\n".join(lines).lower()))
+    counts = Counter(words_in("\n".join(lines)))
     known = np.fromiter(map(seen.__contains__, counts), bool)
     seen.update(counts)
     return seen, (list(counts), np.fromiter(counts.values(), int), ~known)

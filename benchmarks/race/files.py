@@ -6,6 +6,7 @@ import heapq
 import tempfile
 from collections import Counter
 from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import grain
@@ -102,6 +103,45 @@ LINES = Job(
     values=lambda lines: [line.decode() if isinstance(line, bytes) else line for line in lines],
 )
 
+MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
+
+
+@cache
+def small_files(size):
+    """The pattern of so many files, each with the next 1 to 80 lines of the standard library."""
+    lines = cycle([line for path in MODULES for line in lines_of(path)])
+    (folder := Path(FOLDER.name, f"small-{size}")).mkdir()
+    for i, count in enumerate(np.random.default_rng(0).integers(1, 81, size)):
+        (folder / f"{i:05}.txt").write_text("\n".join(islice(lines, count)) + "\n", "utf-8")
+    return f"{glob.escape(str(folder))}/*.txt"
+
+
+def our_small_files(size):
+    paths = Dataset.list_files(small_files(size))
+    return lambda: paths.parallel_interleave(Dataset.from_text, 8).batch(1024)
+
+
+def tf_small_files(calls, size):
+    paths = tf.data.Dataset.from_tensor_slices(sorted(glob.glob(small_files(size))))
+    return paths.interleave(tf.data.TextLineDataset, 8, num_parallel_calls=calls).batch(1024)
+
+
+SMALL_FILES = Job(
+    "2,000 small files of 1 to 80 lines, interleaved and batched",
+    2000,
+    our_small_files,
+    {
+        "tf.data": Peer(
+            [each for calls in (None, 2, 8) for each in tf_settings(partial(tf_small_files, calls))],
+            goal=2,
+        ),
+        "a plain loop": Peer(
+            [prepared(lambda size: sorted(glob.glob(small_files(size))), plain_lines)], ordered=False
+        ),
+    },
+    values=LINES.values,
+)
+
 FEATURES = {
     "id": Spec((), "int64"),
     "label": Spec((), "int64"),
@@ -177,8 +217,6 @@ VARIED = parsing_job(
     "The same, with ids and texts that vary in length", partial(record_file, varied=True), None
 )
 
-MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
-
 
 def rows_of(table):
     for line in table.splitlines()[2:]:
@@ -205,7 +243,7 @@ async def words_without_a_pipeline(size):
 def plain_words(size):
     counts, files = Counter(), Counter()
     for path in MODULES[:size]:
-        found = word_stats.WORD.findall(Path(path).read_text("utf-8").lower())
+        found = word_stats.words_in(Path(path).read_text("utf-8"))
         counts.update(found)
         files.update(set(found))
     for word in heapq.nsmallest(20, counts, key=lambda word: (-counts[word], word)):
@@ -223,4 +261,4 @@ WORDS = Job(
     values=list,
 )
 
-JOBS = [LINES, RECORDS, PARSED, VARIED, WORDS]
+JOBS = [LINES, SMALL_FILES, RECORDS, PARSED, VARIED, WORDS]

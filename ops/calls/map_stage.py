@@ -133,13 +133,18 @@ class MapStage(Buffered):
             return self._conclude(feed, count, context.run(job))
 
         future = chain.hand_over(self.caller.thread, job, owned=feed.owned if feed else None)
-        if future.done():
-            return self._conclude(feed, count, future.result())
-        if sweeps and feed is not None:
+        if sweeps and feed is not None and not future.done():
             feed.interrupt()  # A sweep tells nobody of its results, and the next call may be slow.
-        self._working, self._feed = True, feed
-        self.run.calls.enter(self, future)
-        return future.add_done_callback(partial(self._job_done, count))
+        return self._follow(future, feed, count)
+
+    def _follow(self, job: asyncio.Future[Any], feed: Feed | None, count: int) -> None:
+        """Conclude a job that the thread has been given: now if it has ended, or else then."""
+        if job.done():
+            self._conclude(feed, count, job.result())
+        else:
+            self._working, self._feed = True, feed
+            self.run.calls.enter(self, job)
+            job.add_done_callback(partial(self._job_done, count))
 
     def _job_done(self, count: int, job: asyncio.Future[Any]) -> None:
         feed, self._feed, self._working = self._feed, None, False

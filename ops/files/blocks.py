@@ -117,6 +117,11 @@ class Blocks:
         self._fetching = self._ended = False
         self._fetch_ahead()
 
+    @property
+    def stamp(self) -> list[Any] | None:
+        """The file's stamp, once there has been a block."""
+        return self.content.stamp
+
     def ready(self) -> bool:
         """Whether `take` has an answer."""
         return self._ended or bool(self._held)

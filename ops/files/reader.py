@@ -4,16 +4,18 @@ import os
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
-from ops.files.locations import Location, shown
+from ops.files.locations import Location, is_url, shown
 from ops.files.parser import Damage, Parser
 from ops.files.signatures import accepted_by
-from ops.plan import Op, Properties, opaque
+from ops.files.small_files import SmallFile, SmallFiles, read_if_small
+from ops.operators.preloading import Preloadable, Preloaded
+from ops.plan import Properties, opaque
 from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
 
 
@@ -25,7 +27,7 @@ def summary(paths: Iterable[str]) -> str:
     return f"{names[0]} and {len(names) - 1} more ({checksum:08x})"
 
 
-class FileSource(Op):
+class FileSource(Preloadable):
     """Reads files one after another."""
 
     files: list[Location] = opaque()
@@ -49,9 +51,33 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
+    @cached_property
+    def split(self) -> Split:
+        return partial(byte_blocks, self.compression, accepted_by(self.label.operator))
+
+    def preload(self) -> SmallFile | None:
+        return read_if_small(self.files[0], self.split) if self.files else None
+
+    def parse_preloaded(self, content: SmallFile) -> list[Any] | None:
+        if len(self.files) > 1 or not self.only_parses:
+            return None
+        try:
+            parser = self.parser(shown(self.files[0].path), **self.options)
+            if len(content.data) > 2 * parser.pieces[0]:
+                return None
+            parser.feed(content.data)
+            parser.finish()
+        except Exception:  # The stage will come upon it too, and report it in its place.
+            return None
+        return None if parser.rejected else parser.out
+
+    @property
+    def only_parses(self) -> bool:
+        """Whether its elements are those of the parser. A subclass's stages may do more."""
+        return type(self).lower is ReadFiles.lower
+
     def lower(self, scope: Scope) -> Stage:
-        split = partial(byte_blocks, self.compression, accepted_by(self.label.operator))
-        return ReaderStage(scope, self, split, partial(self.parser, **self.options))
+        return ReaderStage(scope, self, self.split, partial(self.parser, **self.options))
 
 
 class ReaderStage(Stage):
@@ -76,8 +102,13 @@ class ReaderStage(Stage):
         self._thread = self.thread()
         self._changed = Signal(self.run)
         self._sizer = ChunkSizer(self.run.loop, MOMENT)
-        self._blocks: Blocks | None = None
+        self._blocks: Blocks | SmallFile | None = None
+        self._may_be_small = isinstance(op, ReadFiles) and split is op.split
+        """Whether it takes plain blocks of bytes. Other kinds cost more than their trips do."""
+        self._small_files: SmallFiles | None = None
         self._go_to(0)
+        if self._may_be_small:
+            self._blocks = Preloaded.take(scope, op)
 
     def _go_to(self, index: int) -> None:
         if self._blocks is not None:
@@ -115,8 +146,7 @@ class ReaderStage(Stage):
                 if damage is not None:
                     raise blame(self.meter, damage)
             elif self._blocks is None:
-                content = Content(self._files[self._index], self._split, self._offset)
-                self._blocks = Blocks(self, self._thread, self._changed, content)
+                await self._open()
             elif not self._blocks.ready():
                 await self._changed.until(self._can_go_on)
             elif run.slicer.spent():
@@ -124,6 +154,29 @@ class ReaderStage(Stage):
             else:
                 self._parse(self._blocks)
         return []
+
+    async def _open(self) -> None:
+        """Take a step towards having the `_blocks` of the present file."""
+        index, file = self._index, self._files[self._index]
+        if not self._may_be_small or self._stamp is not None or is_url(file.path):
+            self._blocks = self._stream(file)
+            return
+        if (small := self._small_files) is None:
+            small = SmallFiles(self, self._thread, self._changed, self._files, self._split)
+            self._small_files = small
+        if small.has_tried(index):
+            self._blocks = small.take(index) or self._stream(file)
+        elif small.busy:
+            await self._changed.until(
+                lambda: small.has_tried(index) or not small.busy or self.run.finishing
+            )
+        elif small.can_start():
+            small.start(index)
+        else:
+            await self.run.slicer.next_slice()
+
+    def _stream(self, file: Location) -> Blocks:
+        return Blocks(self, self._thread, self._changed, Content(file, self._split, self._offset))
 
     def _can_go_on(self) -> bool:
         return self.run.finishing or self._blocks is None or self._blocks.ready()
@@ -139,7 +192,7 @@ class ReaderStage(Stage):
         self._delivered += len(chunk)
         return chunk
 
-    def _parse(self, blocks: Blocks) -> None:
+    def _parse(self, blocks: Blocks | SmallFile) -> None:
         parser, start = self._parser, perf_counter()
         if parser.out:
             self._delivered -= len(parser.out)
@@ -161,11 +214,13 @@ class ReaderStage(Stage):
             self._damage.__cause__ = error.__cause__
         except Exception as error:
             self._ended, self._damage = True, error
-        self._stamp = self._stamp or blocks.content.stamp
+        self._stamp = self._stamp or blocks.stamp
         self.meter.busy += perf_counter() - start
 
     def on_stop(self) -> None:
         self._go_to(len(self._files))
+        if self._small_files is not None:
+            self._small_files.close()
         self._changed.notify()
 
     def save(self, snapshot: Snapshot) -> State:

@@ -6,6 +6,7 @@ This only ever decides an error. How a file is read never depends on it.
 import re
 from collections.abc import Container
 from enum import Enum
+from functools import cache
 
 from ops.files.parser import Damage
 
@@ -84,6 +85,8 @@ _PATTERNS = {
     Format.HTML: rb"(?i:\s*<!doctype html|\s*<html[ >])",
 }
 _CONTROL = rb"[\0-\x08\x0e-\x1a]"
+_NO_JSON = rb"\s*[!-Z\\-z|-~]"
+"""The start of a text that is surely neither an array nor an object."""
 
 
 def accepted_by(reader: str) -> Container[Format]:
@@ -105,14 +108,23 @@ def identify(head: bytes) -> Format | None:
         return Format.TFRECORD
     if _is_tar(head):
         return Format.TAR
-    for found, pattern in _PATTERNS.items():
-        if re.match(pattern, head, re.DOTALL):
-            return found
-    if not head or re.search(_CONTROL, head[:512]):
+    signatures, control, no_json = _compiled()
+    if match := signatures.match(head):
+        return Format[str(match.lastgroup)]
+    if not head or control.search(head, 0, 512):
         return None
+    if no_json.match(head):
+        return Format.TEXT
     text = head.decode("utf-8-sig", "replace").lstrip()
     found_json = _json_format(text, is_whole=len(head) < HEAD_BYTES)
     return found_json or Format.TEXT
+
+
+@cache
+def _compiled() -> list[re.Pattern[bytes]]:
+    """Compiled at their first use, so that importing stays quick."""
+    named = [b"(?P<%b>%b)" % (kind.name.encode(), each) for kind, each in _PATTERNS.items()]
+    return [re.compile(each, re.DOTALL) for each in (b"|".join(named), _CONTROL, _NO_JSON)]
 
 
 def _json_format(text: str, *, is_whole: bool) -> Format | None:

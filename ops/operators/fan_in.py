@@ -5,8 +5,13 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ops.operators.inner_datasets import InnerStage, OpenStep
-from ops.runtime import AUTOTUNE, ChunkSizer, Failure, ReadAhead, Scope, Signal, Stage
+from ops.operators.shared_opener import SharedOpener, SharingPolicy
+from ops.runtime import AUTOTUNE, ChunkSizer, Failure, ReadAhead, Scope, Signal, Stage, take_first
+from ops.runtime.read_ahead import MAX_TUNED_CAPACITY
 from ops.runtime.snapshots import Snapshot, State
+
+_BULK_ROUNDS = 16
+"""From this many rounds on, it pays to take them all at once."""
 
 
 class Schedule(NamedTuple):
@@ -49,6 +54,15 @@ class _Input(ReadAhead):
         if self._permits is None and not self.started:
             self.inner.may_write_to(self, self._room)
         super().start()
+
+    def fill_or_start(self) -> None:
+        """Take in a small file at once, with no task and no reader; or else begin to read ahead."""
+        most = MAX_TUNED_CAPACITY if self._tuner else self._capacity
+        if self.run.finishing or (elements := self.inner.take_all(most)) is None:
+            return self.start()
+        self.items += elements
+        self.ended = self.started = True
+        return self.changed.notify()
 
     def is_paused_and_empty(self) -> bool:
         """Whether it has paused, and has nothing left to give. It then keeps its slot."""
@@ -109,6 +123,10 @@ class FanInStage(Stage):
         self._fits = 1
         """What the last input found out about its elements' size, for the next to start with."""
         self._started = self._input_ended = False
+        self._sharing = SharingPolicy()
+        self._opener: SharedOpener | None = None
+        self._unopened: deque[Any] = deque()
+        """Elements that wait for the shared opener's next job. They come after `_waiting`."""
 
     def _open_inputs(self) -> list[_Input]:
         return [*filter(None, self._slots), *self._waiting]
@@ -126,7 +144,8 @@ class FanInStage(Stage):
                 slot = self._slots[self._turn]
                 await (slot.changed if slot else self._changed).until(self._can_go_on)
             elif (slot := self._slots[self._turn]) is None:
-                await self._open(1)
+                await self._take_elements(1)
+                self._open_each()
             else:
                 await slot.fetch(self._needs(slot, n))
 
@@ -150,8 +169,9 @@ class FanInStage(Stage):
 
     def _take_turns(self, n: int) -> list[Any]:
         """Up to `n` elements, for as long as no input has to be waited for."""
-        cycle, block, sloppy = self._schedule.cycle, self._schedule.block, self._schedule.sloppy
+        cycle, sloppy = self._schedule.cycle, self._schedule.sloppy
         chunk: list[Any] = []
+        held: dict[_Input, int] = {}
         passed = 0
         while len(chunk) < n and passed < cycle:
             slot = self._slots[self._turn]
@@ -165,11 +185,8 @@ class FanInStage(Stage):
                 continue
             passed = 0
             if slot.items:
-                taken = slot.take(min(block - self._given_in_turn, n - len(chunk)))
-                chunk += taken
-                self._count_given(len(taken))
-                if not (self._turn or self._given_in_turn) and n - len(chunk) >= 2 * cycle * block:
-                    break  # The next pull may be able to take whole rounds.
+                if self._take_items(chunk, n, held):
+                    break
             elif slot.failure is None:
                 self._vacate(slot)
                 self._next_turn()
@@ -183,7 +200,43 @@ class FanInStage(Stage):
                     slot.inner.stop()
                     self._vacate(slot)
                 slot.take(1)
+        for slot, count in held.items():
+            if not slot.ended:
+                slot.refill(count, count - len(slot.items))
         return chunk
+
+    def _take_items(self, chunk: list[Any], n: int, held: dict[_Input, int]) -> bool:
+        """Add to `chunk` until it has `n` elements, or the turn comes to a slot without items.
+
+        `held` gets the number of items that each input had before. Returns whether it has
+        stopped early, since the next pull can take many whole rounds.
+        """
+        slots, cycle, block = self._slots, self._schedule.cycle, self._schedule.block
+        turn, given, room, bulk = self._turn, self._given_in_turn, n - len(chunk), False
+        while room and not bulk and (slot := slots[turn]) and (items := slot.items):
+            if slot not in held:
+                held[slot] = len(items)
+            if block == 1:
+                chunk.append(items.pop(0))
+                room -= 1
+            else:
+                count = min(block - given, room, len(items))
+                chunk += take_first(items, count)
+                room -= count
+                if given := (given + count) % block:
+                    continue
+            if (turn := turn + 1) == cycle:
+                turn = 0
+                bulk = room >= 2 * cycle * block and self._has_many_rounds()
+        self._turn, self._given_in_turn = turn, given
+        return bulk
+
+    def _has_many_rounds(self) -> bool:
+        many = _BULK_ROUNDS * self._schedule.block
+        for slot in self._slots:  # noqa: SIM110 (a generator would take twice as long)
+            if slot and 0 < len(slot.items) < many:
+                return False
+        return True
 
     def _whole_rounds(self, n: int) -> list[Any]:
         """What `_take_turns` would give, in bulk, if every input has whole blocks ready."""
@@ -225,6 +278,7 @@ class FanInStage(Stage):
         self._slots[self._turn] = None
         self.inputs.remove(slot)
         self._fits = slot.fits
+        self._sharing.opened_alone(small=slot.inner.is_small_file)
         self._room.notify()
 
     def _openings(self) -> int:
@@ -241,31 +295,76 @@ class FanInStage(Stage):
             each.start()
         while not self._input_ended:
             await self._room.until(lambda: self._openings() > 0)
-            for each in await self._open(self._openings()):
+            if failed := await self._take_elements(self._openings()):
+                failed.start()
+            while self._unopened and self._may_share():
+                await self._open_together()
+            for each in self._open_each():
                 each.start()
             self._changed.notify()
 
-    async def _open(self, count: int) -> list[_Input]:
+    async def _take_elements(self, count: int) -> _Input | None:
+        """Pull elements into `_unopened`, or else make an input of a failure and return that."""
         try:
-            elements = await self.upstream.pull(count)
+            self._unopened += (elements := await self.upstream.pull(count))
         except Failure as failure:
-            opened = [self._add(self._count, None)]
-            opened[0].fail_instead(failure)
-        else:
-            self._input_ended = not elements
-            opened = [self._add(*numbered) for numbered in enumerate(elements, self._count)]
-        self._count += len(opened)
-        self._waiting += opened
-        return opened
+            failed = self._line_up(self._inner(self._scope_of(self._count), None))
+            failed.fail_instead(failure)
+            return failed
+        self._input_ended = not elements
+        return None
+
+    def _open_each(self) -> list[_Input]:
+        """Make an input of each unopened element. It will call the function itself."""
+        elements, self._unopened = self._unopened, deque()
+        return [self._line_up(self._inner(self._scope_of(self._count), x)) for x in elements]
+
+    def _may_share(self) -> bool:
+        free = self._shared.permits is None and not (self._opener and self._opener.late)
+        return free and self._sharing.shares and not self.run.calls.on_hold
+
+    async def _open_together(self) -> None:
+        """Open some of the unopened elements in one job, and read their files with no task."""
+        slicer = self.run.slicer
+        if not slicer.can_lend():
+            return await slicer.next_slice()
+        if (opener := self._opener) is None:
+            opener = self._opener = SharedOpener(self._scope_of(0), self._step)
+            self.inputs.append(opener)
+        results, kept = opener.open(self._unopened)
+        small = not kept and any(each.preloaded for each in results)
+        self._sharing.opened_together(small=small, late=opener.late)
+        added = [
+            self._line_up(InnerStage.called_by(self._scope_of(self._count), opener, each))
+            for each in results + [None] * kept
+        ]
+        if kept:
+            self.inputs.remove(opener)
+            self._opener = None
+        for each in added:
+            if slicer.spent():
+                await slicer.next_slice()
+            each.fill_or_start()
+        return self._changed.notify()
 
     def _inner(self, scope: Scope, element: Any) -> InnerStage:
         return InnerStage(scope, self._step, element)
 
-    def _add(self, index: int, element: Any) -> _Input:
+    def _scope_of(self, index: int) -> Scope:
         share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
-        inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
+        return self.scope.inside(index)._replace(max_bytes=share)
+
+    def _add(self, inner: InnerStage) -> _Input:
         self.inputs.append(added := _Input(inner, self._shared, self._fits))
         return added
+
+    def _line_up(self, inner: InnerStage) -> _Input:
+        self._waiting.append(added := self._add(inner))
+        self._count += 1
+        return added
+
+    def on_stop(self) -> None:
+        self._unopened.clear()
 
     async def _pull_from_waiting(self, n: int) -> list[Any]:
         """What the inputs without a slot still hold, once all those with one have paused."""
@@ -278,13 +377,18 @@ class FanInStage(Stage):
         def save(each: _Input | None) -> Any:
             return each and (each.scope.path[-1], snapshot.of(each))
 
-        opened = {"slots": list(map(save, self._slots)), "line": list(map(save, self._waiting))}
-        position = {"turn": self._turn, "given": self._given_in_turn, "count": self._count}
+        # An unopened element is saved as an input that has yet to call the function.
+        line = list(self._waiting)
+        for index, element in enumerate(self._unopened, self._count):
+            line.append(_Input(self._inner(self._scope_of(index), element), self._shared, 1))
+        opened = {"slots": list(map(save, self._slots)), "line": list(map(save, line))}
+        count = self._count + len(self._unopened)
+        position = {"turn": self._turn, "given": self._given_in_turn, "count": count}
         return opened | position | {"inputs": [snapshot.of(self.upstream)]}
 
     async def _restore(self, state: State) -> None:
         async def load(index: int, saved: State) -> _Input:
-            each = self._add(index, None)
+            each = self._add(self._inner(self._scope_of(index), None))
             await each.restore(saved)
             return each
 

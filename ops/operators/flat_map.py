@@ -94,9 +94,9 @@ class FlatMapStage(Stage):
         self._reader, self._reading = None, Opened(None, None)
 
     def _read(self, opened: Opened) -> Stage:
-        inner, _ = self._reading = opened
+        inner, _, _ = self._reading = opened
         scope = self.scope.inside(self._count)
-        self.inputs.append(self._opener.reader_for(scope, inner, in_flight=True))
+        self.inputs.append(self._opener.reader_for(scope, opened, in_flight=True))
         self._count += 1
         self._list_length = len(inner) + 1 if type(inner) in (list, tuple) else 0
         return self.inputs[-1]
@@ -105,7 +105,7 @@ class FlatMapStage(Stage):
         """The items of the next inner datasets, as far as those are lists that fit in a chunk."""
         chunk: list[Any] = []
         count = 0
-        for inner, _ in self._opened:
+        for inner, _, _ in self._opened:
             if type(inner) not in (list, tuple) or len(chunk) + len(inner) > n:
                 break
             chunk += inner

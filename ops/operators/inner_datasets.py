@@ -3,20 +3,21 @@
 from collections.abc import AsyncIterable, Coroutine, Iterator, Sequence
 from itertools import chain
 from types import GeneratorType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from ops.calls import Executor, Function, MapStage, Step
 from ops.calls.copies import copy_of
 from ops.calls.steps import new_record
 from ops.checkpoint.outline import Outlined, difference, outline
 from ops.errors import CheckpointError
+from ops.operators.preloading import Preloaded, preload
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.from_iterable import CONTAINERS, SLICEABLE, is_iterable, read
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
 from ops.operators.sources.sync_reading import ThreadIteratorStage
 from ops.plan import InnerDataset, Op
-from ops.runtime import Buffered, Failure, Feed, Label, Scope, Signal, Stage, Varies
+from ops.runtime import Buffered, Failure, Feed, Label, Scope, Signal, Stage, Varies, compat
 from ops.runtime.snapshots import Snapshot, State
 
 _ENOUGH_CONTAINERS = 64
@@ -43,6 +44,10 @@ class Opened(NamedTuple):
 
     inner: Any
     element: Any
+    preloaded: Preloaded | None = None
+
+
+_NOTHING = Opened(None, None)
 
 
 class SavedItems(NamedTuple):
@@ -78,9 +83,14 @@ class OpenStep(Step):
         return issubclass(kind, Coroutine) or not issubclass(kind, AsyncIterable)
 
     def finish(self, element: Any, result: Any) -> Opened:
-        if type(result) is not list:
+        preloaded = None
+        if type(result) is list:
+            pass
+        elif not isinstance(result, InnerDataset):
             check_gives_elements(result, "a Dataset, an iterable or an async iterable")
-        return new_record(Opened, (result, element))
+        elif compat.running_loop() is None:  # The function has run in a thread, so this may block.
+            preloaded = preload(result)
+        return new_record(Opened, (result, element, preloaded))
 
 
 class _CopyingOpenStep(OpenStep):
@@ -125,8 +135,11 @@ class OpenerStage(MapStage):
         )
         self._step = step
 
-    def reader_for(self, scope: Scope, inner: Any, *, in_flight: bool) -> Stage:
+    def reader_for(self, scope: Scope, opened: Opened, *, in_flight: bool) -> Stage:
         """The stage that reads a result: if it needs a thread, the one that made it."""
+        inner, _, preloaded = opened
+        if preloaded is not None:
+            scope = preloaded.bind(scope)
         executor, resume = self._step.reader_executor, self._step.resume
         if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
             return read(scope, inner, executor, resume, in_flight=in_flight)
@@ -193,7 +206,7 @@ class OpenerStage(MapStage):
 
 def _saved_call(opened: Opened, snapshot: Snapshot) -> SavedCall:
     snapshot.will_reopen()
-    inner, element = opened
+    inner, element, _ = opened
     operators = outline(inner._operators()) if isinstance(inner, InnerDataset) else None
     return SavedCall("call", element, operators)
 
@@ -210,10 +223,27 @@ class InnerStage(Stage):
     """
 
     def __init__(self, scope: Scope, step: OpenStep, element: Any, in_flight: bool = True) -> None:
-        self._opener = OpenerStage(scope, ItemsStage(scope, [element], in_flight=in_flight), step)
-        super().__init__(scope, self._opener)
+        opener = OpenerStage(scope, ItemsStage(scope, [element], in_flight=in_flight), step)
+        self._set_up(scope, opener, in_flight)
+        self.inputs.append(opener)
+
+    @classmethod
+    def called_by(cls, scope: Scope, opener: OpenerStage, opened: Opened | None) -> Self:
+        """One whose call `opener` has begun. If that is not `opened` yet, it takes the opener over."""
+        stage = cls.__new__(cls)
+        stage._set_up(scope, opener, in_flight=True)
+        if opened is None:
+            stage.inputs.append(opener)
+        else:
+            stage._opened = opened
+        return stage
+
+    def _set_up(self, scope: Scope, opener: OpenerStage, in_flight: bool) -> None:
+        super().__init__(scope)
         self.reader: Stage | None = None
-        self._opened = Opened(None, None)
+        self.is_small_file = False
+        self._opener = opener
+        self._opened = _NOTHING
         self._in_flight = in_flight
         self._target: tuple[Buffered, Signal] | None = None
 
@@ -222,38 +252,57 @@ class InnerStage(Stage):
         self._target = target, room
 
     async def _pull(self, n: int) -> list[Any]:
-        reader = self.reader or await self._open()
+        reader = self._reader_if_opened() or await self._open()
         return await reader.pull(n) if reader else []
 
+    def take_all(self, most: int) -> list[Any] | None:
+        """All the elements, if it is just a small file that has up to `most`. It then stops."""
+        if self.reader is not None or (preloaded := self._opened.preloaded) is None:
+            return None
+        if (elements := preloaded.elements(self.scope, most)) is not None:
+            self.is_small_file = True
+            self.stop()
+        return elements
+
     async def open_feed(self) -> Feed | None:
-        reader = None if self.stopped else self.reader or await self._open()
+        reader = None if self.stopped else self._reader_if_opened() or await self._open()
         return None if reader is None else self.count_feed(await reader.open_feed())
+
+    def _reader_if_opened(self) -> Stage | None:
+        if self.reader is None and self._opened is not _NOTHING:
+            self._read(self._opened)
+        return self.reader
 
     async def _open(self) -> Stage | None:
         for opened in await self._opener.pull(1):
-            reader = self._read(opened)
+            reader = self._read_own(opened)
             if self._target is not None and isinstance(reader, AsyncIteratorStage):
                 reader.write_directly_to(*self._target)
         return self.reader
 
     def on_stop(self) -> None:
-        self._target, self._opened = None, Opened(None, None)
+        self._target, self._opened = None, _NOTHING
 
     def _read(self, opened: Opened) -> Stage:
-        self._opened = opened
-        self.reader = self._opener.reader_for(self.scope, opened.inner, in_flight=self._in_flight)
+        self._opened, self.is_small_file = opened, opened.preloaded is not None
+        self.reader = self._opener.reader_for(self.scope, opened, in_flight=self._in_flight)
         self.inputs.append(self.reader)
-        if not isinstance(self.reader, ThreadIteratorStage):
-            self._opener.release_threads()  # For the call that opens the next inner dataset.
         return self.reader
 
+    def _read_own(self, opened: Opened) -> Stage:
+        """Read the result of an opener that serves only this stage."""
+        if not isinstance(reader := self._read(opened), ThreadIteratorStage):
+            self._opener.release_threads()  # For the call that opens the next inner dataset.
+        return reader
+
     def save(self, snapshot: Snapshot) -> State:
-        if self.reader is None:
+        if (reader := self._reader_if_opened()) is None:
             return super().save(snapshot)
-        return self._opener.save_reading(self._opened, self.reader, snapshot)
+        return self._opener.save_reading(self._opened, reader, snapshot)
 
     async def _restore(self, state: State) -> None:
         if "reader" in state:
-            await self._read(await self._opener.reopen(state["opened"])).restore(state["reader"])
+            opened = await self._opener.reopen(state["opened"])
+            await self._read_own(opened).restore(state["reader"])
         else:
             await super()._restore(state)

@@ -10,7 +10,7 @@ from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage import Stage
 from ops.runtime.tuner import AUTOTUNE, BufferTuner
 
-_MAX_TUNED_CAPACITY = 4096
+MAX_TUNED_CAPACITY = 4096
 
 
 class ReadAhead(Buffered):
@@ -26,7 +26,7 @@ class ReadAhead(Buffered):
     ) -> None:
         super().__init__(scope, upstream, changed=changed)
         tuned = capacity == AUTOTUNE
-        self._tuner = BufferTuner(self._min_tuned, _MAX_TUNED_CAPACITY) if tuned else None
+        self._tuner = BufferTuner(self._min_tuned, MAX_TUNED_CAPACITY) if tuned else None
         self._capacity = self.wanted = self._min_tuned if tuned else capacity
         self._room = Signal(self.run)
         self.started = False
@@ -56,17 +56,22 @@ class ReadAhead(Buffered):
         return self.take(n)
 
     def take(self, n: int) -> list[Any]:
-        if self._tuner is not None:
-            self._tuner.taking(len(self.items), n)
-            self._capacity = self._tuner.capacity
+        held = len(self.items)
         try:
             return Buffered.take(self, n)
         finally:
-            capacity = self.wanted = self._capacity
-            # A large buffer is refilled in large pieces.
-            low = capacity // 2 if self._tuner else capacity * 3 // 4
-            if self._room.waiters and (len(self.items) <= low or capacity <= 32):
-                self._room.notify()
+            self.refill(held, n)
+
+    def refill(self, held: int, asked: int) -> None:
+        """Take note that the consumer has `asked` for so many of `held` items, and removed them."""
+        if self._tuner is not None:
+            self._tuner.taking(held, asked)
+            self._capacity = self._tuner.capacity
+        capacity = self.wanted = self._capacity
+        # A large buffer is refilled in large pieces.
+        low = capacity // 2 if self._tuner else capacity * 3 // 4
+        if self._room.waiters and (len(self.items) <= low or capacity <= 32):
+            self._room.notify()
 
     async def _produce(self) -> None:
         while not self.ended:

@@ -25,7 +25,7 @@ class StageThread:
 
     _run: Run
     _place: Place
-    _context: Context
+    context: Context
     _owned: Jobs
     _worker: Worker | None = None
     _last: asyncio.Future[Any] | None = None
@@ -46,7 +46,7 @@ class StageThread:
         if self._worker is None:
             self._worker = self._run.threads.borrow(self._place)
         owned = self._owned if owned is None else owned
-        future = self._last = self._worker.submit(partial(self._context.run, job, *args), wait)
+        future = self._last = self._worker.submit(partial(self.context.run, job, *args), wait)
         if future.done():
             self._job_done(owned, future)
         else:

@@ -52,8 +52,13 @@ def _length(path: str, leaf: Any) -> int:
     )
 
 
-def cut(value: Any, part: slice) -> list[Any]:
+def cut(value: Any, part: slice | list[int]) -> list[Any]:
     """Those rows, each with the structure of `value`. An array's rows are views."""
+    if type(part) is list and not structure.is_structure(type(value)):
+        if type(value) in (list, np.ndarray):
+            return list(map(value.__getitem__, part))
+        # Others, such as a sparse matrix, may give a row in another form if they are indexed.
+        return [row for number in part for row in cut(value, slice(number, number + 1))]
     if type(value) in (list, np.ndarray):
         return list(value[part])
     if not structure.is_structure(type(value)):
@@ -73,7 +78,11 @@ def gather(value: Any, indices: list[int]) -> Any:
     # Consecutive rows are quicker to copy as a slice.
     if indices[-1] == stop - 1 and indices == list(range(start, stop)):
         return structure.map_leaves(lambda leaf: np.array(leaf[start:stop], order="C"), value)
-    where = np.fromiter(indices, np.intp, len(indices))
+    return take(value, np.fromiter(indices, np.intp, len(indices)))
+
+
+def take(value: Any, where: Rows) -> Any:
+    """As `gather`, for an array of indices."""
     return structure.map_leaves(lambda leaf: _take(np.asarray(leaf), where), value)
 
 

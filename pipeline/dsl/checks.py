@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from ops.calls import Executor, Function, Workers
+from ops.calls import CallOptions, Executor, Function, Policy, Workers
 from ops.checkpoint.named_state import NamedState
 from ops.elements import Spec, as_shapes, structure
 from ops.extras import require
@@ -99,14 +99,14 @@ def either(name: str, value: Any, other_name: str, other: Any) -> Any:
 
 
 def local_path(name: str, value: Any) -> str:
-    """Absolute, so that a later change of the working directory does not move it."""
+    """With `~` expanded. It is absolute, so that a change of directory does not move it."""
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
     if "://" in os.fspath(value):
         raise ValueError(f"{name} must be a local file, which is replaced atomically, not a URL")
     from pathlib import Path  # Not at the top, so that importing stays quick.
 
-    return str(Path(value).absolute())
+    return str(Path(os.path.expanduser(value)).absolute())
 
 
 def executor(value: Executor) -> Executor:
@@ -128,6 +128,21 @@ def any_executor(value: Any) -> tuple[Executor, Workers | None]:
             f"not {value!r}"
         )
     return value, None
+
+
+def call_options(
+    executor: AnyExecutor,
+    calls: int | None,
+    ordered: bool | None = True,
+    key: Any = None,
+    policy: Policy | None = None,
+) -> CallOptions:
+    """The options of `map`, checked. Calls that are not parallel need no key, and keep order."""
+    where, key = any_executor(executor), optional_function("key", key)
+    if calls is None:
+        return CallOptions(*where, None, True, policy, None)
+    calls = tunable("num_parallel_calls", calls)
+    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key)
 
 
 def resume(value: Resume) -> Resume:

@@ -132,11 +132,16 @@ SMALL_FILES = Job(
     our_small_files,
     {
         "tf.data": Peer(
-            [each for calls in (None, 2, 8) for each in tf_settings(partial(tf_small_files, calls))],
+            [
+                each
+                for calls in (None, 2, 8)
+                for each in tf_settings(partial(tf_small_files, calls))
+            ],
             goal=2,
         ),
         "a plain loop": Peer(
-            [prepared(lambda size: sorted(glob.glob(small_files(size))), plain_lines)], ordered=False
+            [prepared(lambda size: sorted(glob.glob(small_files(size))), plain_lines)],
+            ordered=False,
         ),
     },
     values=LINES.values,

@@ -111,7 +111,9 @@ class SmallFiles:
         end = index + 1 if self._scope.on_demand else len(self._files)
         seconds = self._scope.run.slicer.lend() - perf_counter() if self._pace.waits else MOMENT
         wait = max(0.0, seconds) + MOMENT if self._pace.waits else 0
-        job = self._thread.submit(self._read, range(index, end), perf_counter() + seconds, wait=wait)
+        job = self._thread.submit(
+            self._read, range(index, end), perf_counter() + seconds, wait=wait
+        )
         if not job.done():
             self.busy = True
             job.add_done_callback(self._job_done)

@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from typing import Any, NamedTuple
 
+from ops.operators.fan_in_input import Common, Input
 from ops.operators.inner_datasets import InnerStage, OpenStep
-from ops.operators.shared_opener import SharedOpener, SharingPolicy
-from ops.runtime import AUTOTUNE, ChunkSizer, Failure, ReadAhead, Scope, Signal, Stage, take_first
-from ops.runtime.read_ahead import MAX_TUNED_CAPACITY
+from ops.operators.shared_opener import Sharing
+from ops.runtime import AUTOTUNE, Failure, Scope, Signal, Stage, take_first
 from ops.runtime.snapshots import Snapshot, State
 
 _BULK_ROUNDS = 16
@@ -27,67 +27,6 @@ class Schedule(NamedTuple):
     min_capacity: int = 256
     opened_ahead: int = 0
     """How many inputs may be open beyond the cycle."""
-
-
-class _Shared(NamedTuple):
-    """What all the inputs of one stage have in common."""
-
-    schedule: Schedule
-    changed: Signal | None
-    """One for all, if the consumer takes from whichever is ready."""
-    room_for_inputs: Signal
-    permits: asyncio.Semaphore | None
-
-
-class _Input(ReadAhead):
-    """One open inner dataset, with its buffer."""
-
-    def __init__(self, inner: InnerStage, shared: _Shared, fits: int) -> None:
-        schedule, changed, self._room_for_inputs, self._permits = shared
-        self._min_tuned = max(schedule.min_capacity, 2 * schedule.block)
-        super().__init__(inner.scope, inner, schedule.capacity, changed)
-        self.inner = inner
-        self.fits = fits
-        self._sizer = ChunkSizer(self.run.loop)
-
-    def start(self) -> None:
-        if self._permits is None and not self.started:
-            self.inner.may_write_to(self, self._room)
-        super().start()
-
-    def fill_or_start(self) -> None:
-        """Take in a small file at once, with no task and no reader; or else begin to read ahead."""
-        most = MAX_TUNED_CAPACITY if self._tuner else self._capacity
-        if self.run.finishing or (elements := self.inner.take_all(most)) is None:
-            return self.start()
-        self.items += elements
-        self.ended = self.started = True
-        return self.changed.notify()
-
-    def is_paused_and_empty(self) -> bool:
-        """Whether it has paused, and has nothing left to give. It then keeps its slot."""
-        return self.ended and not (self.items or self.failure or self.inner.stopped)
-
-    def can_take_turn(self) -> bool:
-        """Whether it has an element or a failure, or has ended and can give up its slot."""
-        return self.ready() and not self.is_paused_and_empty()
-
-    async def fetch(self, n: int) -> int:
-        if self._permits is None:
-            count = await super().fetch(n)
-        else:
-            # The permit is kept until all that was asked for has come, since the input
-            # goes on working for the rest after it has delivered a part.
-            async with self._permits:
-                count, n = 0, min(n, self._sizer.size)
-                self._sizer.start()
-                while count < n and (more := await super().fetch(n - count)):
-                    count += more
-                    self.changed.notify()
-                self._sizer.stop(count)
-        if self.ended:
-            self._room_for_inputs.notify()
-        return count
 
 
 class FanInStage(Stage):
@@ -110,10 +49,11 @@ class FanInStage(Stage):
         permits = asyncio.Semaphore(schedule.readers) if limited else None
         self._changed, self._room = Signal(self.run), Signal(self.run)
         changed = self._changed if schedule.sloppy else None
-        self._shared = _Shared(schedule, changed, self._room, permits)
+        min_tuned = max(schedule.min_capacity, 2 * schedule.block)
+        self._common = Common(schedule.capacity, min_tuned, changed, self._room, permits)
 
-        self._slots: list[_Input | None] = [None] * schedule.cycle
-        self._waiting: deque[_Input] = deque()
+        self._slots: list[Input | None] = [None] * schedule.cycle
+        self._waiting: deque[Input] = deque()
         """The open inputs that have no slot yet."""
         self._turn = 0
         """The index of the slot whose turn it is."""
@@ -123,12 +63,11 @@ class FanInStage(Stage):
         self._fits = 1
         """What the last input found out about its elements' size, for the next to start with."""
         self._started = self._input_ended = False
-        self._sharing = SharingPolicy()
-        self._opener: SharedOpener | None = None
+        self._sharing = Sharing(step, allowed=not limited)
         self._unopened: deque[Any] = deque()
         """Elements that wait for the shared opener's next job. They come after `_waiting`."""
 
-    def _open_inputs(self) -> list[_Input]:
+    def _open_inputs(self) -> list[Input]:
         return [*filter(None, self._slots), *self._waiting]
 
     async def _pull(self, n: int) -> list[Any]:
@@ -153,7 +92,7 @@ class FanInStage(Stage):
         nothing_new = self._input_ended and not self._waiting
         return all(slot.is_paused_and_empty() if slot else nothing_new for slot in self._slots)
 
-    def _needs(self, slot: _Input, n: int) -> int:
+    def _needs(self, slot: Input, n: int) -> int:
         """How much to ask of an input that may only be read during its turn."""
         reader = slot.inner.reader
         if reader is not None and all(stage.passive for stage in reader.walk()):
@@ -171,7 +110,7 @@ class FanInStage(Stage):
         """Up to `n` elements, for as long as no input has to be waited for."""
         cycle, sloppy = self._schedule.cycle, self._schedule.sloppy
         chunk: list[Any] = []
-        held: dict[_Input, int] = {}
+        held: dict[Input, int] = {}
         passed = 0
         while len(chunk) < n and passed < cycle:
             slot = self._slots[self._turn]
@@ -205,7 +144,7 @@ class FanInStage(Stage):
                 slot.refill(count, count - len(slot.items))
         return chunk
 
-    def _take_items(self, chunk: list[Any], n: int, held: dict[_Input, int]) -> bool:
+    def _take_items(self, chunk: list[Any], n: int, held: dict[Input, int]) -> bool:
         """Add to `chunk` until it has `n` elements, or the turn comes to a slot without items.
 
         `held` gets the number of items that each input had before. Returns whether it has
@@ -243,6 +182,8 @@ class FanInStage(Stage):
         block, sloppy = self._schedule.block, self._schedule.sloppy
         if self._given_in_turn or n < 2 * block * min(len(self.inputs) - 1, self._schedule.cycle):
             return []
+        if not self._has_many_rounds():
+            return []
         slots = []
         for slot in self._slots[self._turn :] + self._slots[: self._turn]:
             if slot is None:
@@ -274,11 +215,11 @@ class FanInStage(Stage):
         self._given_in_turn = 0
         self._turn = (self._turn + 1) % self._schedule.cycle
 
-    def _vacate(self, slot: _Input) -> None:
+    def _vacate(self, slot: Input) -> None:
         self._slots[self._turn] = None
         self.inputs.remove(slot)
         self._fits = slot.fits
-        self._sharing.opened_alone(small=slot.inner.is_small_file)
+        self._sharing.small_files += slot.inner.is_small_file
         self._room.notify()
 
     def _openings(self) -> int:
@@ -297,13 +238,13 @@ class FanInStage(Stage):
             await self._room.until(lambda: self._openings() > 0)
             if failed := await self._take_elements(self._openings()):
                 failed.start()
-            while self._unopened and self._may_share():
+            while self._unopened and self._sharing.is_on() and not self.run.calls.on_hold:
                 await self._open_together()
             for each in self._open_each():
                 each.start()
             self._changed.notify()
 
-    async def _take_elements(self, count: int) -> _Input | None:
+    async def _take_elements(self, count: int) -> Input | None:
         """Pull elements into `_unopened`, or else make an input of a failure and return that."""
         try:
             self._unopened += (elements := await self.upstream.pull(count))
@@ -314,34 +255,18 @@ class FanInStage(Stage):
         self._input_ended = not elements
         return None
 
-    def _open_each(self) -> list[_Input]:
+    def _open_each(self) -> list[Input]:
         """Make an input of each unopened element. It will call the function itself."""
         elements, self._unopened = self._unopened, deque()
         return [self._line_up(self._inner(self._scope_of(self._count), x)) for x in elements]
 
-    def _may_share(self) -> bool:
-        free = self._shared.permits is None and not (self._opener and self._opener.late)
-        return free and self._sharing.shares and not self.run.calls.on_hold
-
     async def _open_together(self) -> None:
-        """Open some of the unopened elements in one job, and read their files with no task."""
+        """Open as many of the unopened elements as one job can, and take in their files."""
         slicer = self.run.slicer
         if not slicer.can_lend():
             return await slicer.next_slice()
-        if (opener := self._opener) is None:
-            opener = self._opener = SharedOpener(self._scope_of(0), self._step)
-            self.inputs.append(opener)
-        results, kept = opener.open(self._unopened)
-        small = not kept and any(each.preloaded for each in results)
-        self._sharing.opened_together(small=small, late=opener.late)
-        added = [
-            self._line_up(InnerStage.called_by(self._scope_of(self._count), opener, each))
-            for each in results + [None] * kept
-        ]
-        if kept:
-            self.inputs.remove(opener)
-            self._opener = None
-        for each in added:
+        opened = self._sharing.open(self, self._unopened, self._scope_of, self._count)
+        for each in list(map(self._line_up, opened)):
             if slicer.spent():
                 await slicer.next_slice()
             each.fill_or_start()
@@ -354,11 +279,11 @@ class FanInStage(Stage):
         share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
         return self.scope.inside(index)._replace(max_bytes=share)
 
-    def _add(self, inner: InnerStage) -> _Input:
-        self.inputs.append(added := _Input(inner, self._shared, self._fits))
+    def _add(self, inner: InnerStage) -> Input:
+        self.inputs.append(added := Input(inner, self._common, self._fits))
         return added
 
-    def _line_up(self, inner: InnerStage) -> _Input:
+    def _line_up(self, inner: InnerStage) -> Input:
         self._waiting.append(added := self._add(inner))
         self._count += 1
         return added
@@ -374,20 +299,20 @@ class FanInStage(Stage):
         return []
 
     def save(self, snapshot: Snapshot) -> State:
-        def save(each: _Input | None) -> Any:
+        def save(each: Input | None) -> Any:
             return each and (each.scope.path[-1], snapshot.of(each))
 
         # An unopened element is saved as an input that has yet to call the function.
         line = list(self._waiting)
         for index, element in enumerate(self._unopened, self._count):
-            line.append(_Input(self._inner(self._scope_of(index), element), self._shared, 1))
+            line.append(Input(self._inner(self._scope_of(index), element), self._common, 1))
         opened = {"slots": list(map(save, self._slots)), "line": list(map(save, line))}
         count = self._count + len(self._unopened)
         position = {"turn": self._turn, "given": self._given_in_turn, "count": count}
         return opened | position | {"inputs": [snapshot.of(self.upstream)]}
 
     async def _restore(self, state: State) -> None:
-        async def load(index: int, saved: State) -> _Input:
+        async def load(index: int, saved: State) -> Input:
             each = self._add(self._inner(self._scope_of(index), None))
             await each.restore(saved)
             return each

@@ -1,45 +1,61 @@
 """Opens several inner datasets in one job, while they are small files."""
 
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from ops.calls.chain import Suspended
 from ops.calls.saved import running
 from ops.calls.steps import DROP
-from ops.operators.inner_datasets import Opened, OpenerStage, OpenStep
+from ops.operators.inner_datasets import InnerStage, Opened, OpenerStage, OpenStep
 from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import InnerDataset
-from ops.runtime import MOMENT, Scope, take_first
+from ops.runtime import MOMENT, Scope, Stage, take_first
 
 _MAX_PATIENCE = 64
 
 
-class SharingPolicy:
-    """Decides whether inputs share a job, or each has a task and a thread of its own.
+class Sharing:
+    """Decides when the inputs of a fan-in share a job, and keeps the stage that runs it.
 
-    They share once one has proved to be a small file. Slow calls or slow storage need a thread
-    each, so every job that is late doubles the number of small files that must come first.
+    They share once an input has proved to be a small file. Slow calls and slow storage need a
+    thread for each input, so every slow job doubles the number of small files that must come first.
     """
 
-    def __init__(self) -> None:
-        self._seen = 0
+    def __init__(self, step: OpenStep, *, allowed: bool) -> None:
+        self.small_files = 0
+        """How many inputs have been small files, since a job was last slow or found none."""
+        self._step = step
+        self._allowed = allowed
         self._patience = 1
+        self._opener: _SharedOpener | None = None
 
-    @property
-    def shares(self) -> bool:
-        return self._seen >= self._patience
+    def is_on(self) -> bool:
+        """Whether to open the next inputs together."""
+        late = self._opener is not None and self._opener.late
+        return self._allowed and self.small_files >= self._patience and not late
 
-    def opened_alone(self, *, small: bool) -> None:
-        self._seen += small
+    def open(
+        self, owner: Stage, elements: deque[Any], scope_of: Callable[[int], Scope], first: int
+    ) -> list[InnerStage]:
+        """Remove some of the `elements`, and return their stages, numbered from `first`."""
+        if (opener := self._opener) is None:
+            opener = self._opener = _SharedOpener(scope_of(first), self._step)
+            owner.inputs.append(opener)
+        results, kept = opener.open(elements)
+        slow = opener.late or (len(results) < 2 and bool(elements))
+        self._patience = min(2 * self._patience, _MAX_PATIENCE) if slow else 1
+        if slow or kept or not any(each.preloaded for each in results):
+            self.small_files = 0
+        if kept:
+            owner.inputs.remove(opener)
+            self._opener = None
+        calls = enumerate([*results, None] if kept else results, first)
+        return [InnerStage.called_by(scope_of(index), opener, each) for index, each in calls]
 
-    def opened_together(self, *, small: bool, late: bool) -> None:
-        self._patience = min(2 * self._patience, _MAX_PATIENCE) if late else 1
-        if not small:
-            self._seen = 0
 
-
-class SharedOpener(OpenerStage):
+class _SharedOpener(OpenerStage):
     """Makes the calls for many inputs of a fan-in, while the loop waits.
 
     No input ever waits for the call of another. If a call is late, or gives anything but a

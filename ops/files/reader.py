@@ -4,7 +4,7 @@ import os
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -53,7 +53,7 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
-    @cached_property
+    @property
     def split(self) -> Split:
         return partial(byte_blocks, self.compression, accepted_by(self.label.operator))
 
@@ -105,7 +105,7 @@ class ReaderStage(Stage):
         self._changed = Signal(self.run)
         self._sizer = ChunkSizer(self.run.loop, MOMENT)
         self._blocks: Blocks | SmallFile | None = None
-        self._may_be_small = isinstance(op, ReadFiles) and split is op.split
+        self._may_be_small = getattr(split, "func", None) is byte_blocks
         """Whether it takes plain blocks of bytes. Other kinds cost more than their trips do."""
         self._small_files: SmallFiles | None = None
         self._go_to(0)

@@ -107,7 +107,7 @@ class SmallFiles:
         return not self._pace.waits or self._scope.run.slicer.can_lend()
 
     def start(self, index: int) -> None:
-        """Try the files from `index` on. If they have been quick, wait for them within the slice."""
+        """Try the files from `index` on. If files have been quick, wait within the slice."""
         end = index + 1 if self._scope.on_demand else len(self._files)
         seconds = self._scope.run.slicer.lend() - perf_counter() if self._pace.waits else MOMENT
         wait = max(0.0, seconds) + MOMENT if self._pace.waits else 0

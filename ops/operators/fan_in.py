@@ -51,6 +51,8 @@ class FanInStage(Stage):
         changed = self._changed if schedule.sloppy else None
         min_tuned = max(schedule.min_capacity, 2 * schedule.block)
         self._common = Common(schedule.capacity, min_tuned, changed, self._room, permits)
+        share = scope.max_bytes // (schedule.cycle + schedule.opened_ahead)
+        self._inputs_scope = scope._replace(max_bytes=share)
 
         self._slots: list[Input | None] = [None] * schedule.cycle
         self._waiting: deque[Input] = deque()
@@ -116,6 +118,8 @@ class FanInStage(Stage):
             slot = self._slots[self._turn]
             if slot is None and self._waiting:
                 slot = self._slots[self._turn] = self._waiting.popleft()
+                if not self._waiting:
+                    self._room.notify()
             if slot is None or not (slot.items or slot.can_take_turn()):
                 if not (sloppy or (slot.ended if slot else self._input_ended)):
                     break
@@ -219,7 +223,8 @@ class FanInStage(Stage):
         self._slots[self._turn] = None
         self.inputs.remove(slot)
         self._fits = slot.fits
-        self._sharing.small_files += slot.inner.is_small_file
+        if slot.inner.is_small_file:
+            self._sharing.saw_small_file()
         self._room.notify()
 
     def _openings(self) -> int:
@@ -231,11 +236,16 @@ class FanInStage(Stage):
         # Inputs that are read to their end wait too, but only `cycle` of them.
         return min(unread, most + self._schedule.cycle - len(held))
 
+    def _should_open(self) -> bool:
+        if self._waiting and self._sharing.is_on() and all(each.ended for each in self._waiting):
+            return False  # The consumer has work, and a later job will have more files to share it.
+        return self._openings() > 0
+
     async def _open_ahead(self) -> None:
         for each in self._open_inputs():
             each.start()
         while not self._input_ended:
-            await self._room.until(lambda: self._openings() > 0)
+            await self._room.until(self._should_open)
             if failed := await self._take_elements(self._openings()):
                 failed.start()
             while self._unopened and self._sharing.is_on() and not self.run.calls.on_hold:
@@ -276,8 +286,7 @@ class FanInStage(Stage):
         return InnerStage(scope, self._step, element)
 
     def _scope_of(self, index: int) -> Scope:
-        share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
-        return self.scope.inside(index)._replace(max_bytes=share)
+        return self._inputs_scope.inside(index)
 
     def _add(self, inner: InnerStage) -> Input:
         self.inputs.append(added := Input(inner, self._common, self._fits))
@@ -293,6 +302,8 @@ class FanInStage(Stage):
 
     async def _pull_from_waiting(self, n: int) -> list[Any]:
         """What the inputs without a slot still hold, once all those with one have paused."""
+        for each in self._open_each():
+            each.start()
         for each in list(self._waiting):
             if chunk := await each.pull(n):
                 return chunk

@@ -1,6 +1,7 @@
 """One input of the fan-in scheduler."""
 
 import asyncio
+from functools import cached_property
 from typing import NamedTuple
 
 from ops.operators.inner_datasets import InnerStage
@@ -28,7 +29,10 @@ class Input(ReadAhead):
         super().__init__(inner.scope, inner, capacity, changed)
         self.inner = inner
         self.fits = fits
-        self._sizer = ChunkSizer(self.run.loop)
+
+    @cached_property
+    def _sizer(self) -> ChunkSizer:
+        return ChunkSizer(self.run.loop)
 
     def start(self) -> None:
         if self._permits is None and not self.started:

@@ -229,7 +229,7 @@ class InnerStage(Stage):
 
     @classmethod
     def called_by(cls, scope: Scope, opener: OpenerStage, opened: Opened | None) -> Self:
-        """One whose call `opener` has begun. If that is not `opened` yet, it takes the opener over."""
+        """One whose call `opener` has made. Without `opened`, it takes the opener over."""
         stage = cls.__new__(cls)
         stage._set_up(scope, opener, in_flight=True)
         if opened is None:
@@ -260,8 +260,8 @@ class InnerStage(Stage):
         if self.reader is not None or (preloaded := self._opened.preloaded) is None:
             return None
         if (elements := preloaded.elements(self.scope, most)) is not None:
-            self.is_small_file = True
-            self.stop()
+            self.is_small_file = self.stopped = True  # It has no inputs and no work to stop.
+            self.on_stop()
         return elements
 
     async def open_feed(self) -> Feed | None:

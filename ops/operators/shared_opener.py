@@ -13,44 +13,53 @@ from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import InnerDataset
 from ops.runtime import MOMENT, Scope, Stage, take_first
 
-_MAX_PATIENCE = 64
+_SLOW_JOBS = 4
+"""So many slow jobs in a row end the sharing. One or two may only have met a busy machine."""
+_PAUSE = 100
+"""How many small files are then opened one by one, before the next try."""
 
 
 class Sharing:
-    """Decides when the inputs of a fan-in share a job, and keeps the stage that runs it.
+    """Decides when the inputs of a fan-in share a job, and keeps the stages that run those jobs.
 
-    They share once an input has proved to be a small file. Slow calls and slow storage need a
-    thread for each input, so every slow job doubles the number of small files that must come first.
+    They share once an input has proved to be a small file, and for as long as that is quick. Slow
+    calls and slow storage are better served by a thread for each input.
     """
 
     def __init__(self, step: OpenStep, *, allowed: bool) -> None:
-        self.small_files = 0
-        """How many inputs have been small files, since a job was last slow or found none."""
         self._step = step
         self._allowed = allowed
-        self._patience = 1
-        self._opener: _SharedOpener | None = None
+        self._files_to_go = 1
+        """How many more small files must be seen before inputs share."""
+        self._slow_jobs = 0
+        self._openers: list[_SharedOpener] = []
+        """There is a second only if the thread of the first was late."""
 
     def is_on(self) -> bool:
         """Whether to open the next inputs together."""
-        late = self._opener is not None and self._opener.late
-        return self._allowed and self.small_files >= self._patience and not late
+        return self._allowed and self._files_to_go <= 0
+
+    def saw_small_file(self) -> None:
+        self._files_to_go -= 1
 
     def open(
         self, owner: Stage, elements: deque[Any], scope_of: Callable[[int], Scope], first: int
     ) -> list[InnerStage]:
         """Remove some of the `elements`, and return their stages, numbered from `first`."""
-        if (opener := self._opener) is None:
-            opener = self._opener = _SharedOpener(scope_of(first), self._step)
+        if (opener := next((each for each in self._openers if not each.late), None)) is None:
+            self._openers.append(opener := _SharedOpener(scope_of(first), self._step))
             owner.inputs.append(opener)
         results, kept = opener.open(elements)
-        slow = opener.late or (len(results) < 2 and bool(elements))
-        self._patience = min(2 * self._patience, _MAX_PATIENCE) if slow else 1
-        if slow or kept or not any(each.preloaded for each in results):
-            self.small_files = 0
         if kept:
+            self._openers.remove(opener)
             owner.inputs.remove(opener)
-            self._opener = None
+
+        slow = opener.late or (len(results) < 2 and bool(elements))
+        self._slow_jobs = self._slow_jobs + 1 if slow else 0
+        if self._slow_jobs == _SLOW_JOBS:
+            self._files_to_go, self._slow_jobs = _PAUSE, 0
+        elif not (opener.late or any(each.preloaded for each in results)):
+            self._files_to_go = 1
         calls = enumerate([*results, None] if kept else results, first)
         return [InnerStage.called_by(scope_of(index), opener, each) for index, each in calls]
 

@@ -41,7 +41,8 @@ class Scope(NamedTuple):
 
     def inside(self, *numbers: int) -> Scope:
         """The scope of one pass or one inner dataset."""
-        return self._replace(path=self.path + numbers, keeper=self.keeper or self.meter)
+        run, meter, rewrites, path, keeper, *rest = self  # `_replace` takes three times as long.
+        return tuple.__new__(Scope, (run, meter, rewrites, path + numbers, keeper or meter, *rest))
 
     def report(self, determinism: Determinism) -> None:
         """Tell the operators downstream of what has just been opened here.

@@ -84,7 +84,7 @@ _PATTERNS = {
     Format.LFS_POINTER: rb"version https://git-lfs\.",
     Format.HTML: rb"(?i:\s*<!doctype html|\s*<html[ >])",
 }
-_CONTROL = rb"[\0-\x08\x0e-\x1a]"
+_NOT_CONTROL = bytes([*range(0x09, 0x0E), *range(0x1B, 0x100)])
 _NO_JSON = rb"\s*[!-Z\\-z|-~]"
 """The start of a text that is surely neither an array nor an object."""
 
@@ -108,10 +108,10 @@ def identify(head: bytes) -> Format | None:
         return Format.TFRECORD
     if _is_tar(head):
         return Format.TAR
-    signatures, control, no_json = _compiled()
-    if match := signatures.match(head):
-        return Format[str(match.lastgroup)]
-    if not head or control.search(head, 0, 512):
+    signatures, no_json = _compiled()
+    if signatures.match(head):
+        return next(kind for kind, each in _PATTERNS.items() if re.match(each, head, re.DOTALL))
+    if not head or head[:512].translate(None, _NOT_CONTROL):
         return None
     if no_json.match(head):
         return Format.TEXT
@@ -122,9 +122,8 @@ def identify(head: bytes) -> Format | None:
 
 @cache
 def _compiled() -> list[re.Pattern[bytes]]:
-    """Compiled at their first use, so that importing stays quick."""
-    named = [b"(?P<%b>%b)" % (kind.name.encode(), each) for kind, each in _PATTERNS.items()]
-    return [re.compile(each, re.DOTALL) for each in (b"|".join(named), _CONTROL, _NO_JSON)]
+    """Any signature, and `_NO_JSON`: compiled at their first use, so that importing stays quick."""
+    return [re.compile(each, re.DOTALL) for each in (b"|".join(_PATTERNS.values()), _NO_JSON)]
 
 
 def _json_format(text: str, *, is_whole: bool) -> Format | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ops.operators.fan_in_input import Common, Input
@@ -9,9 +10,6 @@ from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.operators.shared_opener import Sharing
 from ops.runtime import AUTOTUNE, Failure, Scope, Signal, Stage, take_first
 from ops.runtime.snapshots import Snapshot, State
-
-_BULK_ROUNDS = 16
-"""From this many rounds on, it pays to take them all at once."""
 
 
 class Schedule(NamedTuple):
@@ -77,7 +75,7 @@ class FanInStage(Stage):
             self._started = True
             self.spawn(self._open_ahead())
         while True:
-            if chunk := self._whole_rounds(n) or self._take_turns(n):
+            if chunk := self._take_turns(n):
                 return chunk
             if self._is_over():
                 return await self._pull_from_waiting(n)
@@ -112,9 +110,13 @@ class FanInStage(Stage):
         """Up to `n` elements, for as long as no input has to be waited for."""
         cycle, sloppy = self._schedule.cycle, self._schedule.sloppy
         chunk: list[Any] = []
+        # How many items each input had at first. It is told only once of all that it has given.
         held: dict[Input, int] = {}
         passed = 0
         while len(chunk) < n and passed < cycle:
+            if not (self._turn or self._given_in_turn) and self._take_rounds(chunk, n, held):
+                passed = 0
+                continue
             slot = self._slots[self._turn]
             if slot is None and self._waiting:
                 slot = self._slots[self._turn] = self._waiting.popleft()
@@ -128,8 +130,7 @@ class FanInStage(Stage):
                 continue
             passed = 0
             if slot.items:
-                if self._take_items(chunk, n, held):
-                    break
+                self._take_items(chunk, n, held)
             elif slot.failure is None:
                 self._vacate(slot)
                 self._next_turn()
@@ -144,71 +145,55 @@ class FanInStage(Stage):
                     self._vacate(slot)
                 slot.take(1)
         for slot, count in held.items():
-            if not slot.ended:
+            if len(slot.items) < count and not slot.ended:
                 slot.refill(count, count - len(slot.items))
         return chunk
 
-    def _take_items(self, chunk: list[Any], n: int, held: dict[Input, int]) -> bool:
-        """Add to `chunk` until it has `n` elements, or the turn comes to a slot without items.
-
-        `held` gets the number of items that each input had before. Returns whether it has
-        stopped early, since the next pull can take many whole rounds.
-        """
-        slots, cycle, block = self._slots, self._schedule.cycle, self._schedule.block
-        turn, given, room, bulk = self._turn, self._given_in_turn, n - len(chunk), False
-        while room and not bulk and (slot := slots[turn]) and (items := slot.items):
+    def _take_items(self, chunk: list[Any], n: int, held: dict[Input, int]) -> None:
+        """Add to `chunk` until it has `n` elements, the round ends, or a slot has no items."""
+        slots, block = self._slots, self._schedule.block
+        turn, given, room = self._turn, self._given_in_turn, n - len(chunk)
+        while room and turn < len(slots) and (slot := slots[turn]) and (items := slot.items):
             if slot not in held:
                 held[slot] = len(items)
             if block == 1:
                 chunk.append(items.pop(0))
                 room -= 1
+                turn += 1
             else:
                 count = min(block - given, room, len(items))
                 chunk += take_first(items, count)
                 room -= count
-                if given := (given + count) % block:
-                    continue
-            if (turn := turn + 1) == cycle:
-                turn = 0
-                bulk = room >= 2 * cycle * block and self._has_many_rounds()
-        self._turn, self._given_in_turn = turn, given
-        return bulk
+                given = (given + count) % block
+                turn += not given
+        self._turn, self._given_in_turn = turn % len(slots), given
 
-    def _has_many_rounds(self) -> bool:
-        many = _BULK_ROUNDS * self._schedule.block
-        for slot in self._slots:  # noqa: SIM110 (a generator would take twice as long)
-            if slot and 0 < len(slot.items) < many:
-                return False
-        return True
-
-    def _whole_rounds(self, n: int) -> list[Any]:
-        """What `_take_turns` would give, in bulk, if every input has whole blocks ready."""
+    def _take_rounds(self, chunk: list[Any], n: int, held: dict[Input, int]) -> bool:
+        """At the start of a round: add whole rounds in bulk, if every input has two blocks."""
         block, sloppy = self._schedule.block, self._schedule.sloppy
-        if self._given_in_turn or n < 2 * block * min(len(self.inputs) - 1, self._schedule.cycle):
-            return []
-        if not self._has_many_rounds():
-            return []
-        slots = []
-        for slot in self._slots[self._turn :] + self._slots[: self._turn]:
+        buffers = []
+        for slot in self._slots:
             if slot is None:
                 if self._waiting or not (sloppy or self._input_ended):
-                    return []
-            elif len(slot.items) >= block:
-                slots.append(slot)
+                    return False
+            elif len(items := slot.items) >= 2 * block:
+                buffers.append(items)
+                if slot not in held:
+                    held[slot] = len(items)
             elif slot.ready() or not sloppy:
-                return []
-        if not slots:
-            return []
-        width = block * len(slots)
-        rounds = min(n // width, *[len(slot.items) // block for slot in slots])
+                return False
+        if not buffers:
+            return False
+        rounds = min((n - len(chunk)) // len(buffers), min(map(len, buffers))) // block
         # In each round, zip advances an input's iterator once for every place that it stands in.
-        places: list[Any] = []
-        for slot in slots:
-            places += [iter(slot.take(rounds * block))] * block
-        chunk: list[Any] = []
-        for round_ in zip(*places, strict=True):
+        places = (
+            buffers if block == 1 else [x for each in map(iter, buffers) for x in [each] * block]
+        )
+        for round_ in islice(zip(*places), rounds):  # noqa: B905
             chunk += round_
-        return chunk
+        for items in buffers:
+            del items[: rounds * block]
+        return rounds > 0
 
     def _count_given(self, count: int) -> None:
         self._given_in_turn += count

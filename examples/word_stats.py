@@ -15,32 +15,45 @@ import numpy as np
 
 from pipeline import CheckpointError, DataError, Dataset, Variable, Vocabulary
 
-JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 STANDARD_LIBRARY = glob.escape(sysconfig.get_path("stdlib")) + "/*.py"
-BATCHES_PER_SAVE = 50
+ASCII_SEPARATORS = {code: " " for code in range(128) if not re.match(r"\w", chr(code))}
+JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+
+Chunk = tuple[int, list[str]]
+"""Some lines of a file, and the number of this chunk within the file."""
 
 Tally = tuple[list[str], np.ndarray, np.ndarray]
 """Of some lines: their words, how often each occurs, and whether it is new to its file."""
 
 
 def words_in(text: str) -> list[str]:
-    """The words in lower case. Each is a run of letters, digits and `_`, with their marks.
-
-    `\\w` lacks the combining marks, such as Hindi's vowel signs, and the joiners that Persian and
-    Sinhala have inside words. Looking up the marks that a text has is quicker than listing all.
-    """
+    """The runs of letters, digits and `_`, in lower case and with their marks."""
     text = text.lower()
     if text.isascii():
-        return re.findall(r"\w+", text)
+        return text.translate(ASCII_SEPARATORS).split()
+    # `\w` lacks the combining marks, such as Hindi's vowel signs, and the joiners that Persian and
+    # Sinhala have inside words. To find the marks of this text is quicker than to list them all.
     marks = "".join(sorted(c for c in set(text) if unicodedata.category(c).startswith("M")))
     return re.findall(rf"\w[\w{marks}{JOINERS}]*", text)
 
 
 def tally(seen: set[str], lines: list[str]) -> tuple[set[str], Tally]:
+    """Count some lines of a file, whose earlier words are in `seen`."""
     counts = Counter(words_in("\n".join(lines)))
     known = np.fromiter(map(seen.__contains__, counts), bool)
     seen.update(counts)
     return seen, (list(counts), np.fromiter(counts.values(), int), ~known)
+
+
+def tally_all(seen: set[str], chunks: list[Chunk]) -> tuple[set[str], Tally]:
+    """Count many chunks in one call, so that small files share a call's and a message's cost."""
+    words, counts, new = [], [], []
+    for number, lines in chunks:
+        seen, each = tally(seen if number else set(), lines)
+        words += each[0]
+        counts.append(each[1])
+        new.append(each[2])
+    return seen, (words, np.concatenate(counts), np.concatenate(new))
 
 
 class WordStats:
@@ -73,29 +86,53 @@ class WordStats:
         return "\n".join(lines)
 
 
+def tallies(paths: Dataset[str], encoding: str) -> Dataset[Tally]:
+    def read(path: str) -> Dataset[Chunk]:
+        return Dataset.from_text(path, encoding=encoding).batch(2000, collate=list).enumerate()
+
+    # Eight files are read at once. A turn lasts for a whole file, so its chunks stay together.
+    chunks = paths.parallel_interleave(read, 8, block_length=sys.maxsize, buffer_output_elements=4)
+    return chunks.batch(16, collate=list).scan(set(), tally_all)
+
+
+def tallies_by_file(paths: Dataset[str], encoding: str) -> Dataset[Tally]:
+    """A slower way. This program's first version took it, and its checkpoints need it to resume."""
+
+    def read(path: str) -> Dataset[Tally]:
+        lines = Dataset.from_text(path, encoding=encoding)
+        return lines.batch(2000, collate=list).scan(set(), tally)
+
+    return paths.parallel_interleave(read, cycle_length=4)
+
+
+async def count(found: Dataset[Tally], checkpoint: str | None, save_every: int) -> WordStats:
+    stats = WordStats()
+    counted = found.map(stats.add).enumerate(1)
+    # A checkpoint holds the three actors and the place in each file, as of one moment.
+    async with counted.open(checkpoint=checkpoint, state=vars(stats)) as stream:
+        async for number, _ in stream:
+            if checkpoint and number % save_every == 0:
+                await stream.save()
+        if checkpoint:
+            await stream.save()
+    return stats
+
+
 async def word_stats(
     patterns: list[str],
     encoding: str = "utf-8-sig",
     checkpoint: str | None = None,
     bar: bool = False,
 ) -> str:
-    def read(path: str) -> Dataset[Tally]:
-        lines = Dataset.from_text(path, encoding=encoding)
-        return lines.batch(2000, collate=list).scan(set(), tally)
-
-    stats = WordStats()
     paths = Dataset.list_files(patterns)
     if bar:
         paths = paths.progress("files")
-    counted = paths.parallel_interleave(read, cycle_length=4).map(stats.add)
-
-    # A checkpoint holds the three actors and the place in each file, as of one moment.
-    async with counted.enumerate(1).open(checkpoint=checkpoint, state=vars(stats)) as stream:
-        async for batches, _ in stream:
-            if checkpoint and batches % BATCHES_PER_SAVE == 0:
-                await stream.save()
-        if checkpoint:
-            await stream.save()
+    try:
+        stats = await count(tallies(paths, encoding), checkpoint, save_every=3)
+    except CheckpointError as error:
+        if "another pipeline" not in str(error):
+            raise
+        stats = await count(tallies_by_file(paths, encoding), checkpoint, save_every=50)
     return await stats.report(paths.cardinality())
 
 

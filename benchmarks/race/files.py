@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import heapq
+import re
 import tempfile
 from collections import Counter
 from functools import cache, partial
@@ -236,19 +237,25 @@ async def our_words(size):
 
 async def words_without_a_pipeline(size):
     """The example's own functions and actors in a blocking loop: the most an engine could reach."""
-    stats = word_stats.WordStats()
-    for path in MODULES[:size]:
-        lines, seen = Path(path).read_text("utf-8").split("\n"), set()  # noqa: ASYNC240
-        for start in range(0, len(lines), 2000):
-            await stats.add(*word_stats.tally(seen, lines[start : start + 2000])[1])
+    stats, seen = word_stats.WordStats(), set()
+    files = (Path(path).read_text("utf-8").split("\n") for path in MODULES[:size])
+    chunks = ((i, lines[i : i + 2000]) for lines in files for i in range(0, len(lines), 2000))
+    while batch := list(islice(chunks, 16)):
+        seen, tally = word_stats.tally_all(seen, batch)
+        await stats.add(*tally)
     for row in rows_of(await stats.report(size)):
         yield row
 
 
-def plain_words(size):
+def words_by_regex(text):
+    """The same words, found in the way that most scripts would."""
+    return re.findall(r"\w+", text.lower()) if text.isascii() else word_stats.words_in(text)
+
+
+def plain_words(words_in, size):
     counts, files = Counter(), Counter()
     for path in MODULES[:size]:
-        found = word_stats.words_in(Path(path).read_text("utf-8"))
+        found = words_in(Path(path).read_text("utf-8"))
         counts.update(found)
         files.update(set(found))
     for word in heapq.nsmallest(20, counts, key=lambda word: (-counts[word], word)):
@@ -260,7 +267,10 @@ WORDS = Job(
     len(MODULES),
     plainly(our_words),
     {
-        "a plain script with Counter": Peer([plainly(plain_words)], goal=0.8),
+        "a plain script with Counter": Peer(
+            [plainly(partial(plain_words, word_stats.words_in))], goal=0.8
+        ),
+        "the same with re.findall": Peer([plainly(partial(plain_words, words_by_regex))]),
         "its own steps in a blocking loop": Peer([plainly(words_without_a_pipeline)]),
     },
     values=list,

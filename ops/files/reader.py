@@ -3,10 +3,10 @@
 import os
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, BinaryIO
 
 from ops.errors import CheckpointError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
@@ -53,12 +53,12 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
-    @property
-    def split(self) -> Split:
+    def split(self) -> Callable[[str, BinaryIO, int], Generator[bytes]]:
+        """What cuts a file into blocks of its content."""
         return partial(byte_blocks, self.compression, accepted_by(self.label.operator))
 
     def preload(self) -> SmallFile | None:
-        return read_if_small(self.files[0], self.split) if self.files else None
+        return read_if_small(self.files[0], self.split()) if self.files else None
 
     def parse_preloaded(self, content: SmallFile) -> list[Any] | None:
         if len(self.files) > 1 or not self.only_parses:
@@ -79,7 +79,7 @@ class ReadFiles(FileSource):
         return type(self).lower is ReadFiles.lower
 
     def lower(self, scope: Scope) -> Stage:
-        return ReaderStage(scope, self, self.split, partial(self.parser, **self.options))
+        return ReaderStage(scope, self, self.split(), partial(self.parser, **self.options))
 
 
 class ReaderStage(Stage):
@@ -231,7 +231,7 @@ class ReaderStage(Stage):
     async def _restore(self, state: State) -> None:
         self._go_to(state["file"])
         await super()._restore(state)
-        if self._stamp is not None:
+        if self._stamp:
             file, waiter = self._files[self._index], Waiter()
             try:
                 problem = await self._thread.call(_change, file, self._stamp, waiter)

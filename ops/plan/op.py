@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
@@ -151,6 +151,10 @@ class Op(_FrozenDataclass):
         """Its field that outlives a run, if it has one."""
         return next((value for value in vars(self).values() if isinstance(value, Kept)), None)
 
+    def listed(self) -> Sequence[Any]:
+        """Its elements, if it is a source that holds them in a list or the like."""
+        return ()
+
     def cannot_be_saved(self) -> bool:
         """Whether it is known to read an iterator whose position no checkpoint can hold."""
         return False
@@ -163,8 +167,8 @@ class Op(_FrozenDataclass):
         """What decides only how the work is done, by name."""
         return self.values("tuning")
 
-    def why_rows(self) -> str:
-        """For `explain`: why it takes rows from an input that could give blocks of columns."""
+    def why_rows(self) -> str | None:
+        """For `explain`: why it takes rows, if it does, from an input that could give blocks."""
         return f"{self.label.operator} takes them one by one"
 
     def explained(self) -> tuple[list[Label], list[str]]:

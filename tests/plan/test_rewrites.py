@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from ops.plan.compiler import (
     FLATTEN_CONCATENATIONS,
     FUSE_STEPS,
     GATHER_ROWS,
+    KEEP_COLUMNS,
     READ_BY_POSITION,
     RELAY_LONG_CHAINS,
     REWRITES,
@@ -217,10 +219,10 @@ async def run(dataset, **options):
 
 
 def test_no_rewrite_is_left_out():
-    assert CASES.keys() == REWRITES
+    assert {*CASES, KEEP_COLUMNS} == REWRITES  # That one has a file of its own.
 
 
-@pytest.mark.parametrize("rewrite", CASES)
+@pytest.mark.parametrize("rewrite", sorted(REWRITES))
 async def test_a_rewrite_can_be_turned_off(without, rewrite):
     """Otherwise the tests here would compare a plan with itself. A checkpoint names them."""
 
@@ -250,7 +252,8 @@ async def test_a_rewrite_changes_no_value_error_or_count(without, rewrite, seed)
             [row for row in rows if row[0] != "concatenate"] + rows[-1:]
             for rows in (counts, plain_counts)
         )
-    if rewrite == READ_BY_POSITION:  # What is not given is not read.
+    # By position, what is not given is not read. In columns, a `take` may cut a block short.
+    if rewrite == READ_BY_POSITION or re.search("take .*in columns", dataset.explain()):
         assert {row[0] for row in counts} >= {row[0] for row in plain_counts}
         counts, plain_counts = counts[-1], plain_counts[-1]
     assert counts == plain_counts

@@ -10,7 +10,7 @@ from ops.elements import is_numeric, rows, spec_of, structure
 from ops.elements.block import Block
 from ops.operators.indexed.operators import IndexedSource
 from ops.operators.slicing import INTEGER
-from ops.plan import INFINITE, ColumnSource, Op, Properties, immutable_part, opaque
+from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
 from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
 _NUMBERS_IN_A_BLOCK = 4096
@@ -148,6 +148,9 @@ class FromTensors(Op):
     def arguments(self) -> dict[str, Any]:
         return {"value": immutable_part(self.value)}
 
+    def listed(self) -> Sequence[Any]:
+        return [self.value]
+
     def lower(self, scope: Scope) -> Stage:
         return ItemsStage(scope, [self.value])
 
@@ -173,6 +176,9 @@ class FromTensorSlices(InMemory):
         known = self.properties
         return {"rows": known.cardinality, "numeric": self.numeric, "spec": known.spec}
 
+    def listed(self) -> Sequence[Any]:
+        return self.value if type(self.value) in (list, np.ndarray) else ()
+
     def length(self) -> int:
         return rows.count(self.value)  # A list may have grown since the dataset was made.
 
@@ -183,7 +189,7 @@ class FromTensorSlices(InMemory):
         return _ComputedStage(scope, partial(rows.cut, self.value))
 
 
-class RowNumbers(FromTensorSlices, ColumnSource):
+class RowNumbers(FromTensorSlices):
     """Stands in for `FromTensorSlices`, with the numbers of the rows."""
 
     def read(self, numbers: list[int]) -> list[Any]:

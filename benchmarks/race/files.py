@@ -238,7 +238,7 @@ async def our_words(size):
 async def words_without_a_pipeline(size):
     """The example's own functions and actors in a blocking loop: the most an engine could reach."""
     stats, seen = word_stats.WordStats(), set()
-    files = (Path(path).read_text("utf-8").split("\n") for path in MODULES[:size])
+    files = (Path(path).read_text("utf-8").split("\n") for path in MODULES[:size])  # noqa: ASYNC240
     chunks = ((i, lines[i : i + 2000]) for lines in files for i in range(0, len(lines), 2000))
     while batch := list(islice(chunks, 16)):
         seen, tally = word_stats.tally_all(seen, batch)

@@ -96,7 +96,7 @@ def test_a_killed_run_resumes_to_the_same_report(tmp_path):
 def test_marks_and_joiners_stay_in_their_words(tmp_path):
     words = [
         "हिन्दी",  # Spacing and nonspacing marks.
-        "می\u200cخواهم",  # A non-joiner.
+        "می\u200cخواهم",  # A non-joiner.  # noqa: RUF001
         "ශ්\u200dරී",  # A joiner.
         "cafe\u0301",
         "a\u20dd",  # An enclosing mark.

@@ -122,7 +122,8 @@ async def test_interleaved_files_resume_after_finish(write, tmp_path):
     assert runs > 1
 
 
-async def test_a_snapshot_does_not_wait_for_a_pull(write):
+async def test_a_snapshot_does_not_wait_for_a_pull(write, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2)  # A small file would be read without a wait.
     dataset = Dataset.from_text(write("a\nb\n"))
     async with dataset.open() as stream:
         reading = asyncio.ensure_future(anext(stream))

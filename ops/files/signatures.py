@@ -113,9 +113,7 @@ def identify(head: bytes) -> Format | None:
         return next(kind for kind, each in _PATTERNS.items() if re.match(each, head, re.DOTALL))
     if not head or head[:512].translate(None, _NOT_CONTROL):
         return None
-    if no_json.match(head):
-        return Format.TEXT
-    text = head.decode("utf-8-sig", "replace").lstrip()
+    text = "" if no_json.match(head) else head.decode("utf-8-sig", "replace").lstrip()
     found_json = _json_format(text, is_whole=len(head) < HEAD_BYTES)
     # A stream may begin with a few bytes only, such as those of a name in a tar header.
     return found_json or (Format.TEXT if b"\n" in head or len(head) >= 512 else None)

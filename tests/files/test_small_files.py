@@ -115,22 +115,26 @@ async def test_a_run_resumes_from_any_place(way, finish, uneven):
         assert sorted(found) == sorted(expected) if finish else found == expected
 
 
-async def test_a_checkpoint_between_two_shared_jobs_loses_nothing(plain, monkeypatch):
+async def test_a_checkpoint_holds_the_files_that_wait_for_a_shared_job(plain, monkeypatch):
     dataset = parallel(plain, Dataset.from_text)
-    expected, found, checkpoints = await dataset.collect(), [], []
-    monkeypatch.setattr(slices, "SLICE", 0.0001)  # Each job leaves elements for the next.
-    monkeypatch.setattr(shared_opener, "_SLOW_JOBS", None)
+    expected, found, waiting = await dataset.collect(), [], asyncio.Event()
 
-    async with dataset.open() as stream:
+    async def read():
         async for line in stream:
             found.append(line)
-            await asyncio.sleep(0)
-            checkpoints.append(await stream.snapshot())
 
+    monkeypatch.setattr(slices.Slicer, "can_lend", lambda _: waiting.set())  # The job never starts.
+    async with dataset.open() as stream:
+        reading = asyncio.create_task(read())
+        await waiting.wait()
+        reading.cancel()
+        await asyncio.wait([reading])
+        saved = await stream.snapshot()
+    monkeypatch.undo()
+
+    async with dataset.open(restore=saved) as stream:
+        await read()
     assert found == expected
-    for count, saved in list(enumerate(checkpoints, 1))[::4]:
-        async with dataset.open(restore=saved) as stream:
-            assert [line async for line in stream] == expected[count:]
 
 
 async def test_a_call_that_stalls_in_a_shared_job_delays_no_other(plain):

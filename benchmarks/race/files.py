@@ -2,9 +2,11 @@
 
 import glob
 import heapq
+import re
 import tempfile
 from collections import Counter
 from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import grain
@@ -103,6 +105,48 @@ LINES = Job(
 MODULES = sorted(glob.glob(word_stats.STANDARD_LIBRARY))
 
 
+@cache
+def small_files(size):
+    """The pattern of so many files, each with the next 1 to 80 lines of the standard library."""
+    lines = cycle([line for path in MODULES for line in lines_of(path)])
+    (folder := Path(FOLDER.name, f"small-{size}")).mkdir()
+    for i, count in enumerate(np.random.default_rng(0).integers(1, 81, size)):
+        (folder / f"{i:05}.txt").write_text("\n".join(islice(lines, count)) + "\n", "utf-8")
+    return f"{glob.escape(str(folder))}/*.txt"
+
+
+def our_small_files(size):
+    paths = Dataset.list_files(small_files(size))
+    return lambda: paths.parallel_interleave(Dataset.from_text, 8).batch(1024)
+
+
+def tf_small_files(calls, size):
+    paths = tf.data.Dataset.from_tensor_slices(sorted(glob.glob(small_files(size))))
+    return paths.interleave(tf.data.TextLineDataset, 8, num_parallel_calls=calls).batch(1024)
+
+
+SMALL_FILES = Job(
+    "2,000 small files of 1 to 80 lines, interleaved and batched",
+    2000,
+    our_small_files,
+    {
+        "tf.data": Peer(
+            [
+                each
+                for calls in (None, 2, 8)
+                for each in tf_settings(partial(tf_small_files, calls))
+            ],
+            goal=2,
+        ),
+        "a plain loop": Peer(
+            [prepared(lambda size: sorted(glob.glob(small_files(size))), plain_lines)],
+            ordered=False,
+        ),
+    },
+    values=LINES.values,
+)
+
+
 def rows_of(table):
     for line in table.splitlines()[2:]:
         word, count, files, _ = line.split()
@@ -116,19 +160,25 @@ async def our_words(size):
 
 async def words_without_a_pipeline(size):
     """The example's own functions and actors in a blocking loop: the most an engine could reach."""
-    stats = word_stats.WordStats()
-    for path in MODULES[:size]:
-        lines, seen = Path(path).read_text("utf-8").split("\n"), set()  # noqa: ASYNC240
-        for start in range(0, len(lines), 2000):
-            await stats.add(*word_stats.tally(seen, lines[start : start + 2000])[1])
+    stats, seen = word_stats.WordStats(), set()
+    files = (Path(path).read_text("utf-8").split("\n") for path in MODULES[:size])  # noqa: ASYNC240
+    chunks = ((i, lines[i : i + 2000]) for lines in files for i in range(0, len(lines), 2000))
+    while batch := list(islice(chunks, 16)):
+        seen, tally = word_stats.tally_all(seen, batch)
+        await stats.add(*tally)
     for row in rows_of(await stats.report(size)):
         yield row
 
 
-def plain_words(size):
+def words_by_regex(text):
+    """The same words, found in the way that most scripts would."""
+    return re.findall(r"\w+", text.lower()) if text.isascii() else word_stats.words_in(text)
+
+
+def plain_words(words_in, size):
     counts, files = Counter(), Counter()
     for path in MODULES[:size]:
-        found = word_stats.WORD.findall(Path(path).read_text("utf-8").lower())
+        found = words_in(Path(path).read_text("utf-8"))
         counts.update(found)
         files.update(set(found))
     for word in heapq.nsmallest(20, counts, key=lambda word: (-counts[word], word)):
@@ -140,10 +190,13 @@ WORDS = Job(
     len(MODULES),
     plainly(our_words),
     {
-        "a plain script with Counter": Peer([plainly(plain_words)], goal=0.8),
+        "a plain script with Counter": Peer(
+            [plainly(partial(plain_words, word_stats.words_in))], goal=0.8
+        ),
+        "the same with re.findall": Peer([plainly(partial(plain_words, words_by_regex))]),
         "its own steps in a blocking loop": Peer([plainly(words_without_a_pipeline)]),
     },
     values=list,
 )
 
-JOBS = [LINES, WORDS]
+JOBS = [LINES, SMALL_FILES, WORDS]

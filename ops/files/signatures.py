@@ -6,6 +6,7 @@ This only ever decides an error. How a file is read never depends on it.
 import re
 from collections.abc import Container
 from enum import Enum
+from functools import cache
 
 from ops.files.parser import Damage
 
@@ -83,7 +84,9 @@ _PATTERNS = {
     Format.LFS_POINTER: rb"version https://git-lfs\.",
     Format.HTML: rb"(?i:\s*<!doctype html|\s*<html[ >])",
 }
-_CONTROL = rb"[\0-\x08\x0e-\x1a]"
+_NOT_CONTROL = bytes([*range(0x09, 0x0E), *range(0x1B, 0x100)])
+_NO_JSON = rb"\s*[!-Z\\-z|-~]"
+"""The start of a text that is surely neither an array nor an object."""
 
 
 def accepted_by(reader: str) -> Container[Format]:
@@ -105,15 +108,21 @@ def identify(head: bytes) -> Format | None:
         return Format.TFRECORD
     if _is_tar(head):
         return Format.TAR
-    for found, pattern in _PATTERNS.items():
-        if re.match(pattern, head, re.DOTALL):
-            return found
-    if not head or re.search(_CONTROL, head[:512]):
+    signatures, no_json = _compiled()
+    if signatures.match(head):
+        return next(kind for kind, each in _PATTERNS.items() if re.match(each, head, re.DOTALL))
+    if not head or head[:512].translate(None, _NOT_CONTROL):
         return None
-    text = head.decode("utf-8-sig", "replace").lstrip()
+    text = "" if no_json.match(head) else head.decode("utf-8-sig", "replace").lstrip()
     found_json = _json_format(text, is_whole=len(head) < HEAD_BYTES)
     # A stream may begin with a few bytes only, such as those of a name in a tar header.
     return found_json or (Format.TEXT if b"\n" in head or len(head) >= 512 else None)
+
+
+@cache
+def _compiled() -> list[re.Pattern[bytes]]:
+    """Any signature, and `_NO_JSON`: compiled at their first use, so that importing stays quick."""
+    return [re.compile(each, re.DOTALL) for each in (b"|".join(_PATTERNS.values()), _NO_JSON)]
 
 
 def _json_format(text: str, *, is_whole: bool) -> Format | None:

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections import deque
+from itertools import islice
 from typing import Any, NamedTuple
 
+from ops.operators.fan_in_input import Common, Input
 from ops.operators.inner_datasets import InnerStage, OpenStep
-from ops.runtime import AUTOTUNE, ChunkSizer, Failure, ReadAhead, Scope, Signal, Stage
+from ops.operators.shared_opener import Sharing
+from ops.runtime import AUTOTUNE, Failure, Scope, Signal, Stage, take_first
 from ops.runtime.snapshots import Snapshot, State
 
 
@@ -22,58 +25,6 @@ class Schedule(NamedTuple):
     min_capacity: int = 256
     opened_ahead: int = 0
     """How many inputs may be open beyond the cycle."""
-
-
-class _Shared(NamedTuple):
-    """What all the inputs of one stage have in common."""
-
-    schedule: Schedule
-    changed: Signal | None
-    """One for all, if the consumer takes from whichever is ready."""
-    room_for_inputs: Signal
-    permits: asyncio.Semaphore | None
-
-
-class _Input(ReadAhead):
-    """One open inner dataset, with its buffer."""
-
-    def __init__(self, inner: InnerStage, shared: _Shared, fits: int) -> None:
-        schedule, changed, self._room_for_inputs, self._permits = shared
-        self._min_tuned = max(schedule.min_capacity, 2 * schedule.block)
-        super().__init__(inner.scope, inner, schedule.capacity, changed)
-        self.inner = inner
-        self.fits = fits
-        self._sizer = ChunkSizer(self.run.loop)
-
-    def start(self) -> None:
-        if self._permits is None and not self.started:
-            self.inner.may_write_to(self, self._room)
-        super().start()
-
-    def is_paused_and_empty(self) -> bool:
-        """Whether it has paused, and has nothing left to give. It then keeps its slot."""
-        return self.ended and not (self.items or self.failure or self.inner.stopped)
-
-    def can_take_turn(self) -> bool:
-        """Whether it has an element or a failure, or has ended and can give up its slot."""
-        return self.ready() and not self.is_paused_and_empty()
-
-    async def fetch(self, n: int) -> int:
-        if self._permits is None:
-            count = await super().fetch(n)
-        else:
-            # The permit is kept until all that was asked for has come, since the input
-            # goes on working for the rest after it has delivered a part.
-            async with self._permits:
-                count, n = 0, min(n, self._sizer.size)
-                self._sizer.start()
-                while count < n and (more := await super().fetch(n - count)):
-                    count += more
-                    self.changed.notify()
-                self._sizer.stop(count)
-        if self.ended:
-            self._room_for_inputs.notify()
-        return count
 
 
 class FanInStage(Stage):
@@ -96,10 +47,13 @@ class FanInStage(Stage):
         permits = asyncio.Semaphore(schedule.readers) if limited else None
         self._changed, self._room = Signal(self.run), Signal(self.run)
         changed = self._changed if schedule.sloppy else None
-        self._shared = _Shared(schedule, changed, self._room, permits)
+        min_tuned = max(schedule.min_capacity, 2 * schedule.block)
+        self._common = Common(schedule.capacity, min_tuned, changed, self._room, permits)
+        share = scope.max_bytes // (schedule.cycle + schedule.opened_ahead)
+        self._inputs_scope = scope._replace(max_bytes=share)
 
-        self._slots: list[_Input | None] = [None] * schedule.cycle
-        self._waiting: deque[_Input] = deque()
+        self._slots: list[Input | None] = [None] * schedule.cycle
+        self._waiting: deque[Input] = deque()
         """The open inputs that have no slot yet."""
         self._turn = 0
         """The index of the slot whose turn it is."""
@@ -109,8 +63,11 @@ class FanInStage(Stage):
         self._fits = 1
         """What the last input found out about its elements' size, for the next to start with."""
         self._started = self._input_ended = False
+        self._sharing = Sharing(step, allowed=not limited)
+        self._unopened: deque[Any] = deque()
+        """Elements that wait for the shared opener's next job. They come after `_waiting`."""
 
-    def _open_inputs(self) -> list[_Input]:
+    def _open_inputs(self) -> list[Input]:
         return [*filter(None, self._slots), *self._waiting]
 
     async def _pull(self, n: int) -> list[Any]:
@@ -118,7 +75,7 @@ class FanInStage(Stage):
             self._started = True
             self.spawn(self._open_ahead())
         while True:
-            if chunk := self._whole_rounds(n) or self._take_turns(n):
+            if chunk := self._take_turns(n):
                 return chunk
             if self._is_over():
                 return await self._pull_from_waiting(n)
@@ -126,7 +83,8 @@ class FanInStage(Stage):
                 slot = self._slots[self._turn]
                 await (slot.changed if slot else self._changed).until(self._can_go_on)
             elif (slot := self._slots[self._turn]) is None:
-                await self._open(1)
+                await self._take_elements(1)
+                self._open_each()
             else:
                 await slot.fetch(self._needs(slot, n))
 
@@ -134,7 +92,7 @@ class FanInStage(Stage):
         nothing_new = self._input_ended and not self._waiting
         return all(slot.is_paused_and_empty() if slot else nothing_new for slot in self._slots)
 
-    def _needs(self, slot: _Input, n: int) -> int:
+    def _needs(self, slot: Input, n: int) -> int:
         """How much to ask of an input that may only be read during its turn."""
         reader = slot.inner.reader
         if reader is not None and all(stage.passive for stage in reader.walk()):
@@ -150,13 +108,20 @@ class FanInStage(Stage):
 
     def _take_turns(self, n: int) -> list[Any]:
         """Up to `n` elements, for as long as no input has to be waited for."""
-        cycle, block, sloppy = self._schedule.cycle, self._schedule.block, self._schedule.sloppy
+        cycle, sloppy = self._schedule.cycle, self._schedule.sloppy
         chunk: list[Any] = []
+        # How many items each input had at first. It is told only once of all that it has given.
+        held: dict[Input, int] = {}
         passed = 0
         while len(chunk) < n and passed < cycle:
+            if not (self._turn or self._given_in_turn) and self._take_rounds(chunk, n, held):
+                passed = 0
+                continue
             slot = self._slots[self._turn]
             if slot is None and self._waiting:
                 slot = self._slots[self._turn] = self._waiting.popleft()
+                if not self._waiting:
+                    self._room.notify()
             if slot is None or not (slot.items or slot.can_take_turn()):
                 if not (sloppy or (slot.ended if slot else self._input_ended)):
                     break
@@ -165,11 +130,7 @@ class FanInStage(Stage):
                 continue
             passed = 0
             if slot.items:
-                taken = slot.take(min(block - self._given_in_turn, n - len(chunk)))
-                chunk += taken
-                self._count_given(len(taken))
-                if not (self._turn or self._given_in_turn) and n - len(chunk) >= 2 * cycle * block:
-                    break  # The next pull may be able to take whole rounds.
+                self._take_items(chunk, n, held)
             elif slot.failure is None:
                 self._vacate(slot)
                 self._next_turn()
@@ -183,34 +144,56 @@ class FanInStage(Stage):
                     slot.inner.stop()
                     self._vacate(slot)
                 slot.take(1)
+        for slot, count in held.items():
+            if len(slot.items) < count and not slot.ended:
+                slot.refill(count, count - len(slot.items))
         return chunk
 
-    def _whole_rounds(self, n: int) -> list[Any]:
-        """What `_take_turns` would give, in bulk, if every input has whole blocks ready."""
+    def _take_items(self, chunk: list[Any], n: int, held: dict[Input, int]) -> None:
+        """Add to `chunk` until it has `n` elements, the round ends, or a slot has no items."""
+        slots, block = self._slots, self._schedule.block
+        turn, given, room = self._turn, self._given_in_turn, n - len(chunk)
+        while room and turn < len(slots) and (slot := slots[turn]) and (items := slot.items):
+            if slot not in held:
+                held[slot] = len(items)
+            if block == 1:
+                chunk.append(items.pop(0))
+                room -= 1
+                turn += 1
+            else:
+                count = min(block - given, room, len(items))
+                chunk += take_first(items, count)
+                room -= count
+                given = (given + count) % block
+                turn += not given
+        self._turn, self._given_in_turn = turn % len(slots), given
+
+    def _take_rounds(self, chunk: list[Any], n: int, held: dict[Input, int]) -> bool:
+        """At the start of a round: add whole rounds in bulk, if every input has two blocks."""
         block, sloppy = self._schedule.block, self._schedule.sloppy
-        if self._given_in_turn or n < 2 * block * min(len(self.inputs) - 1, self._schedule.cycle):
-            return []
-        slots = []
-        for slot in self._slots[self._turn :] + self._slots[: self._turn]:
+        buffers = []
+        for slot in self._slots:
             if slot is None:
                 if self._waiting or not (sloppy or self._input_ended):
-                    return []
-            elif len(slot.items) >= block:
-                slots.append(slot)
+                    return False
+            elif len(items := slot.items) >= 2 * block:
+                buffers.append(items)
+                if slot not in held:
+                    held[slot] = len(items)
             elif slot.ready() or not sloppy:
-                return []
-        if not slots:
-            return []
-        width = block * len(slots)
-        rounds = min(n // width, *[len(slot.items) // block for slot in slots])
+                return False
+        if not buffers:
+            return False
+        rounds = min((n - len(chunk)) // len(buffers), min(map(len, buffers))) // block
         # In each round, zip advances an input's iterator once for every place that it stands in.
-        places: list[Any] = []
-        for slot in slots:
-            places += [iter(slot.take(rounds * block))] * block
-        chunk: list[Any] = []
-        for round_ in zip(*places, strict=True):
+        places = (
+            buffers if block == 1 else [x for each in map(iter, buffers) for x in [each] * block]
+        )
+        for round_ in islice(zip(*places), rounds):  # noqa: B905
             chunk += round_
-        return chunk
+        for items in buffers:
+            del items[: rounds * block]
+        return rounds > 0
 
     def _count_given(self, count: int) -> None:
         self._given_in_turn += count
@@ -221,10 +204,12 @@ class FanInStage(Stage):
         self._given_in_turn = 0
         self._turn = (self._turn + 1) % self._schedule.cycle
 
-    def _vacate(self, slot: _Input) -> None:
+    def _vacate(self, slot: Input) -> None:
         self._slots[self._turn] = None
         self.inputs.remove(slot)
         self._fits = slot.fits
+        if slot.inner.is_small_file:
+            self._sharing.saw_small_file()
         self._room.notify()
 
     def _openings(self) -> int:
@@ -236,55 +221,95 @@ class FanInStage(Stage):
         # Inputs that are read to their end wait too, but only `cycle` of them.
         return min(unread, most + self._schedule.cycle - len(held))
 
+    def _should_open(self) -> bool:
+        if self._waiting and self._sharing.is_on() and all(each.ended for each in self._waiting):
+            return False  # The consumer has work, and a later job will have more files to share it.
+        return self._openings() > 0
+
     async def _open_ahead(self) -> None:
         for each in self._open_inputs():
             each.start()
         while not self._input_ended:
-            await self._room.until(lambda: self._openings() > 0)
-            for each in await self._open(self._openings()):
+            await self._room.until(self._should_open)
+            if failed := await self._take_elements(self._openings()):
+                failed.start()
+            while self._unopened and self._sharing.is_on() and not self.run.calls.on_hold:
+                await self._open_together()
+            for each in self._open_each():
                 each.start()
             self._changed.notify()
 
-    async def _open(self, count: int) -> list[_Input]:
+    async def _take_elements(self, count: int) -> Input | None:
+        """Pull elements into `_unopened`, or else make an input of a failure and return that."""
         try:
-            elements = await self.upstream.pull(count)
+            self._unopened += (elements := await self.upstream.pull(count))
         except Failure as failure:
-            opened = [self._add(self._count, None)]
-            opened[0].fail_instead(failure)
-        else:
-            self._input_ended = not elements
-            opened = [self._add(*numbered) for numbered in enumerate(elements, self._count)]
-        self._count += len(opened)
-        self._waiting += opened
-        return opened
+            failed = self._line_up(self._inner(self._scope_of(self._count), None))
+            failed.fail_instead(failure)
+            return failed
+        self._input_ended = not elements
+        return None
+
+    def _open_each(self) -> list[Input]:
+        """Make an input of each unopened element. It will call the function itself."""
+        elements, self._unopened = self._unopened, deque()
+        return [self._line_up(self._inner(self._scope_of(self._count), x)) for x in elements]
+
+    async def _open_together(self) -> None:
+        """Open as many of the unopened elements as one job can, and take in their files."""
+        slicer = self.run.slicer
+        if not slicer.can_lend():
+            return await slicer.next_slice()
+        opened = self._sharing.open(self, self._unopened, self._scope_of, self._count)
+        for each in list(map(self._line_up, opened)):
+            if slicer.spent():
+                await slicer.next_slice()
+            each.fill_or_start()
+        return self._changed.notify()
 
     def _inner(self, scope: Scope, element: Any) -> InnerStage:
         return InnerStage(scope, self._step, element)
 
-    def _add(self, index: int, element: Any) -> _Input:
-        share = self.scope.max_bytes // (self._schedule.cycle + self._schedule.opened_ahead)
-        inner = self._inner(self.scope.inside(index)._replace(max_bytes=share), element)
-        self.inputs.append(added := _Input(inner, self._shared, self._fits))
+    def _scope_of(self, index: int) -> Scope:
+        return self._inputs_scope.inside(index)
+
+    def _add(self, inner: InnerStage) -> Input:
+        self.inputs.append(added := Input(inner, self._common, self._fits))
         return added
+
+    def _line_up(self, inner: InnerStage) -> Input:
+        self._waiting.append(added := self._add(inner))
+        self._count += 1
+        return added
+
+    def on_stop(self) -> None:
+        self._unopened.clear()
 
     async def _pull_from_waiting(self, n: int) -> list[Any]:
         """What the inputs without a slot still hold, once all those with one have paused."""
+        for each in self._open_each():
+            each.start()
         for each in list(self._waiting):
             if chunk := await each.pull(n):
                 return chunk
         return []
 
     def save(self, snapshot: Snapshot) -> State:
-        def save(each: _Input | None) -> Any:
+        def save(each: Input | None) -> Any:
             return each and (each.scope.path[-1], snapshot.of(each))
 
-        opened = {"slots": list(map(save, self._slots)), "line": list(map(save, self._waiting))}
-        position = {"turn": self._turn, "given": self._given_in_turn, "count": self._count}
+        # An unopened element is saved as an input that has yet to call the function.
+        line = list(self._waiting)
+        for index, element in enumerate(self._unopened, self._count):
+            line.append(Input(self._inner(self._scope_of(index), element), self._common, 1))
+        opened = {"slots": list(map(save, self._slots)), "line": list(map(save, line))}
+        count = self._count + len(self._unopened)
+        position = {"turn": self._turn, "given": self._given_in_turn, "count": count}
         return opened | position | {"inputs": [snapshot.of(self.upstream)]}
 
     async def _restore(self, state: State) -> None:
-        async def load(index: int, saved: State) -> _Input:
-            each = self._add(index, None)
+        async def load(index: int, saved: State) -> Input:
+            each = self._add(self._inner(self._scope_of(index), None))
             await each.restore(saved)
             return each
 

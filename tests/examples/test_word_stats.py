@@ -1,6 +1,8 @@
 import gzip
+import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -89,3 +91,49 @@ def test_a_killed_run_resumes_to_the_same_report(tmp_path):
     assert checkpoint.read_bytes() != midway
     assert table(run(*args)) == expected
     assert "another pipeline" in run(tmp_path / "*.gz", "--checkpoint", checkpoint).stderr
+
+
+def test_marks_and_joiners_stay_in_their_words(tmp_path):
+    words = [
+        "हिन्दी",  # Spacing and nonspacing marks.
+        "می\u200cخواهم",  # A non-joiner.  # noqa: RUF001
+        "ශ්\u200dරී",  # A joiner.
+        "cafe\u0301",
+        "a\u20dd",  # An enclosing mark.
+        "\U00011013\U00011038",  # Brahmi, beyond the basic plane.
+        "plain_1",
+    ]
+    emoji = "\N{HEAVY BLACK HEART}\ufe0f\u200d\N{FIRE}"  # Its mark and its joiner are no word.
+    (tmp_path / "text").write_text(f"{'। '.join(words)} {emoji}-PLAIN_1\n", "utf-8")
+    found = {row[0]: int(row[1]) for row in table(run(tmp_path / "text"))[2:]}
+    assert found == dict.fromkeys(words, 1) | {"plain_1": 2}
+
+
+def test_every_ascii_character_splits_as_it_does_in_other_text(tmp_path):
+    text = "".join(f"a{chr(code)}b " for code in range(1, 128))
+    (tmp_path / "ascii").write_text(text, newline="")
+    (tmp_path / "other").write_text(text + "\N{EM DASH}", "utf-8", newline="")
+    assert table(run(tmp_path / "ascii")) == table(run(tmp_path / "other"))
+
+
+def unchanging_corpus(folder):
+    """Files with fixed sizes and times, as the stored checkpoint needs."""
+    for number in range(12):
+        lines = [
+            f"w{(n * n + number) % 23} file{number} w{n // 1500}\n" for n in range(700 * number)
+        ]
+        (path := folder / f"{number}.txt").write_bytes("".join(lines).encode())
+        os.utime(path, (1e9, 1e9))
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path, monkeypatch):
+    """That release saved it after five batches of `word_stats.py '*.txt'`, with a progress bar."""
+    unchanging_corpus(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected = table(run("*.txt"))
+    shutil.copy(Path(__file__).with_name("word_stats.checkpoint"), "saved")
+    # These lines have been counted, so only a run that started afresh would miss them.
+    Path("1.txt").write_text("")
+
+    assert table(run("*.txt", "--checkpoint", "saved")) == expected
+    assert table(run("*.txt", "--checkpoint", "saved")) == expected

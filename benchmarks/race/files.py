@@ -10,6 +10,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import grain
+import numpy as np
 import tensorflow as tf
 from aiostream import stream as aio
 from spdl.pipeline import PipelineBuilder

@@ -65,6 +65,7 @@ class Content(io.BufferedIOBase):
         self.waiter = Waiter()
         self.error: Exception | None = None
         self.seconds = 0.0
+        self.is_pipe = False
         self._steady = False
         """Whether a read never waits for a writer, as that of a pipe does."""
         self._blocks = self._read_blocks(location, split, offset)
@@ -73,7 +74,8 @@ class Content(io.BufferedIOBase):
         with location.open_version(self.waiter) as opened:
             if location.resumed_from and opened.change_since(location.resumed_from):
                 raise OSError(errno.ESTALE, CHANGED, shown(location.path))
-            self._steady = opened.file.seekable() and not is_url(location.path)
+            self.is_pipe = not opened.file.seekable()
+            self._steady = not (self.is_pipe or is_url(location.path))
             yield from self._checked(split(location.path, opened.file, offset), opened)
 
     def _checked(self, blocks: Iterator[Any], opened: OpenFile) -> Iterator[Any]:
@@ -146,6 +148,10 @@ class Blocks:
     def ready(self) -> bool:
         """Whether `take` has an answer."""
         return self._ended or bool(self._held)
+
+    def waits_for_writer(self) -> bool:
+        """Whether this is a pipe, of which all that has come has been taken."""
+        return self.content.is_pipe and not self.ready()
 
     def take(self, most: int) -> Any:
         """Up to `most` items of the content. At its end: `None`, or the error that ended it."""

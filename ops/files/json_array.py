@@ -41,6 +41,9 @@ class JsonItems(TextParser):
         if final or self._rest_length >= self._retry_at:
             self.parse(self._take_rest(), final)
 
+    def settle(self) -> None:
+        self.parse(self._take_rest())
+
     def finish(self) -> None:
         super().finish()
         if self._expecting != _NOTHING:

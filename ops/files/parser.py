@@ -50,6 +50,12 @@ class Parser(ABC):
     def finish(self) -> None:
         """As `feed`, at the end of the content."""
 
+    def settle(self) -> None:
+        """Give what is held back only for want of more content, since none may ever come.
+
+        That is so when a pipe has run dry, or the content has ended in an error.
+        """
+
     def error(self, problem: str) -> DataError:
         """An error at the record that is being read. Formats add its line or its offset."""
         return data_error(self.path, problem, line=None)

@@ -4,11 +4,12 @@ import os
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any, BinaryIO
 
-from ops.errors import CheckpointError
+from ops.errors import CheckpointError, DataError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
 from ops.files.locations import Location, is_url, shown
 from ops.files.parser import Damage, Parser
@@ -201,7 +202,7 @@ class ReaderStage(Stage):
             parser.out, parser.rejected = [], []
             self._mark = {"offset": self._offset, "parser": parser.snapshot()}
         try:
-            if (piece := blocks.take(min(self._sizer.size, parser.pieces[1]))) is None:
+            if (piece := self._next_piece(blocks)) is None:
                 self._ended = True
                 parser.finish()
             else:
@@ -211,6 +212,8 @@ class ReaderStage(Stage):
                 # A piece has a fixed cost too, which smaller ones would only pay more often.
                 self._sizer.size = max(self._sizer.size, parser.pieces[0])
                 self._offset += len(piece)
+                if blocks.waits_for_writer():
+                    parser.settle()
         except Damage as error:
             self._ended, self._damage = True, parser.error(str(error))
             self._damage.__cause__ = error.__cause__
@@ -218,6 +221,14 @@ class ReaderStage(Stage):
             self._ended, self._damage = True, error
         self._stamp = self._stamp or blocks.stamp
         self.meter.busy += perf_counter() - start
+
+    def _next_piece(self, blocks: Blocks | SmallFile) -> Any:
+        try:
+            return blocks.take(min(self._sizer.size, self._parser.pieces[1]))
+        except Exception:
+            with suppress(DataError):  # What has ended the file is the better explanation.
+                self._parser.settle()
+            raise
 
     def on_stop(self) -> None:
         self._go_to(len(self._files))

@@ -31,6 +31,9 @@ class SmallFile:
     def ready(self) -> bool:
         return True
 
+    def waits_for_writer(self) -> bool:
+        return False
+
     def take(self, most: int) -> bytes | None:
         piece = self.data[self._used : self._used + most]
         self._used += most

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import gzip
 import os
 import threading
 import tracemalloc
@@ -114,3 +115,14 @@ async def test_stats_show_the_work(big):
     (stage,) = stream.stats().stages
     assert (stage.name, stage.executor) == ("from_text", "thread")
     assert stage.busy_seconds > 0
+
+
+@pytest.mark.parametrize("content", [b"a\n1\n", b"a, b\n1, x\n", b"a,b;c,d\n1,x;y,2\n"])
+async def test_a_doubt_about_the_header_holds_no_row_back(pipe, write, content):
+    path, writer = pipe
+    async with Dataset.from_csv(path).open() as stream:
+        writer.write(content)
+        assert (await anext(stream))["a"] == "1"
+        writer.close()
+    row, error = await outcomes(Dataset.from_csv(write(gzip.compress(content)[:-4], "cut.gz")))
+    assert (row["a"], error.line) == ("1", 3)

@@ -6,6 +6,7 @@ it. A `RowReader` then gets all the text that follows.
 
 from typing import Any
 
+from ops.files.csv.dialect import line_count
 from ops.files.csv.finder import HeaderFinder
 from ops.files.csv.header import Header
 from ops.files.csv.options import CsvOptions
@@ -67,6 +68,11 @@ class CsvRows(TextParser):
         super().finish()
         self._find_header(final=True)
         (self._rows or self._finder).finish()
+
+    def settle(self) -> None:
+        text = "".join(self._undecided)
+        if line_count(text) > 1 and not text.count('"') % 2:  # A header, and a whole row.
+            self._find_header(final=True)
 
     def too_long(self) -> None:
         self._find_header(final=True)  # The rows before the long line are not lost.

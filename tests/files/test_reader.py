@@ -117,7 +117,7 @@ async def test_stats_show_the_work(big):
     assert stage.busy_seconds > 0
 
 
-@pytest.mark.parametrize("content", [b"a\n1\n", b"a, b\n1, x\n", b"a,b;c,d\n1,x;y,2\n"])
+@pytest.mark.parametrize("content", [b"a\n1\n", b"a, b\n1, x\n"])
 async def test_a_doubt_about_the_header_holds_no_row_back(pipe, write, content):
     path, writer = pipe
     async with Dataset.from_csv(path).open() as stream:

@@ -19,6 +19,10 @@ class ReadCsv(ReadFiles, ColumnSource):
     def keeps_columns(self) -> bool:  # type: ignore[override]
         return not self.converters
 
+    @property
+    def only_parses(self) -> bool:
+        return not self.converters
+
     def arguments(self) -> dict[str, Any]:
         types = self.options["columns"]
         return super().arguments() | {

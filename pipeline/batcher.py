@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self, cast
 
 from ops.calls import Executor, Function, Step
 from ops.elements import pad_and_stack, stack
+from ops.elements.collate import refuse_missing
 from ops.runtime import Label
 from ops.serving.answering import AnswerStep, Collated
 from ops.serving.dispatch import BatcherStats, Dispatch, Dispatcher
@@ -106,8 +108,14 @@ class Batcher:
 def _collating(collate: Callable[[list[Any]], Any] | None, label: Label) -> tuple[Step, Step]:
     """The steps that collate a light batch and a heavy one."""
     if collate is None or collate is pad_and_stack:
-        ours = Function(collate or stack, unpack=False)
+        ours = Function(partial(_without_missing, collate or stack), unpack=False)
         return Step(ours, "inline", label), Step(ours, "thread", label)
     function = checks.function("collate", collate, unpack=False)
     step = Step(function, "inline" if collate is list else "auto", label)
     return step, step
+
+
+def _without_missing(collate: Callable[[list[Any]], Any], requests: list[Any]) -> Any:
+    """One request's `None` must not turn what the others sent into an array of objects."""
+    refuse_missing(requests)
+    return collate(requests)

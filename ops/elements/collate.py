@@ -99,6 +99,20 @@ def columns(values: Sequence[Any], kinds: set[type], path: str) -> Iterator[tupl
         yield key, column
 
 
+def refuse_missing(values: Sequence[Any], path: str = "element") -> None:
+    """Raise if `None` stands anywhere among numbers, lists, arrays or structures."""
+    kinds = set(map(type, values))
+    nested = any(map(structure.is_structure, kinds))
+    if NoneType in kinds:
+        if nested or any(issubclass(kind, (*_NUMBERS, list, np.ndarray)) for kind in kinds):
+            raise _mixed_types_error(path, [type(value).__name__ for value in values])
+    elif nested:
+        for key, column in columns(values, kinds, path):
+            refuse_missing(column, structure.step_into(path, values[0], key))
+    elif lists := [value for value in values if isinstance(value, list)]:
+        refuse_missing(list(chain.from_iterable(lists)), path)
+
+
 def _check_structures(values: Sequence[Any], path: str) -> None:
     """Raise for the first value whose structure differs. It is too slow to call always."""
     first = values[0]

@@ -186,7 +186,7 @@ async def test_a_result_of_the_wrong_length_fails_its_batch(result, message):
 
 
 @pytest.mark.parametrize("position", range(5))
-@pytest.mark.parametrize("odd", [[1, 2, 3], ["a", "b"], {"x": 1}, [1, [2]], None])
+@pytest.mark.parametrize("odd", [[1, 2, 3], ["a", "b"], {"x": 1}, [1, [2]], None, [1, None]])
 async def test_a_request_that_cannot_be_collated_fails_alone(odd, position):
     requests = [[number, 1] for number in range(4)]
     requests.insert(position, odd)

@@ -108,10 +108,10 @@ async def test_an_endless_pipeline_that_never_waits_lets_the_loop_run(operator, 
     "pipeline",
     [
         lambda: Dataset.range(10**7),
-        lambda: Dataset.range(10**7).skip(10**7),
+        lambda: Dataset.counter().skip(10**7),
         lambda: Dataset.range(10**6).shuffle(10**6, seed=1),
         lambda: Dataset.range(0).repeat(10**5),
-        lambda: batched(table(1000).repeat(10**4).skip(10**7)),
+        lambda: batched(table(1000).shuffle(1).repeat(10**4).skip(10**7)),
     ],
     ids=["source", "skip", "shuffle", "repeat", "batches by index"],
 )

@@ -14,8 +14,6 @@ from ops.runtime import Scope, Snapshot, Stage, State
 _STEP_BITS = 20
 """Enough to number the rows of any block, with room for any slot's number in the same int64."""
 _DRAINED_AT_A_TIME = 4096
-_LEAST_ROWS = 256
-"""With fewer at a time, the fixed cost of drawing would dominate."""
 
 
 class BlockShuffleStage(Stage):
@@ -42,7 +40,7 @@ class BlockShuffleStage(Stage):
     async def _pull(self, n: int) -> list[Any]:
         ended = False
         while not (len(self._leaving) or ended):
-            blocks = await self.upstream.pull(max(n, _LEAST_ROWS, self._size - 1 - self._count))
+            blocks = await self.upstream.pull(n + self._size - 1 - self._count)
             start = perf_counter()
             if ended := not blocks:
                 if not self.run.finishing:

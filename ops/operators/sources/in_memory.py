@@ -13,8 +13,6 @@ from ops.operators.slicing import INTEGER
 from ops.plan import INFINITE, Op, Properties, immutable_part, opaque
 from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
 
-_NUMBERS_IN_A_BLOCK = 4096
-
 
 class ItemsStage(Stage):
     """The items of a list, a tuple, a range or an array.
@@ -200,11 +198,19 @@ class RowNumbers(FromTensorSlices):
         return _ComputedStage(scope, lambda part: list(numbers[part]))
 
     def lower_to_blocks(self, scope: Scope) -> Stage:
-        count = self.properties.cardinality
-        starts = range(0, count, _NUMBERS_IN_A_BLOCK)
+        return _NumberBlocksStage(scope, range(self.properties.cardinality))
 
-        def block(start: int) -> Block:
-            numbers = np.arange(start, min(start + _NUMBERS_IN_A_BLOCK, count))
-            return Block((("row", "atom"),), [numbers])
 
-        return _ComputedStage(scope, lambda part: list(map(block, starts[part][:1])))
+class _NumberBlocksStage(ItemsStage):
+    """Gives the numbers in a range as blocks of one column."""
+
+    @property
+    def pauses(self) -> bool:
+        return not self.scope.nested  # As the arrays that it stands for do.
+
+    async def _pull(self, n: int) -> list[Any]:
+        numbers = np.arange(self._position, min(self._position + n, len(self._items)))
+        if (self.run.finishing and self.pauses) or not len(numbers):
+            return []
+        self._position += len(numbers)
+        return [Block((("row", "atom"),), [numbers])]

@@ -13,7 +13,7 @@ from ops.files.arrow.cutting import MAX_BLOCK_ROWS
 from ops.files.arrow.types import arrow
 from ops.files.block_reader import BlockParser
 from ops.files.blocks import Split
-from ops.pieces import Pacer, pieces
+from ops.pieces import pieces
 
 _NUMBERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float", "double")
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
@@ -56,10 +56,9 @@ def to_block(batch: Any) -> Block:
     """
     if not batch.num_columns:
         return Block.of_rows(to_rows(batch), ())
-    columns, pacer = {}, Pacer()
+    columns = {}
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         columns[name] = _column(array) or ("any", [_objects(batch.select([name]))])
-        pacer.pause()
     return Block.of_columns(columns)
 
 

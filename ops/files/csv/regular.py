@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ops.elements.arrays import Array
 from ops.elements.block import Block, Column, column_of
 from ops.files.arrow.columns import number_column, text_column
 from ops.files.csv import cells
@@ -60,6 +61,7 @@ class RegularRows:
             column_types=dict.fromkeys(names, pa.string()),
             include_columns=[names[i] for i in positions.values()],
         )
+        self._scratch = np.empty(0, np.uint8)
         self._borders = np.zeros(256, bool)
         """Which bytes may stand on the outer side of a quote."""
         self._borders[[ord(header.delimiter), _QUOTE, _CR, _LF]] = True
@@ -78,17 +80,32 @@ class RegularRows:
                 content, held = held + block, b""
                 if (whole := self._whole_rows(content)) is None:
                     # The last line end is a guess at where a row starts. It is checked later.
-                    stretch = Stretch(content[: content.rfind(b"\n") + 1 or len(content)])
-                elif (end := whole[0]) or len(content) < _MOST_HELD:
-                    stretch = self._parse(content[:end], whole[1])
+                    end, lines = content.rfind(b"\n") + 1 or len(content), 0
                 else:
-                    stretch = Stretch(content)
-                held = content[len(stretch.content) :]
-                yield stretch
+                    end, lines = (
+                        whole if whole[0] or len(content) < _MOST_HELD else (len(content), 0)
+                    )
+                content, held = content[:end], content[end:]
+                may_be_regular = lines and self._is_plain(content)
+                yield self._parse(content, lines) if may_be_regular else Stretch(content)
         except Exception:
             yield Stretch(held)
             raise
         yield Stretch(held)
+
+    def _is_plain(self, content: bytes) -> bool:
+        """Whether it is valid UTF-8 within the limit, with no comment and no BOM at its start."""
+        comment = self._options.comment
+        if len(content) > self._limit or content.startswith(codecs.BOM_UTF8):
+            return False
+        if comment is not None and comment.encode(errors="replace") in content:
+            return False
+        offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
+        try:
+            pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(content)).validate(full=True)
+        except pa.ArrowInvalid:
+            return False
+        return True
 
     def _whole_rows(self, content: bytes) -> tuple[int, int] | None:
         """Where the last whole row ends, and how many lines come before.
@@ -96,7 +113,7 @@ class RegularRows:
         `None` if there is a NUL, a CR without an LF, or a quote inside a cell's text.
         """
         codes = np.frombuffer(content, np.uint8)
-        places = np.flatnonzero((codes <= _CR) | (codes == _QUOTE))
+        places = self._places_of_marks(codes)
         marks = codes[places]
         after_crs = places[marks == _CR] + 1
         quotes = places[(marks == _QUOTE) & self._options.quoting]
@@ -113,21 +130,19 @@ class RegularRows:
             lines = int(np.searchsorted(line_ends, quotes[before - 1]))  # That was inside a cell.
         return int(line_ends[lines - 1]) + 1 if lines else 0, lines
 
+    def _places_of_marks(self, codes: Array) -> Array:
+        """Those of the quotes, the NULs and the line ends, and of a few other rare bytes."""
+        if len(self._scratch) < len(codes):  # New memory for each block would cost page faults.
+            self._scratch = np.empty(2 * len(codes), np.uint8)
+        # With this bit flipped, a quote is 32, and so below a space. One comparison then finds all.
+        flipped = np.bitwise_xor(codes, 2, out=self._scratch[: len(codes)])
+        return np.flatnonzero(np.less_equal(flipped, 32, out=flipped.view(bool)))
+
     def _parse(self, content: bytes, lines: int) -> Stretch:
-        comment = self._options.comment
-        if not lines or len(content) > self._limit or content.startswith(codecs.BOM_UTF8):
-            return Stretch(content)
-        if comment is not None and comment.encode(errors="replace") in content:
-            return Stretch(content)
         try:
-            source, offsets = (
-                pa.py_buffer(content),
-                pa.py_buffer(np.array([0, len(content)], np.int64)),
-            )
-            pa.LargeStringArray.from_buffers(1, offsets, source).validate(full=True)  # As UTF-8.
             self._reading.block_size = len(content) + 1
             options = self._reading, self._parsing, self._converting
-            table = pa.csv.read_csv(pa.BufferReader(source), *options)
+            table = pa.csv.read_csv(pa.BufferReader(content), *options)
             # The row parser looks twice at a TSV's cell of several lines.
             if not len(table) or (self.header.delimiter == "\t" and len(table) != lines):
                 return Stretch(content)
@@ -174,12 +189,18 @@ class RegularRows:
         """The numbers, or `None` unless each cell is missing or plainly written."""
         if self._options.decimal != ".":
             suspect += b"."
-        if any(map(text.buffers()[2].to_pybytes().__contains__, suspect)):
+        _, offsets, content = text.buffers()
+        cells_text = content.to_pybytes()
+        if any(map(cells_text.__contains__, suspect)):
             return None
-        if (missing := pc.is_in(text, self._missing)).true_count:
-            # Only the bits that say which cells are present are new.
-            present = pc.invert(missing).buffers()[1]
-            text = pa.Array.from_buffers(text.type, len(text), [present, *text.buffers()[1:]])
+        if any(each and each.encode() in cells_text for each in self._options.na_values):
+            present = ~pc.is_in(text, self._missing).to_numpy(zero_copy_only=False)
+        else:  # Only empty cells can be missing, which is quicker to see.
+            lengths = np.diff(np.frombuffer(offsets, np.int32, len(text) + 1))
+            present = lengths >= ("" in self._options.na_values)
+        if not present.all():
+            validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+            text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, content])
         if self._options.decimal != ".":
             text = pc.replace_substring(text, self._options.decimal, ".")
         try:

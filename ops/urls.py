@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import unquote
 
 _URL = re.compile(r"([a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://")
 
@@ -64,6 +63,8 @@ def shown(path: str) -> str:
 
 def redacted(text: str, url: str, options: Mapping[str, Any] | None) -> str:
     """Another library's message, without the secrets of this URL, its options or any other URL."""
+    from urllib.parse import unquote  # Not at the top, so that importing stays quick.
+
     text = re.sub(r"[a-zA-Z][\w+.-]+://\S+", lambda found: shown(found[0]), text)
     hidden = [*_USERINFO.findall(url), *_STORE_QUERY.findall(url)]
     hidden += [query for _, query in _WEB_QUERY.findall(url)]

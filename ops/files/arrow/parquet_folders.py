@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from ops import urls
 from ops.files.locations import Location, is_url, shown
@@ -147,6 +146,8 @@ def _keys_in(path: str) -> dict[str, str | None]:
 
 
 def _unescaped(text: str) -> str:
+    from urllib.parse import unquote  # Not at the top, so that importing stays quick.
+
     try:
         return unquote(text, errors="strict")
     except UnicodeDecodeError:  # It was never escaped, and only looks so.

@@ -24,7 +24,7 @@ from ops.files.reader import ReadFiles
 from ops.files.text import TextParser
 from ops.operators.indexed.operators import IndexedSource
 from ops.operators.indexed.stage import RowQueue
-from ops.pieces import Pacer
+from ops.pieces import Pacer, pieces
 from ops.plan import Properties, checksum, opaque
 from ops.runtime import Scope, Stage
 
@@ -32,6 +32,7 @@ _MOST_GAP = 2**14
 """Records with no more than this between them are read together."""
 _MOST_HEADERS = 2**21
 """Room for what a record's span holds besides its content."""
+_RECORDS_PER_PIECE = 256
 _STATEFUL = ("utf-7", "hz", "iso2022")
 
 
@@ -103,7 +104,7 @@ class _RecordFetcher(Fetcher):
         places = np.argsort(rows[:count])
         reads = _plan(places[sizes[places] > 0], files, spans)
         # Requests go side by side. Of a local file, all reads are made while it is borrowed once.
-        firsts = [i for i, read in enumerate(reads) if i == 0 or reads[i - 1].file != read.file]
+        firsts = np.flatnonzero(np.diff([read.file for read in reads], prepend=-1)).tolist()
         bounds = range(len(reads) + 1) if self.files.remote else [*firsts, len(reads)]
         tasks = [reads[start:stop] for start, stop in pairwise(bounds)]
         failed: dict[int, Exception] = {}
@@ -118,9 +119,11 @@ class _RecordFetcher(Fetcher):
                 with self.files.borrow(number) as (file, _, _):
                     for _, start, stop, places in reads:
                         file.seek(start)
-                        data, bounds = file.read(stop - start), records.spans[places, :2] - start
-                        for place, (first, last) in zip(places, bounds.tolist(), strict=True):
-                            contents[place] = data[first:last]
+                        data = file.read(stop - start)
+                        for part in pieces(len(places), _RECORDS_PER_PIECE):
+                            bounds = (records.spans[places[part], :2] - start).tolist()
+                            for place, (first, last) in zip(places[part], bounds, strict=True):
+                                contents[place] = data[first:last]
                         pacer.pause()
                 return
             except Exception as error:
@@ -138,10 +141,13 @@ def _plan(places: Numbers, files: Numbers, spans: Spans) -> list[_Read]:
     apart = (np.diff(files) != 0) | (starts[1:] - stops[:-1] > _MOST_GAP)
     apart |= np.diff(starts // (FETCH_BYTES // 4)) != 0
     cuts = np.flatnonzero(np.concatenate([[True], apart, [True]]))
-    columns = files[cuts[:-1]].tolist(), starts[cuts[:-1]].tolist(), stops[cuts[1:] - 1].tolist()
-    listed = places.tolist()
-    groups = [listed[start:stop] for start, stop in pairwise(cuts.tolist())]
-    return list(map(_Read, *columns, groups))
+    firsts, afters, reads = cuts[:-1], cuts[1:], list[_Read]()
+    for part in pieces(len(firsts), _RECORDS_PER_PIECE):
+        first, after = firsts[part], afters[part]
+        groups = [places[a:b].tolist() for a, b in zip(first.tolist(), after.tolist(), strict=True)]
+        columns = files[first].tolist(), starts[first].tolist(), stops[after - 1].tolist()
+        reads += map(_Read, *columns, groups)
+    return reads
 
 
 class _Records:

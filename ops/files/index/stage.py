@@ -16,7 +16,7 @@ from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Stage, blame, take_fi
 FETCH_BYTES = 16 * 2**20
 """About the most that one fetch should give."""
 
-_FIRST_WINDOW, _MOST_WINDOW = 16, 2**15
+_FIRST_WINDOW, _MOST_WINDOW = 16, 2**13
 _LEAST_PIECE = 8
 
 

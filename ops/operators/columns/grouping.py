@@ -48,6 +48,8 @@ class GroupStage(Stage):
                     self.upstream.stop()
                 return [self._close_group()] if self._group and not self._drop_remainder else []
             self._rest = blocks
+            if self.run.slicer.spent():  # Making the block may have taken all of the slice.
+                await self.run.slicer.next_slice()
         return groups
 
     def _whole_groups(self, most: int) -> list[Any]:

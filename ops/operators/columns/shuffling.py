@@ -49,6 +49,8 @@ class BlockShuffleStage(Stage):
             else:
                 self._leaving = self._exchange(self._fill(self._pool.put(blocks[0])))
             self.meter.busy += perf_counter() - start
+        if self.run.slicer.spent():
+            await self.run.slicer.next_slice()
         wanted = self._pool.rows_at_a_time(n)
         cells, self._leaving = self._leaving[:wanted], self._leaving[wanted:]
         return [self._pool.take(cells)] if len(cells) else []

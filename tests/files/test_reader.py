@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ops.files import blocks
 from pipeline import Dataset
 from tests.files.reading import outcomes
 
@@ -65,7 +66,9 @@ async def test_stopping_at_any_moment_leaves_no_file_or_thread(big, turns):
     assert (descriptors(), threading.active_count()) == before
 
 
-async def test_cancelled_reads_lose_nothing(write, any_blocks):
+@pytest.mark.parametrize("block_bytes", [1, 7, 100])  # A file within one block needs no wait.
+async def test_cancelled_reads_lose_nothing(write, monkeypatch, block_bytes):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
     found, cancelled = [], 0
     async with Dataset.from_text([write("\n".join(LINES[:20]))] * 2).open() as stream:
         while len(found) < 40:

@@ -12,7 +12,6 @@ from pipeline import Dataset
 from tests.promises.trouble import Element, Tag, alive
 from tests.reference import BadElement
 from tests.sources import worker_threads
-from tests.transforms import PairSums
 
 pytestmark = pytest.mark.usefixtures("virtual_clock", "only_counted_references")
 
@@ -25,10 +24,21 @@ def only_counted_references():
     gc.enable()
 
 
+class Keeping:
+    """A transform that holds its elements however far it has been run ahead."""
+
+    def __init__(self):
+        self.kept = []
+
+    def process(self, x):
+        self.kept.append(x)
+        return [0]
+
+
 REMEMBERING = {
     "unique": lambda d: d.unique(),
     "scan": lambda d: d.scan(0, lambda _, x: (x, 0)),
-    "transform": lambda d: d.skip(1).transform(PairSums),
+    "transform": lambda d: d.transform(Keeping),
     "interleave": lambda d: d.interleave(lambda x: [x, x], 2),
     "inner dataset": lambda d: d.flat_map(lambda x: Dataset.counter().map(lambda i: x + i)),
     "inner dataset of a branch": lambda d: d.tap(

@@ -1,7 +1,7 @@
 """Decides how many rows of a Parquet row group to decode at a time, so that memory is bounded.
 
 A chunk's size on disk says little of its size once decoded, if its values are in a dictionary.
-Such a chunk is left encoded, for `blocks.py` to expand in parts. But a writer whose dictionary
+Such a chunk is left encoded, for `cutting.py` to expand in parts. But a writer whose dictionary
 has grown large stores the remaining values plainly, and asked for a dictionary, pyarrow would
 gather all of those in it. That kind is decoded, in steps that allow for its longest entry.
 """

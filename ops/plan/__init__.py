@@ -11,7 +11,7 @@ from ops.plan.compiler import (
 from ops.plan.describe import FUNCTION, checksum, describe, describe_all, immutable_part
 from ops.plan.epochs import Epochs
 from ops.plan.lowering import build, build_input
-from ops.plan.op import ColumnSource, Kept, Op, opaque, tuning
+from ops.plan.op import ColumnSource, Kept, Op, StandIn, opaque, tuning
 from ops.plan.picking import ENDLESS, Picker, Positions, Stride
 from ops.plan.plan import InnerDataset, Plan
 from ops.plan.properties import INFINITE, UNKNOWN, Properties, reshape, union

@@ -209,5 +209,27 @@ class ColumnSource(Op):
         raise NotImplementedError
 
 
+class StandIn(Op):
+    """What a rewrite puts in place of one operator, to give the same results in another way."""
+
+    parts: tuple[Op] = opaque()
+
+    runs: ClassVar[str]
+    """For `explain`: that way, in a few words."""
+
+    def derive(self, given: Properties) -> Properties:
+        return self.parts[0].properties
+
+    def pass_on(self, given: Determinism) -> Determinism:
+        return self.parts[0].pass_on(given)
+
+    def input_scope(self, scope: Scope) -> Scope:
+        return self.parts[0].input_scope(scope)
+
+    def explained(self) -> tuple[list[Label], list[str]]:
+        labels, details = self.parts[0].explained()
+        return labels, [*details, self.runs]
+
+
 def _unquoted(text: str) -> str:
     return text[1:-1] if text[0] == "'" and text[1:-1].isidentifier() else text

@@ -9,8 +9,8 @@ from ops.operators.partition import Shard
 from ops.operators.shuffle import Shuffle
 from ops.operators.slicing import Skip, Take
 from ops.operators.sources.in_memory import RowNumbers
-from ops.plan import ColumnSource, Op, Properties, opaque
-from ops.runtime import Determinism, Label, Scope, Stage
+from ops.plan import ColumnSource, Op, StandIn
+from ops.runtime import Scope, Stage
 
 
 def on_columns(root: Op) -> Op | None:
@@ -35,30 +35,17 @@ def _can_work_on_blocks(op: Op) -> bool:
     return op.properties.columns and len(op.inputs) < 2
 
 
-class OnColumns(Op):
+class OnColumns(StandIn):
     """Stands for an operator that takes and gives blocks."""
 
-    parts: tuple[Op] = opaque()
+    runs = "in columns"
 
     @property
     def opens_inputs(self) -> bool:  # type: ignore[override]
         return self.parts[0].opens_inputs
 
-    def derive(self, given: Properties) -> Properties:
-        return self.parts[0].properties
-
-    def pass_on(self, given: Determinism) -> Determinism:
-        return self.parts[0].pass_on(given)
-
-    def input_scope(self, scope: Scope) -> Scope:
-        return self.parts[0].input_scope(scope)
-
     def why_rows(self) -> None:
         return None
-
-    def explained(self) -> tuple[list[Label], list[str]]:
-        labels, details = self.parts[0].explained()
-        return labels, [*details, "in columns"]
 
     def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         match op := self.parts[0]:

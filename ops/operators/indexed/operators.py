@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ops.operators.indexed.stage import IndexedBlocksStage, IndexedStage, RowQueue
-from ops.plan import READ_BY_POSITION, ColumnSource, Op, Picker, Properties, opaque
-from ops.runtime import Determinism, Label, Scope, Stage
+from ops.plan import READ_BY_POSITION, ColumnSource, Op, Picker, StandIn, opaque
+from ops.runtime import Scope, Stage
 
 
 class IndexedSource(ColumnSource):
@@ -53,28 +53,16 @@ class Picking(Op):
         return ByPosition(self.label, self.inputs, (self,))
 
 
-class ByPosition(ColumnSource):
+class ByPosition(StandIn, ColumnSource):
     """Stands for a `Picking` operator with an indexed input."""
 
     parts: tuple[Picking] = opaque()
 
+    runs = "by position"
     positional = picks_positions = keeps_columns = opens_inputs = True
-
-    def derive(self, given: Properties) -> Properties:
-        return self.parts[0].properties
-
-    def pass_on(self, given: Determinism) -> Determinism:
-        return self.parts[0].pass_on(given)
-
-    def input_scope(self, scope: Scope) -> Scope:
-        return self.parts[0].input_scope(scope)
 
     def picker(self, scope: Scope, length: int) -> Picker:
         return self.parts[0].picker(scope, length)
-
-    def explained(self) -> tuple[list[Label], list[str]]:
-        labels, details = self.parts[0].explained()
-        return labels, [*details, "by position"]
 
     def lower(self, scope: Scope) -> Stage:
         return IndexedStage(scope, self)

@@ -22,6 +22,7 @@ from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
+from pipeline.dsl.time_windows import TimeWindows
 from pipeline.stream import BareIterator, Options, Stream
 
 R = TypeVar("R")
@@ -36,6 +37,7 @@ class Dataset(
     Nesting[T],
     Slicing[T],
     Batching[T],
+    TimeWindows[T],
     Combining[T],
     Flow[T],
     CsvFiles[T],

@@ -5,6 +5,7 @@ import numbers
 import operator
 import os
 from collections.abc import Collection
+from datetime import timedelta
 from typing import Any
 
 from ops.calls import CallOptions, Executor, Function, Policy, Workers
@@ -18,6 +19,7 @@ from ops.runtime import AUTOTUNE
 from pipeline.stream import Options
 
 AnyExecutor = Executor | Remote
+Seconds = float | timedelta
 
 _LOCAL_EXECUTORS = ("auto", "inline", "thread")
 
@@ -61,7 +63,8 @@ def real(name: str, value: Any) -> float:
 
 
 def seconds(name: str, value: Any, *, positive: bool = False) -> float:
-    number = real(name, value)
+    """A length of time, from a number or a `timedelta`."""
+    number = real(name, value.total_seconds() if isinstance(value, timedelta) else value)
     if positive and not number:
         raise ValueError(f"{name} must be more than 0 seconds")
     return number

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from ops.operators.fan_in import Schedule
 from ops.operators.flat_map import FlatMap
@@ -11,7 +11,7 @@ from ops.operators.interleave import Interleave
 from ops.operators.sources.iterator_position import Resume
 from ops.runtime import AUTOTUNE
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.base import Base, Fields, T, U, declare
 from pipeline.dsl.checks import AnyExecutor
 
 if TYPE_CHECKING:
@@ -24,7 +24,25 @@ Inner: TypeAlias = Elements[U] | Coroutine[Any, Any, Elements[U]]
 _DEFAULT_CYCLE = 16
 
 
+class ReadingOptions(TypedDict, total=False):
+    """The keyword-only options of the operators here."""
+
+    executor: AnyExecutor
+    resume: Resume
+    name: str | None
+
+
 class Nesting(Base[T]):
+    @overload
+    def flat_map(
+        self, map_func: Callable[[T], Inner[U]], **options: Unpack[ReadingOptions]
+    ) -> Dataset[U]: ...
+    @overload
+    def flat_map(
+        self: Nesting[tuple[*Fields]],
+        map_func: Callable[[*Fields], Inner[U]],
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset[U]: ...
     def flat_map(
         self,
         map_func: Callable[..., Inner[U]],
@@ -45,6 +63,26 @@ class Nesting(Base[T]):
         reading = checks.reading(executor, resume)
         return self._then(declare("flat_map", name, function), FlatMap, function, *reading)
 
+    @overload
+    def interleave(
+        self,
+        map_func: Callable[[T], Inner[U]],
+        cycle_length: int | None = ...,
+        block_length: int | None = ...,
+        num_parallel_calls: int | None = ...,
+        deterministic: bool | None = ...,
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset[U]: ...
+    @overload
+    def interleave(
+        self: Nesting[tuple[*Fields]],
+        map_func: Callable[[*Fields], Inner[U]],
+        cycle_length: int | None = ...,
+        block_length: int | None = ...,
+        num_parallel_calls: int | None = ...,
+        deterministic: bool | None = ...,
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset[U]: ...
     def interleave(
         self,
         map_func: Callable[..., Inner[U]],
@@ -78,6 +116,28 @@ class Nesting(Base[T]):
         label = declare("interleave", name, function)
         return self._then(label, Interleave, function, *checks.reading(executor, resume), schedule)
 
+    @overload
+    def parallel_interleave(
+        self,
+        map_func: Callable[[T], Inner[U]],
+        cycle_length: int,
+        block_length: int = ...,
+        sloppy: bool = ...,
+        buffer_output_elements: int | None = ...,
+        prefetch_input_elements: int | None = ...,
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset[U]: ...
+    @overload
+    def parallel_interleave(
+        self: Nesting[tuple[*Fields]],
+        map_func: Callable[[*Fields], Inner[U]],
+        cycle_length: int,
+        block_length: int = ...,
+        sloppy: bool = ...,
+        buffer_output_elements: int | None = ...,
+        prefetch_input_elements: int | None = ...,
+        **options: Unpack[ReadingOptions],
+    ) -> Dataset[U]: ...
     def parallel_interleave(
         self,
         map_func: Callable[..., Inner[U]],

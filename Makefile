@@ -6,7 +6,7 @@ BENCH := $(VENV)-bench
 OLDEST := $(VENV)-oldest
 BENCHMARKS ?= race engine latency operators large_table files autotune service scale
 
-.PHONY: demo test test-oldest lint wheel docs bench clean
+.PHONY: demo test pytorch test-oldest lint wheel docs bench clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/word_stats.py
@@ -16,17 +16,20 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q pipeline ops tests examples
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadgroup
 
+# Adds PyTorch and the libraries around it, without which `make test` skips their tests.
+pytorch: $(VENV)/.pytorch
+
 # Every dependency and extra at the lowest version that pyproject.toml allows.
 test-oldest:
 	mkdir -p $(OLDEST)
-	sed -n '/^dependencies/,/^all =/p' pyproject.toml | grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' \
-		| sed 's/>=/==/' > $(OLDEST)/pins.txt
+	sed -n '/^dependencies/,/^all =/p' pyproject.toml | sed 's/\[binary\]//' \
+		| grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' | sed 's/>=/==/' > $(OLDEST)/pins.txt
 	$(MAKE) test VENV=$(OLDEST) PINS="--constraint $(OLDEST)/pins.txt"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy -p pipeline -p ops
 	$(BIN)/lint-imports
 
 wheel: $(VENV)/.made
@@ -60,6 +63,12 @@ $(VENV)/.dev: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev $(PINS)
 	touch $@
 
+# PyTorch comes first, so that no package that needs it brings another build.
+$(VENV)/.pytorch: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --group pytorch
+	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev --group ci $(PINS)
+	touch $@
+
 $(VENV)/.docs: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --group docs
 	touch $@
@@ -67,5 +76,6 @@ $(VENV)/.docs: pyproject.toml $(VENV)/.made
 $(BENCH)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(BENCH)
 	$(BENCH)/bin/python -m pip install --quiet "pip>=25.1"
+	$(BENCH)/bin/python -m pip install --quiet --group pytorch
 	$(BENCH)/bin/python -m pip install --quiet --editable ".[all]" --group bench
 	touch $@

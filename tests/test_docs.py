@@ -1,4 +1,9 @@
-"""Runs the examples of the manual. A page's blocks share a namespace, and may use `await`."""
+"""Runs the examples of the manual. A page's blocks share a namespace, and may use `await`.
+
+A page is skipped if it imports PyTorch or one of the libraries around it, and that is missing. A
+page that reads a server's address from the environment gets a server, or is skipped if there is
+none to start.
+"""
 
 import ast
 import asyncio
@@ -15,6 +20,9 @@ import pipeline
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OPTIONAL = re.compile(
+    r"^\s*(?:import|from) (?:pipeline\.)?(torch|lightning|datasets|transformers)\b", re.MULTILINE
+)
 
 
 def name_of(page):
@@ -22,8 +30,12 @@ def name_of(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name_of)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, serve):
     text, module = page.read_text(), types.ModuleType("__main__")
+    examples = "".join(BLOCK.findall(text))
+    for library in OPTIONAL.findall(examples):
+        pytest.importorskip(library)
+    serve(examples)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, module.__name__, module)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Collection, Coroutine, Hashable
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 import numpy as np
@@ -191,12 +191,27 @@ class Elementwise(Base[T]):
         label = declare("random_map", name, function)
         return self._then(label, RandomMap, function, options, drawn)
 
+    @overload
     def scan(
         self,
         initial_state: S,
+        scan_func: Callable[[S, T], Coroutine[Any, Any, tuple[S, U]]],
+        name: str | None = None,
+    ) -> Dataset[U]: ...
+    @overload
+    def scan(
+        self, initial_state: S, scan_func: Callable[[S, T], tuple[S, U]], name: str | None = None
+    ) -> Dataset[U]: ...
+    @overload  # For an empty container, whose type only the function tells.
+    def scan(
+        self,
+        initial_state: Collection[Any] | None,
         scan_func: Callable[[S, T], tuple[S, U] | Coroutine[Any, Any, tuple[S, U]]],
         name: str | None = None,
-    ) -> Dataset[U]:
+    ) -> Dataset[U]: ...
+    def scan(
+        self, initial_state: Any, scan_func: Callable[[Any, T], Any], name: str | None = None
+    ) -> Dataset[Any]:
         """Give the outputs of `state, output = scan_func(state, element)`.
 
         Each run starts from its own deep copy of `initial_state`.

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ops.elements import rows, structure
-from ops.elements.arrays import Array, Shape
+from ops import tensors
+from ops.elements import foreign, rows, structure, tensor_batches
+from ops.elements.arrays import Array, Shape, object_array
 
 Piece = tuple[Any, int, int]
 """A batch, and the start and the stop of some of its rows."""
@@ -22,7 +23,6 @@ Piece = tuple[Any, int, int]
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _ONE_TIME_TYPE = ({np.datetime64}, {np.timedelta64})
 _TEXT_KINDS = "SUT"
-_EXACT_IN_A_FLOAT = 2**53
 _NOT_INTEGERS = {bool, np.timedelta64}
 _PAD_ADVICE = "Use padded_batch() if lengths vary, or collate=list to keep the elements apart."
 
@@ -50,6 +50,11 @@ def concatenate(pieces: Sequence[Piece]) -> Any:
         column = [(batch, *piece[1:]) for batch, piece in zip(batches, pieces, strict=True)]
         if kinds == {np.ndarray} and (joined := _join_numeric(column)) is not None:
             return joined
+        if (
+            all(map(tensors.is_tensor_type, kinds))
+            and (joined := _join_tensors(column)) is not None
+        ):
+            return joined
         cut = [row for batch, start, stop in column for row in rows.cut(batch, slice(start, stop))]
         return stack_part(cut, path)
 
@@ -65,6 +70,16 @@ def _join_numeric(pieces: Sequence[Piece]) -> Any:
     return batch if is_numeric(batch) else None
 
 
+def _join_tensors(pieces: Sequence[Piece]) -> Any:
+    """As `_join_numeric`. The result is a tensor if its rows would be."""
+    if not all(tensors.is_dense(batch) for batch, _, _ in pieces):
+        return None
+    pieces = [(rows.sliceable(batch), start, stop) for batch, start, stop in pieces]
+    if all(tensors.is_tensor(batch) for batch, _, _ in pieces):
+        return tensor_batches.join([batch[start:stop] for batch, start, stop in pieces])
+    return _join_numeric(pieces) if all(type(piece[0]) is np.ndarray for piece in pieces) else None
+
+
 def is_numeric(array: Array) -> bool:
     """Whether the array holds plain numbers, so that stacking its rows keeps its dtype."""
     return array.dtype.kind in "biufc" and array.dtype.isnative
@@ -78,17 +93,32 @@ def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str) -> A
     if NoneType in kinds:  # A part that is missing has no leaves, so the others stay whole too.
         return np.fromiter(values, object, len(values))
     first = values[0]
-    parts = [
-        _by_leaf(collate, column, structure.step_into(path, first, key))
-        for key, column in columns(values, kinds, path)
-    ]
+    try:
+        parts = [
+            _by_leaf(collate, column, structure.step_into(path, first, key))
+            for key, column in columns(values, kinds, path)
+        ]
+    except (TypeError, ValueError):
+        if not may_stay_whole(kinds):
+            raise
+        return collate(values, kinds, path)
     return structure.rebuild(first, parts)
+
+
+def may_stay_whole(kinds: set[type]) -> bool:
+    """Whether values of these types are objects in a batch, if they cannot be taken apart.
+
+    That is so of mappings other than dicts: many are containers rather than records.
+    """
+    return all(map(structure.is_other_mapping, filter(structure.is_structure, kinds)))
 
 
 def columns(values: Sequence[Any], kinds: set[type], path: str) -> Iterator[tuple[Any, list[Any]]]:
     """Each key of these structures, which must be alike, with that part of all of them."""
     first = values[0]
-    if len(kinds) > 1 or (isinstance(first, tuple | dict) and len(set(map(len, values))) > 1):
+    uneven = isinstance(first, tuple | dict) and len(set(map(len, values))) > 1
+    # A mapping of another type may answer for a key that it lacks.
+    if len(kinds) > 1 or uneven or structure.is_other_mapping(type(first)):
         _check_structures(values, path)
     for key in structure.keys(first):
         try:
@@ -104,13 +134,26 @@ def refuse_missing(values: Sequence[Any], path: str = "element") -> None:
     kinds = set(map(type, values))
     nested = any(map(structure.is_structure, kinds))
     if NoneType in kinds:
-        if nested or any(issubclass(kind, (*_NUMBERS, list, np.ndarray)) for kind in kinds):
+        if nested or any(issubclass(kind, _NUMBERS) or has_axes(kind) for kind in kinds):
             raise _mixed_types_error(path, [type(value).__name__ for value in values])
-    elif nested:
+    elif nested and not are_unlike_mappings(values, kinds):
         for key, column in columns(values, kinds, path):
             refuse_missing(column, structure.step_into(path, values[0], key))
     elif lists := [value for value in values if isinstance(value, list)]:
         refuse_missing(list(chain.from_iterable(lists)), path)
+
+
+def has_axes(kind: type) -> bool:
+    """Whether this is a list, or an array of any library."""
+    return issubclass(kind, list | np.ndarray) or foreign.is_array_type(kind)
+
+
+def are_unlike_mappings(values: Sequence[Any], kinds: set[type]) -> bool:
+    """Whether these are mappings that have no keys in common to be taken apart by."""
+    if not may_stay_whole(kinds):
+        return False
+    first = values[0]
+    return not all(structure.is_structure(type(v)) and structure.alike(first, v) for v in values)
 
 
 def _check_structures(values: Sequence[Any], path: str) -> None:
@@ -139,7 +182,8 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
     if all(issubclass(kind, list) for kind in kinds) and len(set(map(len, values))) == 1:
         try:  # The fast path for lists of one length: convert all their items in one call.
             flat = _stack_items(values, path)
-            return flat.reshape(len(values), len(values[0]), *flat.shape[1:])
+            batch = flat.reshape(len(values), len(values[0]), *flat.shape[1:])
+            return batch if type(batch) is np.ndarray else tensor_batches.mark(batch)
         except ValueError:
             pass  # The general way, below, tells which element is at fault.
     if any(issubclass(kind, list | np.ndarray) for kind in kinds):
@@ -148,7 +192,20 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         return _stack_sparse(values, path)
     if any(issubclass(kind, _NUMBERS) for kind in kinds):
         raise _mixed_types_error(path, [type(value).__name__ for value in values])
+    if all(map(foreign.is_array_type, kinds)):
+        batch = _stack_foreign(values, kinds)
+        if batch is not None:
+            return batch
     return np.fromiter(values, object, len(values))
+
+
+def _stack_foreign(values: Sequence[Any], kinds: set[type]) -> Any:
+    """Tensors as a tensor, and other libraries' arrays as numpy's. `None` if they are unlike."""
+    if all(map(tensors.is_tensor_type, kinds)):
+        return tensor_batches.stack(values)
+    arrays = [array for array in map(foreign.as_numeric, values) if array is not None]
+    forms = {(array.shape, is_numeric(array) or array.dtype.kind) for array in arrays}
+    return np.stack(arrays) if len(arrays) == len(values) and len(forms) == 1 else None
 
 
 def _stack_with_missing(values: Sequence[Any], kinds: set[type]) -> Array:
@@ -159,7 +216,8 @@ def _stack_with_missing(values: Sequence[Any], kinds: set[type]) -> Array:
     if floats and kinds == {NoneType, *floats, *integers}:
         if not integers:
             return np.array(values, np.result_type(*floats))
-        if all(abs(int(value)) <= _EXACT_IN_A_FLOAT for value in values if type(value) in integers):
+        largest = max(abs(int(value)) for value in values if type(value) in integers)
+        if largest <= foreign.EXACT_IN_A_FLOAT:
             return np.array(values, np.result_type(float, *floats))
     return np.fromiter(values, object, len(values))
 
@@ -174,18 +232,22 @@ def _integers(values: Sequence[int]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def _stack_items(lists: Sequence[list[Any]], path: str) -> Array:
+def _stack_items(lists: Sequence[list[Any]], path: str) -> Any:
     """The items of all the lists, stacked along one axis. Without any, the dtype is int64."""
     flat = list(chain.from_iterable(lists))
-    return np.asarray(stack_leaf(flat, set(map(type, flat)) or {int}, path))
+    items = stack_leaf(flat, set(map(type, flat)) or {int}, path)
+    return items if type(items) is np.ndarray or tensors.is_tensor(items) else np.asarray(items)
 
 
 def leaf_array(value: Any, path: str) -> Array:
-    """One leaf as an array, by the rules of `stack`."""
+    """One leaf as a numpy array, by the rules of `stack`."""
     if isinstance(value, np.ndarray):
         return value.astype(object) if value.dtype.kind in _TEXT_KINDS else value
     if isinstance(value, list):
-        return _stack_items([value], path)
+        return foreign.as_numpy(_stack_items([value], path))
+    if foreign.is_array_type(type(value)):
+        array = foreign.as_numeric(value)
+        return object_array([value]).reshape(()) if array is None else array
     return np.asarray(stack_leaf([value], {type(value)}, path)).reshape(())
 
 
@@ -203,7 +265,7 @@ def _stack_arrays(arrays: Sequence[Array], path: str) -> Array:
     objects = [array for array in arrays if array.dtype == object]
     if len(objects) < len(arrays) and any(item is None for a in objects for item in a.flat):
         items = [item for array in arrays for item in array.flat]
-        return _stack_items([items], path).reshape(len(arrays), *arrays[0].shape)
+        return leaf_array(items, path).reshape(len(arrays), *arrays[0].shape)
     if (dtype := common_dtype(arrays, path)) == "O":
         return np.stack(arrays)
     return np.array(arrays, dtype)

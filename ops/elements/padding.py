@@ -1,48 +1,81 @@
 """Makes one batch of elements whose leaves differ in length."""
 
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any
+from itertools import accumulate, chain, pairwise
+from math import prod
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ops.elements import structure
+from ops import tensors
+from ops.elements import foreign, structure, tensor_batches
 from ops.elements.arrays import Array, Shape
-from ops.elements.collate import columns, common_dtype, leaf_array, stack_leaf
+from ops.elements.collate import (
+    are_unlike_mappings,
+    columns,
+    common_dtype,
+    has_axes,
+    leaf_array,
+    stack_leaf,
+)
+from ops.elements.padding_values import for_array, for_tensor
+
+Side = Literal["left", "right"]
 
 
 def pad_and_stack(
-    elements: Sequence[Any], padded_shapes: Any = None, padding_values: Any = None
+    elements: Sequence[Any],
+    padded_shapes: Any = None,
+    padding_values: Any = None,
+    *,
+    side: Side = "right",
 ) -> Any:
-    """Pad each leaf at the end of each axis, then stack it. This is `padded_batch`'s collate.
+    """Pad each leaf along each axis, then stack it. This is `padded_batch`'s collate.
 
     `padded_shapes` and `padding_values` have the structure of an element, or give one value
     for all its leaves. An axis given as `None` or -1 is padded to the longest in the batch.
-    Numbers are padded with 0 by default, and text and bytes with an empty string.
+    Numbers are padded with 0 by default, and text and bytes with an empty string. A value that
+    the leaf's type cannot hold is an error. `side="left"` pads at the start of each axis.
 
     >>> pad_and_stack([[1], [2, 3]]).tolist()
     [[1, 0], [2, 3]]
+    >>> pad_and_stack([[1], [2, 3]], padding_values=-1, side="left").tolist()
+    [[-1, 1], [2, 3]]
     """
     if not len(elements):
         raise ValueError("pad_and_stack needs at least one element")
-    return pad(elements, as_shapes(padded_shapes), padding_values, None)
+    return pad(elements, as_shapes(padded_shapes), padding_values, None, side=as_side(side))
 
 
 pad_and_stack.__module__ = "pipeline"  # So that a pickle holds its public name.
 
 
 def pad(
-    values: Sequence[Any], shapes: Any, padding: Any, least: int | None, path: str = "element"
+    values: Sequence[Any],
+    shapes: Any,
+    padding: Any,
+    least: int | None,
+    path: str = "element",
+    *,
+    side: Side = "right",
 ) -> Any:
     """As `pad_and_stack`. A first axis of no given length is padded to at least `least`."""
     kinds = set(map(type, values))
-    if not any(map(structure.is_structure, kinds)):
-        return _pad_leaf(values, kinds, path, shapes, padding, least)
+    if not any(map(structure.is_structure, kinds)) or are_unlike_mappings(values, kinds):
+        return _pad_leaf(values, kinds, _Padding(path, shapes, padding, least, side))
     first, parts = values[0], []
     for key, column in columns(values, kinds, path):
         shape, value = [_option_for(option, first, key, path) for option in (shapes, padding)]
-        parts.append(pad(column, shape, value, least, structure.step_into(path, first, key)))
+        inner = structure.step_into(path, first, key)
+        parts.append(pad(column, shape, value, least, inner, side=side))
     return structure.rebuild(first, parts)
+
+
+def as_side(side: Side) -> Side:
+    """Check the argument `side`."""
+    if side not in ("left", "right"):
+        raise ValueError(f'side must be "left" or "right", not {side!r}')
+    return side
 
 
 def as_shapes(shapes: Any) -> Any:
@@ -80,39 +113,109 @@ def _option_for(option: Any, value: Any, key: Any, path: str) -> Any:
     return structure.getter(option, key)(option)
 
 
-def _pad_leaf(
-    values: Sequence[Any], kinds: set[type], path: str, shape: Any, padding: Any, least: int | None
-) -> Any:
-    if not any(issubclass(kind, list | np.ndarray) for kind in kinds):
-        _padded_shape([()], shape, None, path)  # Only to refuse a shape that scalars cannot have.
-        return stack_leaf(values, kinds, path)
+class _Padding(NamedTuple):
+    """How to pad one leaf."""
 
-    if kinds == {list}:  # The fast path for flat lists: convert all items, then scatter them.
+    path: str
+    shape: Any
+    value: Any
+    least: int | None
+    side: Side
+
+    def shape_for(self, shapes: list[Shape]) -> Shape:
+        """The shape of the batch that has leaves of these shapes."""
+        return len(shapes), *_padded_shape(shapes, self.shape, self.least, self.path)
+
+    def place(self, index: int, shape: Shape, full: Shape) -> tuple[Any, ...]:
+        """Where a leaf of that shape goes in a batch of the shape `full`."""
+        if self.side == "right":
+            return index, *map(slice, shape), ...
+        return index, *[slice(n - own, n) for own, n in zip(shape, full[1:], strict=True)], ...
+
+    def blank(self, shape: Shape, dtype: np.dtype[Any], sample: Any, used: int) -> Array:
+        """An array of nothing but padding, of which `used` items will be overwritten."""
+        if self.value is None and dtype.kind != "O":
+            return np.zeros(shape, dtype)
+        try:
+            return np.full(shape, for_array(self.value, dtype, sample, self.path), dtype)
+        except (OverflowError, TypeError) as error:
+            # One number may be given for all the leaves, among them a caption or a uint8 image
+            # that never needs padding.
+            if used < prod(shape) or not (type(error) is OverflowError or dtype.kind == "O"):
+                raise
+            return np.empty(shape, dtype)
+
+
+def _pad_leaf(values: Sequence[Any], kinds: set[type], padding: _Padding) -> Any:
+    if kinds == {list}:
         flat = list(chain.from_iterable(values))
         inner = set(map(type, flat))
+        if flat and not any(map(has_axes, inner)):
+            return _pad_flat_lists(values, flat, stack_leaf(flat, inner, padding.path), padding)
         if flat and not any(issubclass(kind, list | np.ndarray) for kind in inner):
-            lengths = list(map(len, values))
-            (width,) = _padded_shape([(length,) for length in lengths], shape, least, path)
-            data = stack_leaf(flat, inner, path)
-            sample = next((item for item in flat if item is not None), None)
-            batch = _filled((len(values), width), data.dtype, sample, padding, path)
-            batch[np.arange(width) < np.array(lengths)[:, None]] = data
-            return batch
+            return _pad_lists_of_foreign(values, flat, padding)
+    elif not any(issubclass(kind, list | np.ndarray) for kind in kinds):
+        if all(map(tensors.is_tensor_type, kinds)) and all(map(tensors.is_dense, values)):
+            return _pad_tensors(values, padding)
+        if not all(foreign.as_numeric(value) is not None for value in values):
+            padding.shape_for([()])  # Only to refuse a shape that scalars cannot have.
+            return stack_leaf(values, kinds, padding.path)
+    arrays = [leaf_array(value, padding.path) for value in values]
+    dtype = common_dtype(arrays, padding.path)
+    if kinds == {list} and padding.value is not None and not any(array.size for array in arrays):
+        dtype = leaf_array(padding.value, padding.path).dtype  # Only this has a type.
+    return _pad_arrays(arrays, dtype, padding)
 
-    arrays = [leaf_array(value, path) for value in values]
-    rank = max(array.ndim for array in arrays)
-    # An empty list fits any number of axes.
-    arrays = [a.reshape((0,) * rank) if a.shape == (0,) and rank > 1 else a for a in arrays]
-    dtype = common_dtype(arrays, path)
-    if kinds == {list} and padding is not None and not any(array.size for array in arrays):
-        dtype = leaf_array(padding, path).dtype  # All lists are empty, so only this has a type.
-    sample = next((array.flat[0] for array in arrays if array.size), padding)
-    full = len(arrays), *_padded_shape([array.shape for array in arrays], shape, least, path)
-    batch = _filled(full, dtype, sample, padding, path)
-    for index, array in enumerate(arrays):
-        corner: Any = index, *map(slice, array.shape), ...
-        batch[corner] = array
+
+def _pad_flat_lists(
+    lists: Sequence[Any], flat: list[Any], items: Array, padding: _Padding
+) -> Array:
+    """The fast path: all the items have been converted in one call, and are scattered in one."""
+    lengths = list(map(len, lists))
+    shape = padding.shape_for([(length,) for length in lengths])
+    sample = next((item for item in flat if item is not None), None)
+    batch = padding.blank(shape, items.dtype, sample, len(flat))
+    taken = np.arange(shape[1]) < np.array(lengths)[:, None]
+    batch[taken if padding.side == "right" else taken[:, ::-1]] = items
     return batch
+
+
+def _pad_lists_of_foreign(lists: Sequence[Any], flat: list[Any], padding: _Padding) -> Any:
+    """Lists of tensors, or of other libraries' arrays. Those of several shapes stay objects."""
+    items = stack_leaf(flat, set(map(type, flat)), padding.path)
+    if not tensors.is_tensor(items) and items.ndim == 1:
+        return _pad_flat_lists(lists, flat, items, padding)
+    edges = pairwise(accumulate(map(len, lists), initial=0))
+    arrays = [items[start:stop] for start, stop in edges]
+    return _pad_leaf(arrays, {type(items)}, padding)
+
+
+def _pad_arrays(arrays: Sequence[Array], dtype: np.dtype[Any], padding: _Padding) -> Array:
+    arrays = _of_one_rank(arrays)
+    sample = next((array.flat[0] for array in arrays if array.size), padding.value)
+    full = padding.shape_for([array.shape for array in arrays])
+    batch = padding.blank(full, dtype, sample, sum([array.size for array in arrays]))
+    for index, array in enumerate(arrays):
+        batch[padding.place(index, array.shape, full)] = array
+    return batch
+
+
+def _pad_tensors(values: Sequence[Any], padding: _Padding) -> Any:
+    values = _of_one_rank(values)
+    shapes = [tuple(value.shape) for value in values]
+    full, dtype = padding.shape_for(shapes), tensor_batches.common_dtype(values)
+    batch = tensors.torch().empty(full, dtype=dtype, device=values[0].device)
+    if sum(map(prod, shapes)) < prod(full):
+        batch.copy_(for_tensor(padding.value, dtype, padding.path))
+    for index, (value, shape) in enumerate(zip(values, shapes, strict=True)):
+        batch[padding.place(index, shape, full)] = value
+    return tensor_batches.mark(batch)
+
+
+def _of_one_rank(arrays: Sequence[Any]) -> list[Any]:
+    """An empty list fits any number of axes."""
+    rank = max(array.ndim for array in arrays)
+    return [a.reshape((0,) * rank) if rank > 1 and a.shape == (0,) else a for a in arrays]
 
 
 def _padded_shape(shapes: list[Shape], wanted: Any, least: int | None, path: str) -> list[int]:
@@ -137,21 +240,3 @@ def _padded_shape(shapes: list[Shape], wanted: Any, least: int | None, path: str
         f"{tuple(wanted)}. Give one size for each axis, None for the batch's longest, or cut the "
         "elements short first."
     )
-
-
-def _filled(shape: Shape, dtype: np.dtype[Any], sample: Any, padding: Any, path: str) -> Array:
-    """An array of nothing but padding. `sample`, one of the values, tells text from bytes."""
-    if dtype == "O":
-        if padding is None and isinstance(sample, str | bytes):
-            padding = sample[:0]
-        elif padding is None and isinstance(sample, int):  # Beside `None`, or beyond 64 bits.
-            padding = 0
-        return np.full(shape, padding, object)
-    if padding is None:
-        return np.zeros(shape, dtype)
-    if isinstance(padding, str | bytes) or (dtype.kind in "biu" and padding % 1 != 0):
-        raise TypeError(
-            f"cannot pad {path}, which is {dtype}, with {padding!r}. "
-            "Give padding_values one value of the right type for each leaf."
-        )
-    return np.full(shape, padding, dtype)

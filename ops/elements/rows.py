@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ops.elements import structure
+from ops import tensors
+from ops.elements import foreign, structure, tensor_batches
 from ops.elements.arrays import Array, Rows
 
 
@@ -20,8 +21,19 @@ def sliceable(leaf: Any) -> Any:
     """The leaf itself if its rows can be sliced cheaply, and otherwise a form that can."""
     if is_sparse(leaf):
         return leaf.tocsr()
-    foreign = hasattr(leaf, "__array__") and not isinstance(leaf, np.ndarray | np.generic)
-    return np.asarray(leaf) if foreign else leaf
+    if isinstance(leaf, np.ndarray | np.generic) or not hasattr(leaf, "__array__"):
+        return leaf
+    if tensors.is_tensor(leaf) and tensor_batches.has_tensor_rows(leaf):
+        return leaf
+    return foreign.table_as_numpy(leaf) if foreign.is_table(leaf) else foreign.as_numpy(leaf)
+
+
+def own_copy(leaf: Any) -> Any:
+    """As `sliceable`, but an array or a tensor is copied, so that its rows are no one else's."""
+    leaf = sliceable(leaf)
+    if tensors.is_tensor(leaf):
+        return tensor_batches.mark(leaf.clone())
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def count(value: Any, name: str = "element") -> int:
@@ -42,14 +54,34 @@ def count(value: Any, name: str = "element") -> int:
 
 
 def _length(path: str, leaf: Any) -> int:
-    if shape := getattr(leaf, "shape", None):
+    if foreign.is_table(leaf):
+        return len(foreign.table_as_numpy(leaf))  # So that one which cannot be cut fails here.
+    if not foreign.is_hugging_face_dataset(leaf) and (shape := getattr(leaf, "shape", None)):
         return int(shape[0])
+    if foreign.is_array_type(type(leaf)) and (array := foreign.as_numpy(leaf)).ndim:
+        return len(array)  # Arrow's arrays have no `shape`.
     if isinstance(leaf, Sequence) and not isinstance(leaf, str | bytes):
         return len(leaf)
+    if cure := _other_source(leaf):
+        raise TypeError(f"{path} is a {type(leaf).__name__}, which cannot be sliced. Use {cure}.")
     raise TypeError(
         f"{path} is a single {type(leaf).__name__}, which has no first axis to slice. "
         "Every leaf must be an array or a list; a tuple is structure, not a list of rows."
     )
+
+
+def _other_source(leaf: Any) -> str | None:
+    """How to read the rows of a dataset or a query of another library, if `leaf` is one."""
+    kind = type(leaf)
+    if issubclass(kind, str | bytes) or hasattr(kind, "__array__"):
+        return None
+    if hasattr(kind, "collect_schema"):
+        return "Dataset.from_arrow(frame.collect())"
+    if hasattr(kind, "__getitem__") and hasattr(kind, "__len__"):
+        return "Dataset.from_indexable, which gives its items by position"
+    if hasattr(kind, "__arrow_c_stream__"):
+        return "Dataset.from_arrow, which gives each row as a dict"
+    return "Dataset.from_iterable" if hasattr(kind, "__iter__") else None
 
 
 def cut(value: Any, part: slice | list[int]) -> list[Any]:
@@ -62,7 +94,7 @@ def cut(value: Any, part: slice | list[int]) -> list[Any]:
     if type(value) in (list, np.ndarray):
         return list(value[part])
     if not structure.is_structure(type(value)):
-        return list(sliceable(value)[part])
+        return _cut_leaf(value, part)
     whole = structure.parts(value)
     columns = [cut(column, part) for column in whole]
     size = max(map(len, columns), default=0)
@@ -70,6 +102,14 @@ def cut(value: Any, part: slice | list[int]) -> list[Any]:
     columns = [column or [empty] * size for column, empty in zip(columns, whole, strict=True)]
     rows = zip(*columns, strict=True)
     return list(rows) if type(value) is tuple else [structure.rebuild(value, row) for row in rows]
+
+
+def _cut_leaf(leaf: Any, part: Any) -> list[Any]:
+    # `count` has checked a table already, which takes longer than converting it.
+    leaf = np.asarray(leaf) if foreign.is_table(leaf) else sliceable(leaf)
+    if tensors.is_tensor(leaf):  # A sparse one cannot be sliced, but it can be indexed.
+        return [leaf[number] for number in range(leaf.shape[0])[part]]
+    return list(leaf[part])
 
 
 def gather(value: Any, indices: list[int]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ops.calls import Function, MapStage, SizedMapStage, Step
 from ops.elements import Spec, rows, stack, structure
 from ops.elements.block import Block
-from ops.elements.padding import Lengths, as_shapes, pad_and_stack
+from ops.elements.padding import Lengths, Side, as_shapes, pad_and_stack
 from ops.operators.columns.grouping import GroupStage
 from ops.operators.columns.rewrite import on_columns
 from ops.operators.shuffle import Shuffle
@@ -29,6 +29,8 @@ _BYTES_PER_ELEMENT = 200
 
 def is_heavy(group: Sequence[Any]) -> bool:
     """Whether collating `group` would hold the loop for too long."""
+    if structure.may_be_lazy(type(group[0])):
+        return True
     size = max(estimate_bytes(group[0]), estimate_bytes(group[-1]))
     return len(group) * (size + _BYTES_PER_ELEMENT) > LIGHT_BYTES
 
@@ -121,13 +123,17 @@ class PaddedBatch(Batch):
 
     padded_shapes: Any
     padding_values: Any
+    side: Side
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"side": None if self.side == "right" else self.side}
 
     def _batched_spec(self, spec: Any, length: int | None) -> Any:
         return padded_spec(spec, self.padded_shapes, length)
 
     def _collating(self, scope: Scope, groups: Stage) -> Stage:
         options = {"padded_shapes": self.padded_shapes, "padding_values": self.padding_values}
-        step = Step.ours(partial(pad_and_stack, **options), self.label)
+        step = Step.ours(partial(pad_and_stack, **options, side=self.side), self.label)
         return SizedMapStage(scope, groups, step, is_heavy)
 
 

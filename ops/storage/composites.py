@@ -7,6 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -60,6 +61,7 @@ BY_TYPE: dict[type, Composite] = {
     complex: Composite("complex", lambda z: (z.real, z.imag), complex),
     Decimal: Composite("decimal", _text, Decimal),
     Fraction: Composite("fraction", Fraction.as_integer_ratio, Fraction),
+    UUID: Composite("uuid", lambda u: (u.bytes,), lambda data: UUID(bytes=data)),
     range: Composite("range", lambda r: (r.start, r.stop, r.step), range),
     dt.date: Composite("date", lambda d: (d.year, d.month, d.day), dt.date),
     dt.time: Composite("time", _split_time, _join_time),

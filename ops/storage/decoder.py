@@ -11,7 +11,7 @@ import numpy as np
 
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
-from ops.storage import composites, dtypes, exceptions, tags
+from ops.storage import composites, dtypes, exceptions, library_values, tags
 from ops.storage.frames import SHARING_VERSION, FrameReader, damaged
 from ops.storage.old_names import current_name
 from ops.storage.stand_ins import CaselessDict, StandIn
@@ -139,6 +139,11 @@ class Decoder:
                 start += len(chunk)
                 self._pacer.pause()
 
+    def _composite(self) -> Any:
+        name, parts = self.value(), self.value()
+        composite = composites.BY_NAME.get(name)
+        return composite.join(*parts) if composite else library_values.join(name, parts)
+
     def _exception(self) -> BaseException:
         cls = _exception_class([(self.value(), self.value())])
         essentials, args = self.value(), [self.value() for _ in range(self._size())]
@@ -231,7 +236,7 @@ _READERS: dict[int, Callable[[Decoder], Any]] = {
     tags.ARRAY: Decoder._array,
     tags.NUMPY_SCALAR: lambda self: self._array()[()],
     tags.SECRET: Decoder._secret,
-    tags.COMPOSITE: lambda self: composites.BY_NAME[self.value()].join(*self.value()),
+    tags.COMPOSITE: Decoder._composite,
     tags.EXCEPTION: Decoder._exception,
     tags.LINKED_EXCEPTION: Decoder._linked_exception,
     tags.STAND_IN: lambda self: StandIn(self.value(), self.value(), self._incidental_value()),

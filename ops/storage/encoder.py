@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from ops import tensors
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
-from ops.storage import composites, dtypes, exceptions, tags
+from ops.storage import composites, dtypes, exceptions, library_values, tags
 from ops.storage.frames import MAX_FRAME_BYTES
 from ops.storage.stand_ins import (
     CaselessDict,
@@ -66,6 +67,9 @@ class Encoder:
         """The objects by number. This keeps temporaries alive, so that no `id` is used twice."""
         self._class_names: dict[Any, Any] = {}
         """One object for the names of each class of exception, so that they are stored once."""
+        self._in_error = False
+        """Whether this is a part of an exception. There, a mapping that is no dict must get a
+        substitute, which leaves out credentials."""
         self._pacer = Pacer()
 
     def value(self, value: Any) -> None:
@@ -230,9 +234,7 @@ class Encoder:
         """Append a composite, a numpy scalar or an exception, or else fall back on pickle."""
         composite = composites.BY_TYPE.get(type(value))
         if composite and (parts := composite.split(value)):
-            self.pending.append(tags.COMPOSITE)
-            self.value(composite.name)
-            self.value(parts)
+            self._composite(composite.name, parts)
         elif composite:  # Only an unknown class of time zone stops one from being split.
             self._pickle(value, f" in the time zone {value.tzinfo!r}")
         elif isinstance(value, np.str_) and value in self._secrets:
@@ -249,13 +251,25 @@ class Encoder:
             self.pending.append(tags.CASELESS_DICT)
             self.value(dict(value))
         elif not isinstance(value, BaseException):
-            self._pickle(value)
+            self._library_value(value)
         elif self._share:
             self._any_exception(value)
         elif exceptions.can_rebuild(value):
             self._exception(value)
         else:
             self._pickle(value, ", whose class is not found by its name or needs arguments")
+
+    def _composite(self, name: str, parts: tuple[Any, ...]) -> None:
+        self.pending.append(tags.COMPOSITE)
+        self.value(name)
+        self.value(parts)
+
+    def _library_value(self, value: Any) -> None:
+        """Append a tensor, an image or the like, or else fall back on pickle."""
+        if not self._in_error and (named := library_values.split(value)):
+            self._composite(*named)
+        else:
+            self._pickle(value)
 
     def _exception(self, error: BaseException) -> None:
         """Append an exception, less the parts that the format cannot hold."""
@@ -348,6 +362,7 @@ class Encoder:
         numbered = len(self._objects)
         outer = self.pending, self._write, self._enclosing
         self.pending, self._write, self._enclosing = bytearray(), parts.append, {*self._enclosing}
+        in_error, self._in_error = self._in_error, True
         try:
             for value in values:
                 (self._pickle if pickled else self.value)(value)
@@ -358,6 +373,7 @@ class Encoder:
             return b""
         finally:
             self.pending, self._write, self._enclosing = outer
+            self._in_error = in_error
 
     def _pickle(self, value: Any, why: str = "") -> None:
         """Append a pickle. `why` follows the type in the error, where that is not the reason."""
@@ -371,7 +387,7 @@ class Encoder:
         self.pending.append(tags.PICKLE)
         self.value(type_name)
         try:
-            data = self._pickle_sharing(value) if self._share else pickle.dumps(value, protocol=5)
+            data = self._pickle_sharing(value) if self._share else _pickled(value)
         except Exception as error:
             raise CheckpointError(f"cannot pickle a value of type {type_name}: {error}") from error
         self._blob(data)
@@ -389,7 +405,16 @@ class Encoder:
         return file.getvalue()
 
 
-class _ReferringPickler(pickle.Pickler):
+class _Pickler(pickle.Pickler):
+    reducer_override = staticmethod(tensors.reduce_view)
+
+
+def _pickled(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO(), protocol=5).dump(value)
+    return file.getvalue()
+
+
+class _ReferringPickler(_Pickler):
     numbers: dict[int, int]
 
     def persistent_id(self, value: Any) -> int | None:

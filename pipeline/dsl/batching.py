@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
 
+from ops.elements.padding import Side, as_side
 from ops.operators.batch import PAD_AND_STACK, STACK, Batch, PaddedBatch
 from ops.operators.grouping import BucketBySequenceLength, GroupByWindow
 from ops.operators.unbatch import Rebatch, Unbatch
@@ -25,7 +26,7 @@ class Batching(Base[T]):
         batch_size: int,
         drop_remainder: bool = False,
         *,
-        timeout: float | None = None,
+        timeout: checks.Seconds | None = None,
         collate: None = None,
         name: str | None = None,
     ) -> Dataset[Any]: ...
@@ -35,7 +36,7 @@ class Batching(Base[T]):
         batch_size: int,
         drop_remainder: bool = False,
         *,
-        timeout: float | None = None,
+        timeout: checks.Seconds | None = None,
         collate: Callable[[list[T]], Coroutine[Any, Any, U]],
         name: str | None = None,
     ) -> Dataset[U]: ...
@@ -45,7 +46,7 @@ class Batching(Base[T]):
         batch_size: int,
         drop_remainder: bool = False,
         *,
-        timeout: float | None = None,
+        timeout: checks.Seconds | None = None,
         collate: Callable[[list[T]], U],
         name: str | None = None,
     ) -> Dataset[U]: ...
@@ -54,16 +55,17 @@ class Batching(Base[T]):
         batch_size: int,
         drop_remainder: bool = False,
         *,
-        timeout: float | None = None,
+        timeout: checks.Seconds | None = None,
         collate: Callable[[list[T]], Any] | None = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Stack `batch_size` consecutive elements, leaf by leaf, into numpy arrays.
 
-        Text, bytes and other objects get `dtype=object`. So does a leaf with `None` in it, unless
-        its other values are floats: then `None` is NaN. `collate` takes the list of elements
-        instead: `collate=list` gives plain lists. `timeout` closes a batch that many seconds
-        after its first element. An error upstream leaves the unfinished batch as it is.
+        PyTorch's tensors of one shape become a tensor. Text, bytes and other objects get
+        `dtype=object`. So does a leaf with `None` in it, unless its other values are floats: then
+        `None` is NaN. `collate` takes the list of elements instead: `collate=list` gives plain
+        lists. `timeout` closes a batch that many seconds after its first element. An error
+        upstream leaves the unfinished batch as it is.
 
         >>> [batch.tolist() for batch in Dataset.range(5).batch(2)]
         [[0, 1], [2, 3], [4]]
@@ -84,8 +86,10 @@ class Batching(Base[T]):
         padding_values: Any = None,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        side: Side = "right",
     ) -> Dataset[Any]:
-        """As `batch`, but first pad each leaf at the end of each axis. See `pad_and_stack`.
+        """As `batch`, but first pad each leaf along each axis, on that `side`. See `pad_and_stack`.
 
         >>> [batch.tolist() for batch in Dataset.from_iterable([[1], [2, 3]]).padded_batch(2)]
         [[[1, 0], [2, 3]]]
@@ -93,7 +97,7 @@ class Batching(Base[T]):
         size = checks.integer("batch_size", batch_size, least=1)
         batching = size, bool(drop_remainder), PAD_AND_STACK, None
         shapes, label = checks.padded_shapes(padded_shapes), declare("padded_batch", name)
-        return self._then(label, PaddedBatch, *batching, shapes, padding_values)
+        return self._then(label, PaddedBatch, *batching, shapes, padding_values, as_side(side))
 
     def bucket_by_sequence_length(
         self,
@@ -133,6 +137,10 @@ class Batching(Base[T]):
         label = declare("bucket_by_sequence_length", name)
         return self._then(label, BucketBySequenceLength, function, bounds, sizes, *batching)
 
+    @overload
+    def unbatch(self: Batching[list[U]], name: str | None = None) -> Dataset[U]: ...
+    @overload
+    def unbatch(self, name: str | None = None) -> Dataset[Any]: ...
     def unbatch(self, name: str | None = None) -> Dataset[Any]:
         """Give the rows of each element, as `from_tensor_slices` would.
 

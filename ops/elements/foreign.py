@@ -1,0 +1,134 @@
+"""Converts the arrays and tables of other libraries to numpy, where that changes no value.
+
+None of those libraries is imported: a value is known by the protocols and attributes that it has.
+"""
+
+import sys
+from functools import lru_cache
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from ops import tensors
+from ops.elements.arrays import Array, object_array
+
+EXACT_IN_A_FLOAT = 2**53
+"""Up to here, a float64 holds every integer."""
+
+
+def as_numpy(value: Any) -> Array:
+    """As `np.asarray`, but it takes a tensor of any dtype or device, and rounds no integer."""
+    if type(value) is np.ndarray:
+        return value
+    if tensors.is_tensor(value):
+        return np.asarray(tensors.to_numpy(value))
+    array = np.asarray(value)
+    return _integers_with_nulls(value, array) if _may_be_rounded(value, array) else array
+
+
+def _may_be_rounded(column: Any, array: Array) -> bool:
+    """A column of integers with a null in it is given to numpy as floats."""
+    if array.dtype.kind != "f" or array.ndim != 1:
+        return False
+    declared = str(getattr(column, "dtype", None) or getattr(column, "type", "")).lower()
+    return declared.startswith(("int", "uint")) and bool((abs(array) >= EXACT_IN_A_FLOAT).any())
+
+
+def _integers_with_nulls(column: Any, floats: Array) -> Array:
+    methods = (getattr(column, name, None) for name in ("to_pylist", "to_list", "tolist"))
+    exact = object_array(next(filter(None, methods))())
+    exact[np.isnan(floats)] = None
+    return exact
+
+
+@lru_cache(maxsize=256)
+def is_array_type(kind: type) -> bool:
+    """Whether this is another library's type of array. A table is not, nor xarray's types."""
+    own = issubclass(kind, np.ndarray | np.generic)
+    labelled = hasattr(kind, "columns") or hasattr(kind, "coords")
+    return hasattr(kind, "__array__") and not (own or labelled)
+
+
+def as_numeric(value: Any) -> Array | None:
+    """Another library's array of numbers or times as numpy's, or `None` for anything else."""
+    if not is_array_type(type(value)) or _has_labels(value):
+        return None
+    try:
+        array = as_numpy(value)
+    except (TypeError, ValueError, RuntimeError):  # It is sparse, say, or on a GPU.
+        return None
+    return array if array.dtype.kind in "biufcmM" else None
+
+
+def _has_labels(value: Any) -> bool:
+    """Whether this is a Series with an index of its own, as a row of a frame is."""
+    pandas = sys.modules.get("pandas")
+    is_series = isinstance(value, getattr(pandas, "Series", ()))
+    return pandas is not None and is_series and not isinstance(value.index, pandas.RangeIndex)
+
+
+def is_table(value: object) -> bool:
+    """Whether `value` is a frame of pandas or Polars, or a table of Arrow's."""
+    kind = type(value)
+    return hasattr(kind, "__array__") and hasattr(kind, "columns")
+
+
+def table_as_numpy(table: Any) -> Array:
+    """A table as one array. Raises `TypeError` if that would change a value."""
+    try:
+        array = np.asarray(table)
+        changed = next((n for n, c, cells in _columns(table, array) if _differs(c, cells)), None)
+    except (TypeError, ValueError) as error:
+        why = f"its columns do not fit in one array ({error})"
+    else:
+        if changed is None:
+            return array
+        why = f"one array of {array.dtype} would change the values of its column {changed!r}"
+    raise TypeError(
+        f"cannot slice this {type(table).__name__}: {why}. Use Dataset.from_arrow(table), which "
+        "gives each row as a dict, or flat_map(Dataset.from_arrow) if the elements are tables."
+    )
+
+
+def _columns(table: Any, array: Array) -> list[tuple[Any, Any, Array]]:
+    """The name of each column, the column, and what has become of it in `array`."""
+    if hasattr(table, "column_names"):
+        named = list(zip(table.column_names, table.columns, strict=True))
+    elif hasattr(table, "get_columns"):
+        named = [(column.name, column) for column in table.get_columns()]
+    elif hasattr(table, "iloc"):
+        named = list(table.items())
+    else:
+        return []
+    if len(named) == 1 and array.shape[1:] != (1,):  # Polars spreads out a column of arrays.
+        return []
+    return [(*pair, cells) for pair, cells in zip(named, array.T, strict=True)]
+
+
+def _differs(column: Any, cells: Array) -> bool:
+    """Whether `cells` has other values than the column has by itself."""
+    own = as_numpy(column)
+    if own.shape != cells.shape:
+        return True
+    if own.dtype.kind in "biuf" and cells.dtype.kind in "biufc":
+        return own.dtype.kind in "iu" and cells.dtype.kind in "fc" and _is_rounded(own, cells)
+    if cells.dtype.kind != "O":
+        return own.dtype.kind != cells.dtype.kind
+    if own.dtype.kind in "mM":  # Times may have become their counts of nanoseconds.
+        return any(isinstance(cell, Number) and cell == cell for cell in cells)
+    # Numbers may have become text, or have gone through floats on their way to being objects.
+    pairs = zip(own.tolist(), cells.tolist(), strict=True)
+    return any(
+        type(a) in (int, float) and type(b) in (float, str) and a == a != b for a, b in pairs
+    )
+
+
+def _is_rounded(integers: Array, floats: Array) -> bool:
+    large = np.flatnonzero(abs(floats) >= 2 ** (np.finfo(floats.dtype).nmant + 1))
+    return bool(integers[large].tolist() != floats[large].tolist())  # Python compares exactly.
+
+
+def is_hugging_face_dataset(value: object) -> bool:
+    """It has a `shape`, but a slice of it is a dict of columns."""
+    return isinstance(value, getattr(sys.modules.get("datasets"), "Dataset", ()))

@@ -1,0 +1,76 @@
+"""What several layers need to know about PyTorch's tensors.
+
+PyTorch is never imported for this: a program that has a tensor has imported it already.
+"""
+
+import sys
+from typing import Any
+
+
+def torch() -> Any:
+    """The module, or `None` unless the program has imported it."""
+    return sys.modules.get("torch")
+
+
+def is_tensor_type(kind: type) -> bool:
+    """Whether values of this type are tensors."""
+    # The class is absent while another thread is still importing the module.
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_tensor(value: object) -> bool:
+    """Whether `value` is a tensor."""
+    return is_tensor_type(type(value))
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether the tensor is an ordinary array of numbers, on any device.
+
+    Sparse, nested and quantized tensors are not. Nor are those on the meta device, and wrappers
+    such as `DTensor`, which have no storage of their own.
+    """
+    module = torch()
+    return (
+        tensor.layout is module.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        and type(tensor).__torch_dispatch__ is module.Tensor.__torch_dispatch__
+    )
+
+
+def numpy_dtype(dtype: Any) -> Any:
+    """numpy's equivalent of one of PyTorch's dtypes, or `None` if it has none."""
+    try:
+        return torch().empty(0, dtype=dtype, device="cpu").numpy().dtype
+    except TypeError:
+        return None
+
+
+def to_numpy(tensor: Any) -> Any:
+    """The values of a tensor as a numpy array, which may share its memory.
+
+    A type of float that numpy lacks, such as bfloat16, becomes float32, which holds it exactly.
+    """
+    if tensor.is_floating_point() and tensor.itemsize < 4 and tensor.dtype is not torch().float16:
+        tensor = tensor.float()
+    return tensor.numpy(force=True)
+
+
+def compact(tensor: Any) -> Any:
+    """The tensor itself, or a copy of it if it is a view of a larger storage.
+
+    A copy has the same class, attributes and `requires_grad`.
+    """
+    if not is_dense(tensor) or tensor.untyped_storage().nbytes() <= tensor.nbytes:
+        return tensor
+    copy = tensor.detach().clone()
+    if type(copy) is not type(tensor):
+        copy = copy.as_subclass(type(tensor))
+    vars(copy).update(vars(tensor))
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def reduce_view(value: Any) -> Any:
+    """A `Pickler.reducer_override` that pickles a view's own elements, not its whole storage."""
+    if is_tensor(value) and (copy := compact(value)) is not value:
+        return copy.__reduce_ex__(5)
+    return NotImplemented

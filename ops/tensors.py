@@ -4,7 +4,11 @@ PyTorch is never imported for this: a program that has a tensor has imported it 
 """
 
 import sys
+from operator import is_
 from typing import Any
+
+PLAIN_KEYS = frozenset({int, str, bytes, float, bool, type(None)})
+"""Keys of these types need not go through `as_key`."""
 
 
 def torch() -> Any:
@@ -74,3 +78,25 @@ def reduce_view(value: Any) -> Any:
     if is_tensor(value) and (copy := compact(value)) is not value:
         return copy.__reduce_ex__(5)
     return NotImplemented
+
+
+def as_key(key: Any) -> Any:
+    """A key that is hashed by its value. That of a tensor is its identity, which no other has.
+
+    A scalar tensor becomes its number, in a tuple too. Any other raises `TypeError`.
+    """
+    if "torch" not in sys.modules:
+        return key
+    if isinstance(key, tuple):
+        parts = [part if type(part) in PLAIN_KEYS else as_key(part) for part in key]
+        if all(map(is_, parts, key)):
+            return key
+        return key._make(parts) if hasattr(key, "_make") else tuple(parts)
+    if not is_tensor(key):
+        return key
+    if key.ndim:
+        raise TypeError(
+            f"a tensor of shape {tuple(key.shape)} cannot be a key, since it is not hashed by its "
+            "values. Pass a key function that makes a tuple of them: tuple(x.flatten().tolist())."
+        )
+    return key.item()

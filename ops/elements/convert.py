@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ops import tensors
 from ops.elements.arrays import Array, Shape, as_list, object_array
+from ops.elements.foreign import as_numpy
 from ops.pieces import PIECE, pieces
 
 ElementType = np.dtype[Any] | type[str] | type[bytes] | type[object]
@@ -48,7 +50,7 @@ def type_name(element: ElementType) -> str:
 
 def infer_type(value: Any, what: str) -> ElementType:
     """The type of an array, or the narrowest kind that holds all of a nested list."""
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+    if hasattr(value, "__array__") and (array := as_numpy(value)).dtype != object:
         return element_type(array.dtype)
     types = _flatten(value, what)[2]
     for text in (str, bytes):
@@ -75,7 +77,7 @@ def as_numbers(value: Any, dtype: np.dtype[Any], what: str, *, bools: bool = Tru
             raise _overflow_error(what, dtype) from None
     if type(value) is float and dtype == np.float64:
         return np.array(value)
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+    if hasattr(value, "__array__") and (array := as_numpy(value)).dtype != object:
         return _cast(array, dtype, what, bools)
     if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
         rows = [as_numbers(row, dtype, what, bools=bools) for row in value]
@@ -149,6 +151,8 @@ def detached(value: Any) -> Any:
     """A copy of an argument, deep enough that the caller cannot change it afterwards."""
     if isinstance(value, SCALARS) or type(value) is range:
         return value
+    if tensors.is_tensor(value):  # It stays a tensor, since a table may store it as an object.
+        return value.clone()
     if hasattr(value, "__array__"):
         return np.asarray(value).copy()
     if not isinstance(value, Sequence) or isinstance(value, bytearray):
@@ -165,12 +169,15 @@ def _flatten(value: Any, what: str) -> tuple[list[Any], Shape, set[type]]:
     elif isinstance(value, SCALARS):
         return [value], (), {type(value)}
     elif hasattr(value, "__array__"):
-        array = np.asarray(value)
+        array = as_numpy(value)
         items, shape = as_list(array), list(array.shape)
     else:
         items, shape = [value], []
     while len(shape) <= _MAX_AXES:
         types = _types(items)
+        if any(map(tensors.is_tensor_type, types)):
+            items = [as_numpy(item)[()] if tensors.is_tensor(item) else item for item in items]
+            types = _types(items)
         if not any(map(_is_nested, types)):
             return items, tuple(shape), types
         if not all(map(_is_nested, types)) or len(lengths := set(map(len, items))) > 1:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ops.tensors import as_key, is_tensor
+
 SPAN = 2**64
 """Every draw and every digest is below this."""
 
@@ -56,6 +58,8 @@ def _canonical(value: Any) -> bytes:
         return b"t" + b"".join([b"%d:%s" % (len(part), part) for part in map(_canonical, value)])
     if value is None or isinstance(value, float):
         return b"r" + repr(value).encode()
+    if is_tensor(value):
+        return _canonical(as_key(value))
     raise TypeError(
         f"cannot hash a {type(value).__name__} in the same way in every process. "
         "Return a number, text, bytes or a tuple of these from key=."

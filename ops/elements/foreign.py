@@ -4,6 +4,7 @@ None of those libraries is imported: a value is known by the protocols and attri
 """
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from numbers import Number
 from typing import Any
@@ -42,17 +43,19 @@ def _integers_with_nulls(column: Any, floats: Array) -> Array:
     return exact
 
 
-@lru_cache(maxsize=256)
-def is_array_type(kind: type) -> bool:
-    """Whether this is another library's type of array. A table is not, nor xarray's types."""
+def _is_array_type(kind: type) -> bool:
     own = issubclass(kind, np.ndarray | np.generic)
     labelled = hasattr(kind, "columns") or hasattr(kind, "coords")
     return hasattr(kind, "__array__") and not (own or labelled)
 
 
+is_array_type: Callable[[type], bool] = lru_cache(maxsize=256)(_is_array_type)
+"""Whether this is another library's type of array. A table is not, nor are xarray's types."""
+
+
 def as_numeric(value: Any) -> Array | None:
     """Another library's array of numbers or times as numpy's, or `None` for anything else."""
-    if not is_array_type(type(value)) or _has_labels(value):
+    if not is_array_type(type(value)) or has_labels(value):
         return None
     try:
         array = as_numpy(value)
@@ -61,7 +64,7 @@ def as_numeric(value: Any) -> Array | None:
     return array if array.dtype.kind in "biufcmM" else None
 
 
-def _has_labels(value: Any) -> bool:
+def has_labels(value: Any) -> bool:
     """Whether this is a Series with an index of its own, as a row of a frame is."""
     pandas = sys.modules.get("pandas")
     is_series = isinstance(value, getattr(pandas, "Series", ()))

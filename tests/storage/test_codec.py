@@ -177,7 +177,7 @@ def test_a_record_that_cannot_be_used_says_why(data, message):
         Point(1, 2),
         Row(1),
         Colour.RED,
-        collections.OrderedDict(a=1),
+        collections.defaultdict(int, a=1),
         np.ma.array([1]),
         dt.datetime(2024, 1, 1, tzinfo=Zone()),
     ],

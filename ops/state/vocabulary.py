@@ -6,7 +6,7 @@ Pickles from earlier releases name this module and `Vocabulary._restored`, and p
 
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from ops.elements.convert import ElementType, as_numbers, element_type, infer_ty
 from ops.state.actor import Actor, BlockingActor, LookupStats, blocking
 from ops.state.costs import free
 from ops.state.store import State
+from ops.state.vocabulary_counts import commonest
 from ops.state.vocabulary_file import read_tokens
 from ops.state.vocabulary_store import VocabularyStore
 
@@ -76,13 +77,43 @@ class Vocabulary(Actor[VocabularyStore]):
         tokens = read_tokens(os.path.expanduser(path), encoding)
         return cls(tokens, num_oov_buckets=num_oov_buckets, default_value=default_value)
 
+    @classmethod
+    def from_counts(
+        cls,
+        counts: Mapping[str, float] | Mapping[bytes, float] | Mapping[int, float],
+        *,
+        min_count: float = 1,
+        max_size: int | None = None,
+        reserved: Iterable[str] | Iterable[bytes] | Iterable[int] = (),
+        num_oov_buckets: int = 0,
+        default_value: int = -1,
+    ) -> Self:
+        """The `reserved` tokens, then those counted at least `min_count` times, commonest first.
+
+        Tokens with equal counts are sorted, so the ids do not depend on the order in which they
+        were counted. `max_size` limits the tokens, the reserved ones included. This call blocks.
+
+        >>> vocab = Vocabulary.from_counts({"be": 2, "or": 1, "to": 3}, reserved=["<pad>"])
+        >>> vocab.sync.find(["<pad>", "to", "be", "or"])
+        array([0, 1, 2, 3])
+        """
+        tokens = commonest(counts, min_count, max_size, reserved)
+        return cls(tokens, num_oov_buckets=num_oov_buckets, default_value=default_value)
+
     @cached_property
     def sync(self) -> "BlockingVocabulary":
         """The same methods as blocking calls, for any thread."""
         return BlockingVocabulary(self)
 
     async def find(self, tokens: ArrayLike) -> Any:
-        """The int64 id of each token, in the shape of `tokens`. Nothing is added."""
+        """The int64 id of each token, in the shape of `tokens`. Nothing is added.
+
+        A batch of sequences that differ in length is one message too, and gives a list of arrays.
+        So it does in `add` and `tokens`.
+
+        >>> Vocabulary(["a", "b"]).sync.find([["b"], ["a", "b"]])
+        [array([1]), array([0, 1])]
+        """
         return await self._client.read(self._store.find_cost, self._store.find, tokens)
 
     async def add(self, tokens: ArrayLike) -> Any:

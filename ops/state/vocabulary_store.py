@@ -8,8 +8,8 @@ from ops.elements.arrays import Array
 from ops.elements.convert import ElementType, as_numbers, type_name
 from ops.extras import require
 from ops.pieces import pieces
-from ops.state.costs import measure
 from ops.state.index import new_index
+from ops.state.ragged import apply_to_batch, measure_batch
 from ops.state.store import State, Store
 from ops.state.text_index import TextIndex
 
@@ -34,11 +34,11 @@ class VocabularyStore(Store):
             self._fingerprint = farmhash.fingerprint64
 
     def find_cost(self, tokens: Any) -> float:
-        count, cost = measure(tokens)
+        count, cost = measure_batch(tokens)
         return cost + count * (_FINGERPRINT_COST if self.buckets else self._index.key_cost)
 
     def add_cost(self, tokens: Any) -> float:
-        count, cost = measure(tokens)
+        count, cost = measure_batch(tokens)
         cost += count * self._index.key_cost
         return cost if self._index.has_room(count) else cost + self.whole_cost()
 
@@ -68,6 +68,16 @@ class VocabularyStore(Store):
         if type(tokens) is index.scalar and (row := index.find_one(tokens)):
             self.hits += 1
             return np.int64(row - 1)
+        return apply_to_batch(self._find, tokens)
+
+    def add(self, tokens: Any) -> Any:
+        return apply_to_batch(self._add, tokens)
+
+    def tokens(self, ids: Any) -> Any:
+        return apply_to_batch(self._tokens, ids)
+
+    def _find(self, tokens: Any) -> Any:
+        index = self._index
         flat, shape = index.parse(tokens, "tokens")
         ids = index.find(flat).astype(_ID, copy=False)
         absent = (ids == 0).nonzero()[0]
@@ -82,7 +92,7 @@ class VocabularyStore(Store):
         self.misses += len(absent)
         return ids.reshape(shape) if shape else ids[0]
 
-    def add(self, tokens: Any) -> Any:
+    def _add(self, tokens: Any) -> Any:
         index = self._index
         before = len(index)
         ids = self._add_text_list(tokens)
@@ -94,7 +104,7 @@ class VocabularyStore(Store):
         self.misses += added
         return ids - _ONE
 
-    def tokens(self, ids: Any) -> Any:
+    def _tokens(self, ids: Any) -> Any:
         count = len(self._index)
         try:
             array = as_numbers(ids, _ID, "ids", bools=False)

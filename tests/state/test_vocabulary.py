@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -171,3 +173,76 @@ def test_broken_json_is_not_taken_for_tokens(tmp_path):
 
     with pytest.raises(DataError, match="not JSON"):
         Vocabulary.from_file(tmp_path / "vocab.json")
+
+
+@pytest.mark.parametrize(
+    ("options", "tokens"),
+    [
+        ({}, "abrcd"),
+        ({"min_count": 2}, "abr"),
+        ({"min_count": 9}, ""),
+        ({"max_size": 2}, "ab"),
+        ({"reserved": ["_", "r"]}, "_rabcd"),
+        ({"reserved": ["_", "r"], "max_size": 3}, "_ra"),
+    ],
+)
+def test_counts_give_the_commonest_first_in_whatever_order_they_come(options, tokens):
+    for text in ("abracadabra", "drrcbbaaaaa"):
+        vocab = Vocabulary.from_counts(Counter(text), **options)
+
+        assert "".join(vocab.sync.tokens(range(vocab.sync.size()))) == tokens
+
+
+def test_counts_with_an_id_for_the_unknown():
+    counts = {7: np.int64(1), 9: 2.5}
+
+    assert Vocabulary.from_counts(counts, default_value=0).sync.find([7, 8]).tolist() == [1, 0]
+    assert Vocabulary.from_counts(counts, max_size=1, num_oov_buckets=1).sync.find(7) == 1
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "message"),
+    [
+        (["a", "b"], {}, "Counter"),
+        ({"a": "1"}, {}, "count of 'a'"),
+        ({"a": np.nan}, {}, "count of 'a'"),
+        ({"a": 1, 2: 1}, {}, "all str"),
+        ({"a": 1}, {"min_count": None}, "min_count"),
+        ({"a": 1}, {"reserved": "<pad>"}, "list of tokens"),
+        ({"a": 1}, {"reserved": ["x", "x"]}, "again"),
+        ({"a": 1}, {"reserved": ["x", "y"], "max_size": 1}, "no room"),
+        ({"a": 1}, {"max_size": -1}, "no room"),
+    ],
+)
+def test_bad_counts_are_refused(counts, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Vocabulary.from_counts(counts, **options)
+
+
+@pytest.mark.parametrize("scale", [1, 10_000])
+@pytest.mark.parametrize("token", [str, int])
+@pytest.mark.parametrize(
+    "form",
+    [list, tuple, lambda rows: list(map(np.array, rows)), lambda rows: np.array(rows, object)],
+)
+async def test_a_ragged_batch_is_one_message(form, token, scale):
+    rows = [list(map(token, row)) * scale for row in ([], [5, 7, 5], [9], [7, 9])]
+    expected = [row * scale for row in ([], [0, 1, 0], [2], [1, 2])]
+    vocab = Vocabulary([token(5)])
+
+    added, found = await vocab.add(form(rows)), await vocab.find(form(rows))
+
+    assert [ids.tolist() for ids in added] == [ids.tolist() for ids in found] == expected
+    assert {ids.dtype.name for ids in [*added, *found]} == {"int64"}
+    assert [tokens.tolist() for tokens in await vocab.tokens(found)] == rows
+    assert vocab.stats().messages == 3
+
+
+@pytest.mark.parametrize("bad", [["c", None], "cd", None])
+async def test_a_bad_sequence_adds_none_of_its_batch(bad):
+    vocab = Vocabulary()
+
+    with pytest.raises((TypeError, ValueError), match="tokens must be"):
+        await vocab.add([["a"], ["b", "a", "b"], bad])
+
+    assert await vocab.size() == 0

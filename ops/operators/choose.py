@@ -26,7 +26,7 @@ class ChooseFromDatasets(Op):
 
     def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         choices = MapStage(scope, inputs[-1], [Step.ours(self._checked, self.label)])
-        return _ChooseStage(scope, inputs[:-1], self.stop_on_empty_dataset, choices)
+        return ChooseStage(scope, inputs[:-1], self.stop_on_empty_dataset, choices)
 
     def _checked(self, choice: Any) -> int:
         index, count = operator.index(choice), len(self.inputs) - 1
@@ -35,17 +35,11 @@ class ChooseFromDatasets(Op):
         return index
 
 
-class SampleFromDatasets(Op):
-    """Takes each element from an input that is drawn at random, by weight."""
+class Sampling(Op):
+    """Takes each element from an input that is drawn at random. A subclass has the weights."""
 
-    weights: list[float]
     seed: Seed = opaque()
     stop_on_empty_dataset: bool
-
-    def derive(self, given: Properties) -> Properties:
-        endless = all(op.properties.cardinality == INFINITE for op in self.inputs)
-        known = endless or not self.stop_on_empty_dataset
-        return given._replace(cardinality=given.cardinality if known else UNKNOWN, rows=None)
 
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given).adding(self.seed.varies)
@@ -54,11 +48,26 @@ class SampleFromDatasets(Op):
         seeding = {"seed": self.seed.given, "rerandomize_each_iteration": self.seed.renews}
         return super().arguments() | seeding
 
+    def key(self, scope: Scope) -> int:
+        """That of the draws."""
+        return self.seed.key(scope, "sample", self.properties.shards)
+
+
+class SampleFromDatasets(Sampling):
+    """Draws by weights that never change."""
+
+    weights: list[float]
+
+    def derive(self, given: Properties) -> Properties:
+        endless = all(op.properties.cardinality == INFINITE for op in self.inputs)
+        known = endless or not self.stop_on_empty_dataset
+        return given._replace(cardinality=given.cardinality if known else UNKNOWN, rows=None)
+
     def lower(self, scope: Scope, *inputs: Stage) -> Stage:
         return _SampleStage(scope, inputs, self)
 
 
-class _ChooseStage(Stage):
+class ChooseStage(Stage):
     """Takes each element from the input that a choice names. Its last input gives those."""
 
     saved: ClassVar[tuple[str, ...]] = ("_choices", "_held", "_spent")
@@ -129,15 +138,15 @@ class _ChooseStage(Stage):
         return super().save(snapshot) | {"held": [held[:] for held in self._held]}
 
 
-class _SampleStage(_ChooseStage):
+class _SampleStage(ChooseStage):
     """Draws the choices instead."""
 
-    saved = (*_ChooseStage.saved, "_key", "_position")
+    saved = (*ChooseStage.saved, "_key", "_position")
 
     def __init__(self, scope: Scope, options: Sequence[Stage], op: SampleFromDatasets) -> None:
         super().__init__(scope, options, op.stop_on_empty_dataset)
         self._weights = op.weights
-        self._key = op.seed.key(scope, "sample", op.properties.shards)
+        self._key = op.key(scope)
         self._position = 0
 
     async def _choose(self, n: int) -> list[int]:

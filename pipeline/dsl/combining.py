@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ops.elements import structure
+from ops.operators.changing_weights import SampleByDataset, SampleByFunction
 from ops.operators.choose import ChooseFromDatasets, SampleFromDatasets
 from ops.operators.interleave import Merge
 from ops.operators.sequence import Concatenate
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 V = TypeVar("V")
 W = TypeVar("W")
+
+Weights: TypeAlias = Sequence[float] | NDArray[Any]
+Schedule: TypeAlias = Callable[[int], Weights | Coroutine[Any, Any, Weights]]
 
 
 class Combining(Base[T]):
@@ -80,7 +85,7 @@ class Combining(Base[T]):
     def sample_from_datasets(
         cls,
         datasets: Sequence[Dataset[U]],
-        weights: Sequence[float] | None = None,
+        weights: Weights | Dataset[Weights] | Schedule | None = None,
         seed: int | None = None,
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
@@ -93,12 +98,25 @@ class Combining(Base[T]):
         whole if `stop_on_empty_dataset`. The draws are the same in every epoch, unless
         `rerandomize_each_iteration`.
 
+        Weights that change are a Dataset with a list of them for each element, whose end ends
+        the whole; or a function that takes the element's position, from 0, and returns that list.
+        A resumed run may have another function. The whole also ends at a position whose weight
+        is all on datasets that have ended.
+
         >>> sorted(Dataset.sample_from_datasets([Dataset.range(2), Dataset.range(5, 7)], seed=0))
         [0, 1, 5, 6]
+        >>> letters = [Dataset.from_iterable("abc"), Dataset.from_iterable("XY")]
+        >>> list(Dataset.sample_from_datasets(letters, lambda at: [1, 0] if at < 2 else [0, 1]))
+        ['a', 'b', 'X', 'Y']
         """
-        inputs = _ops(datasets)
+        inputs, label = _ops(datasets), declare("sample_from_datasets", name)
+        drawn = Seed(checks.optional_integer("seed", seed), bool(rerandomize_each_iteration))
         if isinstance(weights, Base):
-            raise TypeError("weights must be numbers; if they change, use choose_from_datasets")
+            inputs += _ops([weights])
+            return cls._of(SampleByDataset(label, inputs, drawn, stop_on_empty_dataset))
+        if callable(weights):
+            schedule = checks.function("weights", weights, unpack=False)
+            return cls._of(SampleByFunction(label, inputs, drawn, stop_on_empty_dataset, schedule))
         weights = [1] * len(inputs) if weights is None else weights
         shares = [checks.real("weights", weight) for weight in weights]
         if len(shares) != len(inputs):
@@ -106,9 +124,7 @@ class Combining(Base[T]):
         if not any(shares):
             raise ValueError("at least one of the weights must be above 0")
         inputs, shares = tuple(itertools.compress(inputs, shares)), list(filter(None, shares))
-        drawn = Seed(checks.optional_integer("seed", seed), bool(rerandomize_each_iteration))
-        label = declare("sample_from_datasets", name)
-        return cls._of(SampleFromDatasets(label, inputs, shares, drawn, stop_on_empty_dataset))
+        return cls._of(SampleFromDatasets(label, inputs, drawn, stop_on_empty_dataset, shares))
 
     @classmethod
     def choose_from_datasets(

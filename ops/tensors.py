@@ -59,6 +59,16 @@ def to_numpy(tensor: Any) -> Any:
     return tensor.numpy(force=True)
 
 
+def bytes_of(tensor: Any) -> Any:
+    """A dense tensor's own elements in row-major order, as a numpy array of bytes.
+
+    They are not copied if they already lie so.
+    """
+    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    # A contiguous tensor can have any stride along an axis of length 1, which `view` refuses.
+    return flat.as_strided([flat.numel()], [1]).view(torch().uint8).numpy()
+
+
 def compact(tensor: Any) -> Any:
     """The tensor itself, or a copy of it if it is a view of a larger storage.
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -52,7 +52,7 @@ class Spec:
         return f"Spec(shape={self.shape}, dtype={getattr(self.dtype, '__name__', self.dtype)})"
 
 
-def _is_torch_dtype(dtype: object) -> bool:
+def _is_torch_dtype(dtype: object) -> TypeGuard[Any]:
     return isinstance(dtype, getattr(tensors.torch(), "dtype", ()))
 
 

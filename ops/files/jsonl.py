@@ -8,12 +8,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ops.elements.foreign import as_numeric
 from ops.files.text import Lines
 
 _MAX_REFUSALS = 3
@@ -146,6 +147,10 @@ def _to_json_value(value: Any) -> Any:
             texts[np.isnat(value)] = None
             return texts.tolist()
         return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (array := as_numeric(value)) is not None:
+        return array
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
         return None
     if isinstance(value, datetime.date | datetime.time):

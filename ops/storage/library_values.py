@@ -10,8 +10,6 @@ from collections import Counter, OrderedDict, UserDict
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from ops import tensors
 from ops.errors import CheckpointError
 from ops.storage.composites import Composite
@@ -68,20 +66,11 @@ def _split_tensor(tensor: Any) -> Parts | None:
         # The public `indices` and `values` refuse a tensor that is not coalesced.
         content = tensor._indices(), tensor._values(), tensor.is_coalesced()
     elif tensors.is_dense(tensor):
-        content = _bytes_of(tensor)
+        content = tensors.bytes_of(tensor)
     else:
         return None
     form = _dtype_name(tensor.dtype), tuple(tensor.shape), str(tensor.device)
     return *form, content, tensor.requires_grad, dict(vars(tensor))
-
-
-def _bytes_of(tensor: Any) -> Any:
-    """Its own elements in row-major order. They are not copied if they already lie so."""
-    if not tensor.numel():
-        return np.zeros(0, np.uint8)
-    flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    # A contiguous tensor can have any stride along an axis of length 1, which `view` refuses.
-    return flat.as_strided([flat.numel()], [1]).view(_torch().uint8).numpy()
 
 
 def _join_tensor(

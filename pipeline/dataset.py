@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ops.operators.scan import Reduce
 from ops.plan import Op, explain
@@ -20,6 +20,7 @@ from pipeline.dsl.elementwise import Elementwise
 from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
+from pipeline.dsl.packing import Packing
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
 from pipeline.dsl.time_windows import TimeWindows
@@ -37,6 +38,7 @@ class Dataset(
     Nesting[T],
     Slicing[T],
     Batching[T],
+    Packing[T],
     TimeWindows[T],
     Combining[T],
     Flow[T],
@@ -57,7 +59,7 @@ class Dataset(
         *,
         epoch: int | None = None,
         read_ahead: bool = True,
-        close_timeout: float = 5.0,
+        close_timeout: checks.Seconds = 5.0,
         checkpoint: str | os.PathLike[str] | None = None,
         restore: bytes | None = None,
         state: Mapping[str, object] | None = None,
@@ -82,7 +84,8 @@ class Dataset(
         >>> asyncio.run(first(Dataset.counter(7)))
         7
         """
-        options = Options(epoch, read_ahead, close_timeout, checkpoint, restore, allow_pickle)
+        grace = checks.seconds("close_timeout", close_timeout)
+        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle)
         return self._stream(checks.run_options(options, state))
 
     def open_sync(
@@ -90,7 +93,7 @@ class Dataset(
         *,
         epoch: int | None = None,
         read_ahead: bool = True,
-        close_timeout: float = 5.0,
+        close_timeout: checks.Seconds = 5.0,
         checkpoint: str | os.PathLike[str] | None = None,
         restore: bytes | None = None,
         state: Mapping[str, object] | None = None,
@@ -102,7 +105,8 @@ class Dataset(
         ...     list(stream)
         [0, 1, 2]
         """
-        options = Options(epoch, read_ahead, close_timeout, checkpoint, restore, allow_pickle)
+        grace = checks.seconds("close_timeout", close_timeout)
+        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle)
         return BlockingStream(self._stream(checks.run_options(options, state)))
 
     @classmethod
@@ -139,12 +143,23 @@ class Dataset(
         """
         return await self._consume(self._stream(), len)
 
+    @overload
     async def reduce(
         self,
         initial_state: R,
         reduce_func: Callable[[R, T], R | Coroutine[Any, Any, R]],
         name: str | None = None,
-    ) -> R:
+    ) -> R: ...
+    @overload  # For an empty container, whose type only the function tells.
+    async def reduce(
+        self,
+        initial_state: Collection[Any],
+        reduce_func: Callable[[R, T], R | Coroutine[Any, Any, R]],
+        name: str | None = None,
+    ) -> R: ...
+    async def reduce(
+        self, initial_state: Any, reduce_func: Callable[[Any, T], Any], name: str | None = None
+    ) -> Any:
         """Run to the end, and return the last of `state = reduce_func(state, element)`.
 
         >>> asyncio.run(Dataset.range(5).reduce(0, lambda total, x: total + x))

@@ -118,6 +118,18 @@ def _parallel_map(variant, function, *args, **options):
     )
 
 
+def _turn(position):
+    return [0, 2.5] if position % 2 else [1, 0]
+
+
+def _scheduled(variant, weights):
+    return Operator(
+        f"sample_from_datasets {variant}",
+        lambda d: Dataset.sample_from_datasets([d, Dataset.range(20)], weights, seed=1),
+        lambda e: ref.take_turns(e, iter(range(20))),
+    )
+
+
 def _chained(events, others):
     yield from events
     yield from others
@@ -210,6 +222,23 @@ OPERATORS = [
         lambda d: d.bucket_by_sequence_length(odd, [1], [2, 2]).map(total),
         _grouped,
     ),
+    Operator(
+        "batch_by_cost",
+        lambda d: d.batch_by_cost(7, lambda x: x % 9).map(total),
+        lambda e: ref.map_(ref.groups_by_cost(e, 7, lambda x: x % 9), sum),
+    ),
+    Operator(
+        "pack concat",
+        lambda d: d.map(copies).pack(3).map(lambda row: total(row["tokens"])),
+        lambda e: _batched(_flattened(e)),
+    ),
+    Operator(
+        "pack first_fit",
+        lambda d: (
+            d.map(copies).pack(4, mode="first_fit", open_rows=2).map(lambda r: total(r["tokens"]))
+        ),
+        lambda e: ref.map_(ref.first_fit(ref.map_(e, copies), 4, 2), sum),
+    ),
     Operator("unbatch", lambda d: d.map(copies).unbatch(), _flattened),
     Operator(
         "rebatch",
@@ -248,6 +277,9 @@ OPERATORS = [
         lambda d: Dataset.sample_from_datasets([d, Dataset.range(5)], seed=1),
         None,
     ),
+    _scheduled("function", _turn),
+    _scheduled("async", slowly(_turn)),
+    _scheduled("dataset", Dataset.counter().map(_turn)),
     Operator(
         "choose_from_datasets",
         lambda d: Dataset.choose_from_datasets([d, Dataset.counter()], Dataset.range(2).repeat()),
@@ -316,6 +348,7 @@ CALLERS = {
     "parallel_interleave": lambda d, f: d.parallel_interleave(_listed(f), 1),
     "batch": lambda d, f: d.batch(1, collate=_given(f, lambda group, _: group[0])),
     "bucket_by_sequence_length": lambda d, f: d.bucket_by_sequence_length(f, [], [1]).unbatch(),
+    "batch_by_cost": lambda d, f: d.batch_by_cost(1, then(f, lambda _: 1)).unbatch(),
     "group_by_window key": lambda d, f: d.group_by_window(f, lambda _, window: window, 1),
     "group_by_window reduce": lambda d, f: d.group_by_window(
         int, _given(_listed(f), lambda key, _: key), 1

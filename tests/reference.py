@@ -96,6 +96,46 @@ def groups(events, size, key=lambda _: 0, drop_remainder=False):
         yield from (group for _, group in sorted(held.items()))
 
 
+def first_fit(events, length, open_rows):
+    """Rows of whole sequences: the oldest, and then the longest that fits, again and again."""
+    pool = []
+
+    def take_row():
+        row = pool.pop(0)
+        while fitting := [each for each in pool if len(row + each) <= length]:
+            row = row + pool.pop(pool.index(max(fitting, key=len)))
+        return row
+
+    for event in events:
+        if failed(event):
+            yield event
+        elif event:
+            while sum(map(len, [*pool, event])) > length * open_rows:
+                yield take_row()
+            pool.append(event)
+            if sum(map(len, pool)) == length * open_rows:
+                yield take_row()
+    while pool:
+        yield take_row()
+
+
+def groups_by_cost(events, budget, cost):
+    held = []
+    for event in events:
+        if failed(event):
+            yield event
+            continue
+        if held and sum(map(cost, [*held, event])) > budget:
+            yield held
+            held = []
+        held.append(event)
+        if sum(map(cost, held)) >= budget:
+            yield held
+            held = []
+    if held:
+        yield held
+
+
 def pair_sums(events):
     return map_(groups(events, 2), sum)
 
@@ -135,6 +175,14 @@ def interleave(events, function, cycle, block, *, parallel):
                     break
                 given += parallel or not failed(event)
                 yield event
+
+
+def take_turns(*streams):
+    """One event of each, until it is the turn of one that has ended."""
+    for stream in itertools.cycle(streams):
+        if (event := next(stream, None)) is None:
+            return
+        yield event
 
 
 def alternate(events, others):

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ops import tensors
 from ops.errors import CheckpointError
 from ops.pieces import Pacer
 
@@ -34,6 +35,9 @@ def quick_copy(state: Any, copies: dict[int, Any]) -> tuple[bool, Any]:
     if len(objects) > _QUICK_OBJECTS or sum(map(_bytes_in, objects)) > _QUICK_BYTES:
         return False, state
     copies.update(_errors(objects))
+    for tensor in filter(tensors.is_tensor, objects):  # `deepcopy` would copy a view's storage.
+        if (own := tensors.compact(tensor)) is not tensor:
+            copies.setdefault(id(tensor), own)
     return True, copy.deepcopy(state, copies)
 
 
@@ -118,6 +122,12 @@ class _ChecksumPickler(pickle.Pickler):
         # An error may hold what pickle cannot, and is saved all the same.
         skipped = id(value) in self.frozen or isinstance(value, BaseException)
         return str(id(value)) if skipped else None
+
+    def reducer_override(self, value: Any) -> Any:
+        # A tensor's own pickle is a copy of its whole storage, made with the GIL held.
+        if tensors.is_tensor(value) and tensors.is_dense(value):
+            return tuple, ([tensors.bytes_of(value)],)
+        return NotImplemented
 
 
 class _PacedMemo(dict[int, Any]):

@@ -11,9 +11,10 @@ from ops.checkpoint.cut import hold_calls
 from ops.checkpoint.live_state import LiveState
 from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.outline import difference, outline
+from ops.checkpoint.resharing import LAYOUT, Resharing, why_not_reshared
 from ops.checkpoint.secrets import listed_urls, secret_places
 from ops.errors import CheckpointError
-from ops.plan import REWRITES, Op
+from ops.plan import REWRITES, Op, Rank
 from ops.runtime import Failure, Label, Owner, Scope, Snapshot, Stage, State
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Checkpoints(Owner):
         """For each seed and cache of the plan, the one that this run uses."""
         self._plan = plan
         self._named = named
+        self._resharing = Resharing.of(plan)
         self._allow_pickle = allow_pickle
         self._thread = self.thread()
         self._lock = asyncio.Lock()
@@ -63,6 +65,11 @@ class Checkpoints(Owner):
         if len(states) != len(kept):
             raise CheckpointError("the checkpoint is of a pipeline that shares other datasets")
         self.bindings = {each: each.bind(state) for each, state in zip(kept, states, strict=True)}
+        if saved is not None and "graph" not in saved:
+            rank = [each for each in kept if isinstance(each, Rank)][-1]
+            self.bindings[rank] = rank.bind(saved["ranks"]["position"])
+        elif saved is not None and self._resharing is not None:
+            self._resharing.given_before = (saved.get("ranks") or {}).get("given")
         return saved
 
     def _check(self, saved: State) -> None:
@@ -71,8 +78,23 @@ class Checkpoints(Owner):
         if saved["version"] > _VERSION or not REWRITES.issuperset(saved["rewrites"]):
             raise CheckpointError("the checkpoint is from a newer release of aiodataset")
         if reason := difference(saved["outline"], self._plan.walk()):
-            raise CheckpointError(f"the checkpoint is of another pipeline: {reason}")
+            self._check_resharing(saved, reason)
+            saved.pop("graph", None)  # What the stages held was for another rank, or other batches.
+            saved["ready"] = []
         self._named.check(saved["state"])
+
+    def _check_resharing(self, saved: State, reason: str) -> None:
+        """Refuse a checkpoint that differs for this `reason`, unless it can be shared out anew."""
+        ops, theirs = list(self._plan.walk()), saved["outline"]
+        if self._resharing is not None and saved.get("ranks"):
+            if not (other := difference(theirs, ops, dict.fromkeys(self._resharing.tail, LAYOUT))):
+                return
+            reason = other
+        elif self._plan.properties.share and not difference(
+            theirs, ops, dict.fromkeys(ops, LAYOUT)
+        ):
+            reason += why_not_reshared(self._plan)
+        raise CheckpointError(f"the checkpoint is of another pipeline: {reason}")
 
     async def resume(self, saved: State, root: Stage) -> None:
         """Bring the stages and the named state to `saved`. If that fails, no actor has changed."""
@@ -85,7 +107,8 @@ class Checkpoints(Owner):
                 before = await self._detached(before) if large else before
                 await self._named.load(await self._detached(saved["state"]))
             states = await self._detached(saved["state"])
-            await root.restore(saved["graph"])
+            if "graph" in saved:
+                await root.restore(saved["graph"])
             await self._named.load(states)
         except BaseException as error:
             if before is not None:
@@ -106,7 +129,8 @@ class Checkpoints(Owner):
             raise CheckpointError("a checkpoint waits for running calls, so none can take one")
         async with self._lock:
             try:
-                await hold_calls(run)
+                if not self._position_is_enough(root, ready):
+                    await hold_calls(run)
                 cut = self._cut(root, ready, epoch)
                 cut["state"], large = await self._named.export()
                 # Still on hold, as a function may change an element or its state in place.
@@ -127,20 +151,33 @@ class Checkpoints(Owner):
             deadline = max(deadline, self.run.loop.time() + _RELEASE_SECONDS)
         await super().wait_for_work(deadline)
 
+    def _progress(self, root: Stage, ready: list[Any]) -> State | None:
+        return self._resharing.progress(root, self.meter, len(ready)) if self._resharing else None
+
+    def _position_is_enough(self, root: Stage, ready: list[Any]) -> bool:
+        """Whether all that was made ahead can be made again. Named state may count it already."""
+        return self._named.is_empty and self._progress(root, ready) is not None
+
     def _cut(self, root: Stage, ready: list[Any], epoch: int) -> State:
         if (culprit := self.run.unresumable) is not None:
             raise CheckpointError(cannot_save(culprit))
-        snapshot = Snapshot()
-        if snapshot.rewind(root, len(ready)):  # A position is smaller than the elements.
-            ready = []
-        graph = snapshot.of(root)
-        return {
+        cut = {
             "version": _VERSION,
             "rewrites": sorted(root.scope.rewrites),
             "epoch": epoch,
             "kept": [each.save() for each in self.bindings.values()],
+        }
+        if self._resharing is not None:
+            cut["ranks"] = self._progress(root, ready)
+        if self._position_is_enough(root, ready):
+            return cut | {"ready": [], "recalls": False}
+        snapshot = Snapshot()
+        if snapshot.rewind(root, len(ready)):  # A position is smaller than the elements.
+            ready = []
+        graph, stages = snapshot.of(root), snapshot.complete()
+        return cut | {
             "ready": ready[::-1],
-            "stages": snapshot.complete(),
+            "stages": stages,
             "graph": graph,
             "recalls": snapshot.reopens,
         }

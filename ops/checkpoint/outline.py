@@ -1,6 +1,6 @@
 """The outline of a plan: what a checkpoint records of it, and must agree with on resuming."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -21,8 +21,13 @@ def outline(ops: Iterable[Op]) -> list[Outlined]:
     return list(map(_outlined, ops))
 
 
-def difference(saved: list[Any], ops: Iterable[Op]) -> str | None:
-    """Why the plan is not the one with the `saved` outline, of either version; or `None`."""
+def difference(
+    saved: list[Any], ops: Iterable[Op], ignored: Mapping[Op, Set[str]] | None = None
+) -> str | None:
+    """Why the plan is not the one with the `saved` outline, of either version; or `None`.
+
+    `ignored` has the arguments of some operators that may differ.
+    """
     for entry, op in zip_longest(saved, ops):
         if entry is None or op is None:
             return _other_operator(entry and _read(entry).name, op.label.name if op else None)
@@ -36,7 +41,7 @@ def difference(saved: list[Any], ops: Iterable[Op]) -> str | None:
             return _other_operator(theirs.name, ours.name)
         if theirs.inputs != ours.inputs:
             return f"its {ours.name} has {theirs.inputs} inputs, and this one's has {ours.inputs}"
-        for key in sorted({*theirs.arguments, *ours.arguments}):
+        for key in sorted({*theirs.arguments, *ours.arguments} - (ignored or {}).get(op, set())):
             was, now = theirs.arguments.get(key), ours.arguments.get(key)
             renamed = all(text and text.startswith(FUNCTION) for text in (was, now))
             if was != now and not (renamed and op.label.named):

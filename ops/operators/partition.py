@@ -31,26 +31,17 @@ def _check_order(label: Label, given: Determinism, harmful: Varies, harm: str, c
         label.warn(f"{harm}, if a function before it chooses by what random_map drew. {cure}")
 
 
-class Shard(Picking):
-    """Keeps every `num_shards`-th element, from `index`."""
-
-    num_shards: int
-    index: int
+class EveryNth(Picking):
+    """Keeps one worker's elements, by their position."""
 
     checks_order = True
 
-    def derive(self, given: Properties) -> Properties:
-        share = given.recounted(lambda n: -((self.index - n) // self.num_shards))
-        return share._replace(shards=(*given.shards, self.index))
-
     def pass_on(self, given: Determinism) -> Determinism:
-        harm = "shard would overlap and lose elements between workers"
-        cure = "Shard earlier, or give it a seed and keep the order deterministic."
+        name = self.label.operator
+        harm = f"{name} would overlap and lose elements between workers"
+        cure = f"{name.title()} earlier, or give it a seed and keep the order deterministic."
         _check_order(self.label, given, Varies.BY_PROCESS, harm, cure)
         return given
-
-    def picker(self, scope: Scope, length: int) -> Picker:
-        return Stride(range(length)[self.index :: self.num_shards])
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)
@@ -59,6 +50,20 @@ class Shard(Picking):
             above = above._replace(downstream=(_by_process_too, *above.downstream))
             above.report(self.inputs[0].properties.determinism)
         return above
+
+
+class Shard(EveryNth):
+    """Keeps every `num_shards`-th element, from `index`."""
+
+    num_shards: int
+    index: int
+
+    def derive(self, given: Properties) -> Properties:
+        part = given.recounted(lambda n: -((self.index - n) // self.num_shards))
+        return part._replace(shards=(*given.shards, self.index), share=None)
+
+    def picker(self, scope: Scope, length: int) -> Picker:
+        return Stride(range(length)[self.index :: self.num_shards])
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ShardStage(scope, upstream, self)

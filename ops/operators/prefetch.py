@@ -14,6 +14,9 @@ class Prefetch(Op):
 
     one_to_one = keeps_elements = True
 
+    def inputs_per_output(self) -> int:
+        return 1
+
     def settings(self) -> dict[str, Any]:
         size = "AUTOTUNE" if self.buffer_size == AUTOTUNE else self.buffer_size
         return {"buffer_size": size, "max_bytes": self.max_bytes != MAX_BYTES and self.max_bytes}

@@ -1,6 +1,7 @@
 """`take`, `skip` and `enumerate`: the operators that go by an element's position."""
 
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -96,19 +97,22 @@ class _SkipStage(ChunkStage[Skip]):
 class CountingStage(ChunkStage[OpT]):
     """Keeps count of positions. A failed element uses one, so that it moves no other."""
 
-    saved = ("out", "position")
+    saved: ClassVar[tuple[str, ...]] = ("out", "position")
 
-    def __init__(self, scope: Scope, upstream: Stage, op: OpT, start: int = 0) -> None:
+    def __init__(
+        self, scope: Scope, upstream: Stage, op: OpT, start: int = 0, step: int = 1
+    ) -> None:
         super().__init__(scope, upstream, op)
         self.position = start
+        self.step = step
 
     def failed(self) -> None:
-        self.position += 1
+        self.position += self.step
 
     def advance(self, chunk: list[Any]) -> int:
         """Return the position of the chunk's first element, and move past its last."""
-        self.position += len(chunk)
-        return self.position - len(chunk)
+        self.position += len(chunk) * self.step
+        return self.position - len(chunk) * self.step
 
 
 class Enumerate(Op):
@@ -127,4 +131,4 @@ class Enumerate(Op):
 
 class EnumerateStage(CountingStage[Op]):
     def absorb(self, chunk: list[Any]) -> list[Any]:
-        return list(enumerate(chunk, self.advance(chunk)))
+        return list(zip(count(self.advance(chunk), self.step), chunk, strict=False))

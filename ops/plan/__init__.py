@@ -10,9 +10,11 @@ from ops.plan.compiler import (
 )
 from ops.plan.describe import FUNCTION, checksum, describe, describe_all, immutable_part
 from ops.plan.epochs import Epochs
+from ops.plan.kept import Kept
 from ops.plan.lowering import build, build_input
-from ops.plan.op import ColumnSource, Kept, Op, StandIn, opaque, tuning
+from ops.plan.op import ColumnSource, Op, StandIn, opaque, tuning
 from ops.plan.picking import ENDLESS, Picker, Positions, Stride
 from ops.plan.plan import InnerDataset, Plan
 from ops.plan.properties import INFINITE, UNKNOWN, Properties, reshape, union
+from ops.plan.ranks import Rank, Remainder, Share
 from ops.plan.seed import Seed

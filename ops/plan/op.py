@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
+from ops.plan.kept import Kept
 from ops.plan.picking import ENDLESS, Picker, Stride
 from ops.plan.properties import UNKNOWN, Properties, union
 from ops.runtime import DETERMINISTIC, Determinism, Label, Scope, Stage, Varies
@@ -26,17 +27,6 @@ def tuning() -> Any:
 def opaque() -> Any:
     """Mark a field that is neither shown nor compared, such as the user's data."""
     return dataclasses.field(metadata={"role": "opaque"})
-
-
-class Kept:
-    """What an operator keeps from one run to the next, and so a checkpoint too: a seed, a cache."""
-
-    def save(self) -> Any:
-        """What a checkpoint holds."""
-
-    def bind(self, saved: Any) -> Kept:
-        """The one for a run that resumes from what `save` gave, or from `None` starts afresh."""
-        return self
 
 
 @dataclass_transform(
@@ -101,6 +91,8 @@ class Op(_FrozenDataclass):
         columns = self.keeps_columns and (given.columns or not feeds)
         if (indexed, columns) != (derived.indexed, derived.columns):
             derived = derived._replace(indexed=indexed, columns=columns)
+        if (share := derived.share) and (size := self.inputs_per_output()):
+            derived = derived._replace(share=share._replace(step=share.step * size))
         object.__setattr__(self, "properties", derived)
 
     def derive(self, given: Properties) -> Properties:
@@ -122,6 +114,13 @@ class Op(_FrozenDataclass):
     def picker(self, scope: Scope, length: int) -> Picker:
         """Which positions it gives of indexed inputs that are so long together. By default, all."""
         return Stride(range(length))
+
+    def inputs_per_output(self) -> int | None:
+        """How many consecutive inputs make each output, if that is fixed and nothing else is kept.
+
+        Its stage could then be started afresh between any two outputs, with the same results.
+        """
+        return None
 
     def expand(self) -> Op:
         """This operator, with the primitives that prepare its input put in front of it."""

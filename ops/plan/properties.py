@@ -7,7 +7,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ops.elements import Spec, structure
-from ops.runtime import DETERMINISTIC, Determinism
+from ops.plan.ranks import Share, common_share
+from ops.runtime import DETERMINISTIC, Determinism, Scope
 
 INFINITE = -1
 UNKNOWN = -2
@@ -31,6 +32,14 @@ class Properties(NamedTuple):
     """Whether any element can be read without those before it. See `ops.plan.picking`."""
     columns: bool = False
     """Whether its rows could be given as blocks of columns. See `ops.operators.columns`."""
+    share: Share | None = None
+    """Where its elements stand in the whole, if `distribute` has dealt them out."""
+
+    def numbering(self, scope: Scope) -> tuple[tuple[int, ...], int, int]:
+        """What seeds each element: the shards, the first one's number, and the step to the next."""
+        if self.share is None:
+            return self.shards, 0, 1
+        return self.share.shards, *self.share.positions(scope)
 
     def with_count(self, cardinality: int) -> Properties:
         """For that many of the same elements."""
@@ -67,7 +76,8 @@ def union(parts: Sequence[Properties]) -> Properties:
     shards = tuple([index for part in parts for index in part.shards])
     splits = sum(part.splits for part in parts)
     indexed, columns = all(part.indexed for part in parts), all(part.columns for part in parts)
-    return Properties(count, spec, None, determinism, shards, splits, indexed, columns)
+    share = common_share([part.share for part in parts])
+    return Properties(count, spec, None, determinism, shards, splits, indexed, columns, share)
 
 
 def _common_spec(first: Any, second: Any) -> Any:

@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from ops.elements.draws import digest
-from ops.plan.op import Kept
+from ops.plan.kept import Kept
 from ops.runtime import Scope, Varies
 
 

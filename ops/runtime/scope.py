@@ -38,11 +38,16 @@ class Scope(NamedTuple):
     """What stands in for a part of the plan: a `tap`'s feed, or a seed from a checkpoint."""
     downstream: tuple[PassOn, ...] = ()
     """The operators from here to the last one that cares about determinism, nearest first."""
+    outer_positions: tuple[int, int] | None = None
+    """After `distribute`: where the first outer element stands in the whole, and the step to the
+    next. Those positions then stand in the path, so that it is the same on any number of ranks."""
 
-    def inside(self, *numbers: int) -> Scope:
+    def inside(self, number: int) -> Scope:
         """The scope of one pass or one inner dataset."""
-        run, meter, rewrites, path, keeper, *rest = self  # `_replace` takes three times as long.
-        return tuple.__new__(Scope, (run, meter, rewrites, path + numbers, keeper or meter, *rest))
+        # `_replace` takes three times as long.
+        run, meter, rewrites, path, keeper, *rest, positions = self
+        path += (number if positions is None else positions[0] + number * positions[1],)
+        return tuple.__new__(Scope, (run, meter, rewrites, path, keeper or meter, *rest, None))
 
     def report(self, determinism: Determinism) -> None:
         """Tell the operators downstream of what has just been opened here.

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ops.operators.distribute import Distribute
 from ops.operators.partition import Shard, Split, SplitByKey
 from ops.operators.sequence import Repeat
 from ops.operators.shuffle import Permute, Shuffle
 from ops.operators.slicing import Enumerate, Skip, Take
-from ops.plan import INFINITE, UNKNOWN, Op, Seed
+from ops.plan import INFINITE, UNKNOWN, Op, Rank, Remainder, Seed
 from ops.runtime import Label, Varies
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, T, declare
@@ -87,6 +88,39 @@ class Slicing(Base[T]):
                 "such as the records rather than their files."
             )
         return shard
+
+    def distribute(
+        self, num_ranks: int, rank: int, *, remainder: Remainder = "drop", name: str | None = None
+    ) -> Dataset[T]:
+        """Deal the elements out as `shard` does, but so that every rank gets the same number.
+
+        `remainder` is for the elements that do not go round: "drop" leaves them out, "pad" starts
+        again from the first element, and "keep" gives them to the first ranks only. From here on,
+        `random_map` goes by an element's position in the whole, whatever the number of ranks.
+
+        If the input is indexed, and only `map`, `random_map`, `batch`, `padded_batch` and
+        `prefetch` follow, a snapshot of any one rank resumes on any number of ranks and with any
+        batch size. They share out the rest, given that all had read equally many elements.
+
+        >>> [list(Dataset.range(7).distribute(3, rank)) for rank in range(3)]
+        [[0, 3], [1, 4], [2, 5]]
+        >>> [list(Dataset.range(7).distribute(3, rank, remainder="pad")) for rank in range(3)]
+        [[0, 3, 6], [1, 4, 0], [2, 5, 1]]
+        """
+        num_ranks = checks.integer("num_ranks", num_ranks, least=1)
+        rank = checks.integer("rank", rank, least=0)
+        if rank >= num_ranks:
+            raise ValueError(f"rank must be below num_ranks={num_ranks}, not {rank}")
+        checks.one_of("remainder", remainder, ("drop", "pad", "keep"))
+        label = declare("distribute", name)
+        share = self._then(label, Distribute, Rank(num_ranks, rank, remainder))
+        if share.cardinality() == 0 and (whole := self._op.properties.cardinality):
+            label.warn(
+                f"Rank {rank} of {num_ranks} gets nothing, as the input has only {whole} elements. "
+                'Pass remainder="pad", or distribute later, such as the records rather than their '
+                "files."
+            )
+        return share
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset[tuple[int, T]]:
         """Give `(number, element)`. As in tf.data, a failed element uses up its number.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ops.calls import Function, Keyed, KeyStep, SizedMapStage, Step
 from ops.calls.steps import new_record
 from ops.elements import pad, stack
+from ops.elements.padding import Side
 from ops.operators.batch import is_heavy, padded_spec
 from ops.operators.flat_map import FlatMapStage
 from ops.operators.inner_datasets import OpenStep, inner_scope
@@ -82,8 +83,12 @@ class BucketBySequenceLength(Op):
     pad_to_bucket_boundary: bool
     no_padding: bool
     drop_remainder: bool
+    side: Side = "right"
 
     selects_by_value = True
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"side": None if self.side == "right" else self.side}
 
     def derive(self, given: Properties) -> Properties:
         given = given.with_count(INFINITE if given.cardinality == INFINITE else UNKNOWN)
@@ -115,7 +120,7 @@ class BucketBySequenceLength(Op):
         if self.no_padding:
             return stack(elements)
         least = self.boundaries[bucket] - 1 if self.pad_to_bucket_boundary else None
-        return pad(elements, self.padded_shapes, self.padding_values, least)
+        return pad(elements, self.padded_shapes, self.padding_values, least, side=self.side)
 
 
 class GroupByKey(Op):

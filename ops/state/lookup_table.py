@@ -7,7 +7,8 @@ Pickles from earlier releases name this module and `LookupTable._restored`, and 
 import operator
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property, partial
+from datetime import timedelta
+from functools import cached_property
 from math import inf
 from typing import Any, Self, TypeVar
 
@@ -52,16 +53,17 @@ class LookupTable(Actor[TableStore]):
         default_value: Any,
         *,
         max_size: int | None = None,
-        ttl: float | None = None,
+        ttl: float | timedelta | None = None,
         name: str | None = None,
     ) -> None:
         if max_size is not None and (max_size := operator.index(max_size)) < 1:
             raise ValueError(f"max_size must be at least 1, or None for no limit, got {max_size}")
+        ttl = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         if ttl is not None and not 0 < ttl < inf:
             raise ValueError(f"ttl must be a positive number of seconds, or None, got {ttl}")
         ttl = None if ttl is None else float(ttl)
         super().__init__(TableStore((key_dtype, value_dtype), default_value, max_size, ttl), name)
-        self._loads = PendingLoads()
+        self._loads = PendingLoads(self._store.leases)
 
     @classmethod
     def from_arrays(
@@ -168,8 +170,12 @@ class LookupTable(Actor[TableStore]):
         the default, and is not stored. It may be async; if it is not, it runs in a thread.
 
         A key is loaded once, however many callers wait for it, and the table serves others
-        meanwhile. A load goes on if its caller is cancelled. If it fails, every caller that
-        waited gets the exception, and the next one tries again.
+        meanwhile. Tasks that miss at the same moment, with the same `loader`, share one call of
+        it. A load goes on if its caller is cancelled. If it fails, every caller that waited gets
+        the exception, and the next one tries again.
+
+        Any write to a key, a removal too, wins over a load that began before it: that load does
+        not store the key, and no later caller waits for it.
 
         >>> lengths = LookupTable(str, "int64", -1)
         >>> lengths.sync.find_or_load(["ab", "c"], lambda keys: {key: len(key) for key in keys})
@@ -179,8 +185,7 @@ class LookupTable(Actor[TableStore]):
             raise TypeError(f"loader must be a function of a list of keys, got {loader!r}")
         self._check_writable()
         values, shape, missing = await self._find_missing(keys, counted=True)
-        for loaded in await self._loads.get(missing, partial(self._load, loader), self._client):
-            found = missing.keys() & loaded.rows.keys()
+        for loaded, found in await self._loads.get(missing, loader, self._load, self._client):
             targets = [position for key in found for position in missing[key]]
             sources = [loaded.rows[key] for key in found for _ in missing[key]]
             values[targets] = loaded.values[sources]
@@ -200,7 +205,7 @@ class LookupTable(Actor[TableStore]):
     async def _find_missing(self, keys: Any, *, counted: bool) -> PartialResult:
         return await self._read(self._store.missing_cost, self._store.find_missing, keys, counted)
 
-    async def _load(self, loader: Loader, keys: list[Any]) -> Loaded:
+    async def _load(self, loader: Loader, keys: list[Any], load: object) -> Loaded:
         """Ask `loader` for those of the distinct `keys` that are absent, and store its answer."""
         # Another load may have finished since the caller missed these keys.
         values, _, missing = await self._find_missing(keys, counted=False)
@@ -213,7 +218,7 @@ class LookupTable(Actor[TableStore]):
             found = [key for key in missing if key in mapping]
             store = self._store
             given = store.box_values(found, [mapping[key] for key in found])
-            stored = await self._write(store.write_cost, store.find_or_insert, found, given, False)
+            stored = await self._write(store.write_cost, store.store_loaded, found, given, load)
             values[[missing[key][0] for key in found]] = stored
         return Loaded({key: row for row, key in enumerate(keys)}, values)
 

@@ -47,6 +47,8 @@ class TableStore(Store):
         self.now = -inf
         """The latest time that a sender has read from its clock."""
         self.hits = self.misses = 0
+        self.leases: dict[Any, object] = {}
+        """For each key that is being loaded, the load that may store it. A write ends a lease."""
         if value_type is object:
             shape = default.shape if isinstance(default, np.ndarray) else ()
             self.default = as_objects(default, shape, "default_value").copy()
@@ -75,7 +77,7 @@ class TableStore(Store):
         count, cost = measure(keys)
         if values is not None and not self.arrays.has_room(count):  # The arrays may have to grow.
             cost += self.whole_cost()
-        each = _WRITE_COST * (1 + len(self.arrays.logs)) + self._row_cost
+        each = _WRITE_COST * (1 + len(self.arrays.logs) + bool(self.leases)) + self._row_cost
         return cost + measure(values)[1] + count * each + self.expiry_cost()
 
     def missing_cost(self, keys: Any, counted: bool) -> float:
@@ -146,22 +148,40 @@ class TableStore(Store):
             return self._insert(arrays, keys, values)
         value = self.parse_values(values, (), "values")
         row = arrays.add_one(keys)
+        if self.leases:
+            self.leases.pop(keys, None)
         arrays.values[row : row + 1] = value
         for log in arrays.logs:
             log.touch_one(row, self.now)
         return self._evict(arrays)
 
-    def find_or_insert(self, keys: Any, values: Any, counted: bool = True) -> Any:
+    def store_loaded(self, keys: list[Any], values: Any, load: object) -> Array:
+        """Insert those of the distinct `keys` for which `load` still has the lease.
+
+        Return `values`, but with the table's own for each key that it has got meanwhile.
+        """
         arrays = self._expire()
         flat, shape = arrays.index.parse(keys, "keys")
         values = self.parse_values(values, shape, "values")
+        rows = arrays.index.find(flat)
+        found = self._take_and_touch(rows)
+        absent = (rows == 0).nonzero()[0]
+        found[absent] = values[absent]
+        leased = [at for at in absent.tolist() if self.leases.get(keys[at]) is load]
+        self._insert(arrays, [keys[at] for at in leased], values[leased])
+        return found
+
+    def find_or_insert(self, keys: Any, values: Any) -> Any:
+        arrays = self._expire()
+        flat, shape = arrays.index.parse(keys, "keys")
+        values = self.parse_values(values, shape, "values")
+        self._end_leases(flat)
         before = len(arrays.index)
         rows = arrays.add(flat)
         # Of duplicates, `put_rows` keeps the last. Going backwards makes the first one win.
         last_to_first = (rows > before).nonzero()[0][::-1].copy()
         put_rows(arrays.values, rows[last_to_first], take_rows(values, last_to_first))
-        if counted:
-            self._count_hits(len(rows), len(rows) - (len(arrays.index) - before))
+        self._count_hits(len(rows), len(rows) - (len(arrays.index) - before))
         found = take_rows(arrays.values, rows)
         self._record_access(arrays, used=rows, written=np.arange(before, len(arrays.index)) + 1)
         return self.shaped(found, shape)
@@ -175,6 +195,7 @@ class TableStore(Store):
         width = self.default.size
         if deltas.ndim:
             deltas = self.parse_values(deltas, shape, "deltas").reshape(len(flat), width)
+        self._end_leases(flat)
         before = len(arrays.index)
         rows = arrays.add(flat)
         arrays.values[before + 1 : len(arrays.index) + 1] = self.default
@@ -183,11 +204,13 @@ class TableStore(Store):
 
     def remove(self, keys: Any) -> None:
         arrays = self._expire()
-        rows = arrays.index.find(arrays.index.parse(keys, "keys")[0])
+        flat, _ = arrays.index.parse(keys, "keys")
+        self._end_leases(flat)
+        rows = arrays.index.find(flat)
         arrays.remove(rows[rows != 0])
 
     def clear(self) -> None:
-        self.arrays = self._empty()
+        self._replace(self._empty())
 
     def export(self) -> tuple[Array, Array]:
         arrays = self._expire()
@@ -197,7 +220,7 @@ class TableStore(Store):
     def import_(self, keys: Any, values: Any) -> None:
         arrays = self._empty()
         self._insert(arrays, keys, values)
-        self.arrays = arrays
+        self._replace(arrays)
 
     def freeze(self, keys: Any, values: Any) -> None:
         """Refuse writes from now on, having checked that no key was given two values."""
@@ -240,7 +263,7 @@ class TableStore(Store):
                 ages = state["ages"] + max(0.0, time.time() - state["saved_at"])
             arrays.by_write.touch(rows[state.get("by_write", ...)], self.now - ages)
         self._evict(arrays)
-        self.arrays = arrays
+        self._replace(arrays)
 
     def shaped(self, values: Array, key_shape: Shape) -> Any:
         """Rows of values, in the shape of their keys."""
@@ -294,6 +317,16 @@ class TableStore(Store):
         by_use, by_write = bool(self.max_size), bool(self.ttl)
         return TableArrays(self.key_type, self.default, by_use=by_use, by_write=by_write)
 
+    def _replace(self, arrays: TableArrays) -> None:
+        self.arrays = arrays
+        self.leases.clear()
+
+    def _end_leases(self, flat: Any) -> None:
+        if self.leases:
+            to_scalar = self.arrays.index.to_scalar
+            for key in flat:
+                self.leases.pop(to_scalar(key), None)
+
     def _expired_entries(self) -> int:
         if self.ttl is None or self.arrays.by_write is None:
             return 0
@@ -319,6 +352,7 @@ class TableStore(Store):
     def _insert(self, arrays: TableArrays, keys: Any, values: Any) -> None:
         flat, shape = arrays.index.parse(keys, "keys")
         values = self.parse_values(values, shape, "values")
+        self._end_leases(flat)
         rows = arrays.add(flat)
         put_rows(arrays.values, rows, values)
         self._record_access(arrays, used=rows, written=rows)

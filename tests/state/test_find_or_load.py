@@ -2,6 +2,8 @@ import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -157,3 +159,131 @@ async def test_blocking_on_the_loop_that_is_loading_does_not_hang(table, virtual
 
     assert table.sync.find_or_load(2, lambda keys: {2: 5}) == 5
     assert await caller == 5
+
+
+@pytest.mark.parametrize(
+    "made_anew",
+    [
+        lambda backend: backend.load,
+        lambda backend: partial(Backend.load, backend),
+        lambda backend: lambda keys: backend.load(keys),
+    ],
+    ids=["method", "partial", "lambda"],
+)
+async def test_misses_that_come_together_share_a_call_of_their_own_loader(
+    table, virtual_clock, made_anew
+):
+    backends = Backend(), Backend()
+
+    calls = (table.find_or_load(key, made_anew(backends[key % 2])) for key in range(300))
+
+    assert await asyncio.gather(*calls) == [key * key for key in range(300)]
+    assert virtual_clock.now == 10
+    for parity, backend in enumerate(backends):
+        assert len(backend.calls) <= 2
+        assert sorted(key for call in backend.calls for key in call) == [*range(parity, 300, 2)]
+
+
+async def test_a_shared_call_has_a_thousand_keys_at_most(table, virtual_clock):
+    backend = Backend()
+    ranges = [range(400), range(400, 800), range(800, 1200), range(2000, 4000)]
+
+    await asyncio.gather(*(table.find_or_load(keys, backend.load) for keys in ranges))
+
+    assert sorted(map(len, backend.calls)) == [400, 800, 2000]
+
+
+async def test_a_later_miss_does_not_wait_for_a_load_under_way(table, virtual_clock):
+    backend = Backend()
+    first = asyncio.create_task(table.find_or_load(1, backend.load))
+    await asyncio.sleep(1)
+
+    assert (await table.find_or_load(2, backend.load), virtual_clock.now) == (4, 11)
+    assert await first == 1
+
+
+async def test_a_shared_call_goes_on_when_the_caller_who_began_it_is_cancelled(
+    table, virtual_clock
+):
+    backend = Backend()
+    first, second = (asyncio.create_task(table.find_or_load(key, backend.load)) for key in (2, 3))
+    await asyncio.sleep(0)
+    first.cancel()
+
+    assert await second == 9
+
+
+async def test_a_loader_may_look_up_a_key_that_shares_its_call(table, virtual_clock):
+    async def depth(keys):
+        return {key: await table.find_or_load(key - 1, depth) + 1 if key else 0 for key in keys}
+
+    async with asyncio.timeout(1):
+        assert await asyncio.gather(*(table.find_or_load(k, depth) for k in (3, 2, 1))) == [3, 2, 1]
+
+
+async def insert_then_evict(table):
+    await table.insert(-1, 5)
+    await table.insert([7, 8], [0, 0])
+
+
+async def write_then_expire(write):
+    await write
+    await asyncio.sleep(4)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table: table.remove(-1),
+        lambda table: table.remove([5, -1]),
+        lambda table: asyncio.to_thread(table.sync.remove, -1),
+        lambda table: table.clear(),
+        lambda table: table.import_([7], [7]),
+        insert_then_evict,
+        lambda table: write_then_expire(table.insert([-1], [5])),
+        lambda table: write_then_expire(table.accumulate(-1, 5)),
+        lambda table: write_then_expire(table.find_or_insert(-1, 5)),
+    ],
+)
+@pytest.mark.parametrize("asks_meanwhile", [False, True])
+async def test_a_write_wins_over_a_load_that_began_before_it(virtual_clock, write, asks_meanwhile):
+    table = LookupTable("int8", int, 0, max_size=2, ttl=timedelta(seconds=3))
+    database, reading, may_return = {-1: 1}, asyncio.Event(), asyncio.Event()
+
+    async def load(keys):
+        rows = dict(database)
+        if not reading.is_set():
+            reading.set()
+            await may_return.wait()
+        return rows
+
+    first = asyncio.create_task(table.find_or_load(-1, load))
+    await reading.wait()
+    database[-1] = 2
+    await write(table)
+    if asks_meanwhile:
+        assert await table.find_or_load(-1, load) == 2
+    may_return.set()
+
+    assert await first == (2 if asks_meanwhile else 1)
+    assert await table.find_or_load(-1, load) == 2
+
+
+async def test_a_removal_leaves_the_other_keys_of_a_load_alone(virtual_clock):
+    table, database, calls = LookupTable(str, str, ""), {"a": "old", "b": "old"}, []
+
+    async def load(keys):
+        calls.append(keys)
+        rows = dict(database)
+        await asyncio.sleep(10)
+        return rows
+
+    first = asyncio.create_task(table.find_or_load(["a", "b"], load))
+    await asyncio.sleep(1)
+    database["a"] = "new"
+    await table.remove("a")
+
+    assert (await table.find_or_load(["a", "b"], load)).tolist() == ["new", "old"]
+    assert (await first).tolist() == ["old", "old"]
+    assert (await table.find(["a", "b"])).tolist() == ["new", "old"]
+    assert calls == [["a", "b"], ["a"]]

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ops.calls import Caller, Chain, Step
 from ops.elements import rows, structure
 from ops.operators.batch import is_heavy
@@ -22,6 +20,8 @@ class Request(NamedTuple):
     reply: asyncio.Future[Any]
     deadline: float
     """When it has waited long enough for others to join it."""
+    cost: float
+    """How much of `batch_size` it takes up."""
 
 
 class Collated(NamedTuple):
@@ -37,19 +37,15 @@ class AnswerStep(Step):
     kind = "general"
 
     def finish(self, element: Collated, result: Any) -> Any:
-        count = rows.count(result := structure.map_leaves(_own_copy, result), "the result")
+        # Rows are views, and the function may write its next result into the same array.
+        result = structure.map_leaves(rows.own_copy, result)
+        count = rows.count(result, "the result")
         if count != element.size:
             raise ValueError(
                 f"batch_func returned {count} results for {element.size} requests. It must return "
                 "one for each, in order: a list, or a structure of arrays."
             )
         return rows.cut(result, slice(None))
-
-
-def _own_copy(leaf: Any) -> Any:
-    # Rows are views, and the function may write its next result into the same array.
-    leaf = rows.sliceable(leaf)
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 class Chains(NamedTuple):
@@ -63,16 +59,31 @@ class Chains(NamedTuple):
 class Slot:
     """Serves one batch at a time, with one thread."""
 
-    def __init__(self, run: Run, chains: Chains, thread: StageThread, sizes: dict[int, int]):
+    def __init__(
+        self,
+        run: Run,
+        chains: Chains,
+        thread: StageThread,
+        sizes: dict[int, int],
+        call_timeout: float | None,
+    ) -> None:
+        self.thread = thread
+        """It is still busy after `serve` if a call that timed out goes on there."""
         self._answer, self._light, self._heavy = (Caller(run, c, thread, None) for c in chains)
         self._meter = chains.answer.meters[0]
         self._sizes = sizes
+        self._call_timeout = call_timeout
 
     async def serve(self, requests: list[Request]) -> int:
         """Reply to every request, and return how many the function has answered."""
-        if type(batch := await self._collate(requests)) is Failure:
-            return await self._serve_mixed(requests)
-        return await self._call(requests, batch)
+        try:
+            if type(batch := await self._collate(requests)) is Failure:
+                return await self._serve_mixed(requests)
+            return await self._call(requests, batch)
+        except TimeoutError:  # Never the function's own, which would be inside a Failure.
+            late = f"the call took longer than call_timeout={self._call_timeout:g} seconds"
+            reject(requests, blame(self._meter, TimeoutError(late)).release())
+            return 0
 
     async def _collate(self, requests: list[Request]) -> Any:
         values = [request.value for request in requests]
@@ -83,8 +94,11 @@ class Slot:
         count = len(requests)
         self._sizes[count] = self._sizes.get(count, 0) + 1
         self._answer.start()
-        results = await self._answer.call(Collated(count, batch))
-        self._answer.stop()
+        try:
+            async with asyncio.timeout(self._call_timeout):
+                results = await self._answer.call(Collated(count, batch))
+        finally:
+            self._answer.stop()
         if type(results) is Failure:
             reject(requests, results.release())
             return 0

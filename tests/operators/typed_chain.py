@@ -1,9 +1,13 @@
 """Checked by mypy, never run. An `ignore` that turns out needless fails the check too."""
 
 from collections.abc import AsyncIterator
-from typing import assert_type
+from datetime import timedelta
+from typing import Any, assert_type
 
-from pipeline import Dataset
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline import Batcher, Dataset
 
 
 async def fetch(number: int) -> bytes:
@@ -43,3 +47,34 @@ async def chain() -> None:
         assert_type(text, str)
 
     texts.map(fetch)  # type: ignore[arg-type]
+
+
+def tally(seen: dict[str, int], text: str) -> tuple[dict[str, int], int]:
+    return seen, len(seen)
+
+
+async def through_inner_datasets_and_state(texts: Dataset[str]) -> None:
+    assert_type(texts.flat_map(lambda text: text.split()), Dataset[str])
+    assert_type(texts.interleave(lambda text: [text.encode()], 2), Dataset[bytes])
+    assert_type(texts.enumerate().flat_map(label), Dataset[str])
+    assert_type(texts.batch(2, timeout=timedelta(1), collate=list).unbatch(), Dataset[str])
+    assert_type(texts.scan({}, tally), Dataset[int])
+
+
+def lengths(texts: list[str]) -> list[int | KeyError]:
+    return [len(text) or KeyError(text) for text in texts]
+
+
+async def scores(batch: NDArray[np.float32]) -> list[float]:
+    return list(batch)
+
+
+async def batchers(bare: Batcher) -> None:
+    measure = Batcher(lengths, 8, collate=list, cost=lambda text: text.count(" "))
+
+    assert_type(measure, Batcher[str, int])
+    assert_type(await Batcher(scores, 8)([1, 2]), float)
+    assert_type(await Batcher[int, float](lambda batch: batch / 2, 8)(1), float)
+    assert_type(await bare(1), Any)
+
+    await measure(1)  # type: ignore[arg-type]

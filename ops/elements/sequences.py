@@ -12,6 +12,8 @@ import numpy as np
 
 from ops.elements.arrays import Array, Shape
 from ops.elements.collate import leaf_array
+from ops.elements.foreign import as_numpy
+from ops.elements.padding_values import for_array
 from ops.pieces import PIECE, pieces
 
 Fields = dict[Hashable, Array]
@@ -45,7 +47,7 @@ def layout_of(sequence: Fields) -> Layout:
 
 def as_sequence(element: Any) -> Fields:
     """The fields of a user's element. They share memory with its arrays and tensors."""
-    if type(element) is list or not isinstance(element, Mapping):
+    if type(element) in (list, np.ndarray) or not isinstance(element, Mapping):
         return {TOKENS: _as_field(element, None)}
     fields = {key: _as_field(value, key) for key, value in element.items()}
     if len(set(map(len, fields.values()))) != 1:
@@ -60,7 +62,7 @@ def as_sequence(element: Any) -> Fields:
 
 
 def _as_field(value: Any, key: Hashable) -> Array:
-    if isinstance(value, np.memmap):  # It stays one, which tells that reading it may wait.
+    if type(value) in (np.ndarray, np.memmap):  # A memmap stays one: reading it may have to wait.
         field: Array = value
     elif isinstance(value, list | tuple | range):
         field = _from_items(value, key)
@@ -70,13 +72,7 @@ def _as_field(value: Any, key: Hashable) -> Array:
         cure = "Tokenize it first." if key is None else _ONLY_SEQUENCES
         raise TypeError(f"{_path(key)} is text, but pack takes sequences of numbers. {cure}")
     else:
-        try:
-            field = np.asarray(value)
-        except (TypeError, RuntimeError) as error:
-            raise TypeError(
-                f"numpy cannot hold {_path(key)}: {error}. Convert a tensor first, as with "
-                "tensor.detach().cpu().float()."
-            ) from error
+        field = as_numpy(value)
     if not field.ndim:
         cure = "Give a list or an array, or a dict of those." if key is None else _ONLY_SEQUENCES
         raise TypeError(f"{_path(key)} is of type {type(value).__name__}, not a sequence. {cure}")
@@ -146,23 +142,17 @@ def check_layout(layout: Layout, first: Layout, padding: Any) -> None:
                 f"{key!r} is {dtype}, but in the first sequence it was {first_dtype}, and no "
                 "integer type holds both. Convert them to one type."
             )
-        if not _fits(value := _padding_for(key, padding), dtype):
-            raise ValueError(
+        try:
+            for_array(value := _padding_for(key, padding), dtype, None, repr(key))
+        except (OverflowError, TypeError) as error:
+            raise type(error)(
                 f"cannot pad {key!r}, which is {dtype}, with {value!r}. Convert it to a wider "
                 "type, or give padding_value a dict with a value for each field."
-            )
+            ) from None
 
 
 def _padding_for(key: Hashable, padding: Any) -> Any:
     return padding.get(key, 0) if isinstance(padding, dict) else padding
-
-
-def _fits(value: float, dtype: np.dtype[Any]) -> bool:
-    """Whether `dtype` holds `value`. A float may be rounded, but not to infinity."""
-    if dtype.kind in "fc":
-        return abs(value) == np.inf or not abs(value) > float(np.finfo(dtype).max)
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return least <= value <= most and value % 1 == 0
 
 
 def join(segments: list[Fields], length: int, padding: Any) -> Fields:
@@ -177,8 +167,11 @@ def join(segments: list[Fields], length: int, padding: Any) -> Fields:
             shape = missing, *parts[0].shape[1:]
             parts.append(np.full(shape, _padding_for(key, padding), parts[0].dtype))
         row[key] = np.concatenate(parts)
-    counting = np.arange(max(sizes), dtype=np.int64)
-    positions = [counting[:size] for size in sizes]
-    row["segment_ids"] = np.array([*range(1, len(sizes) + 1), 0]).repeat([*sizes, missing])
-    row["positions"] = np.concatenate([*positions, np.zeros(missing, np.int64)])
+    row["segment_ids"] = segment_ids = np.zeros(length, np.int64)
+    row["positions"] = positions = np.zeros(length, np.int64)
+    counting, start = np.arange(max(sizes)), 0
+    for number, size in enumerate(sizes, 1):
+        segment_ids[start : start + size] = number
+        positions[start : start + size] = counting[:size]
+        start += size
     return row

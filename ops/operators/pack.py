@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ops.calls import DROP, Function, SizedMapStage, Step
-from ops.elements import Spec, sequences
+from ops.elements import Spec, sequences, structure
 from ops.elements.sequence_pool import SequencePool
 from ops.elements.sequences import Fields, Layout, length_of
 from ops.operators.batch import LIGHT_BYTES
@@ -58,7 +58,7 @@ class Pack(Op):
         return row | dict.fromkeys(sequences.ADDED, Spec((self.length,), np.int64))
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
-        checked = _ReadStage(scope, upstream, _ReadStep(self), _is_long)
+        checked = _ReadStage(scope, upstream, _ReadStep(self), _is_slow)
         rows = (_ConcatStage if self.mode == "concat" else _FirstFitStage)(scope, checked, self)
         join = partial(sequences.join, length=self.length, padding=self.padding_value)
         return SizedMapStage(scope, rows, Step.ours(join, self.label), self._is_heavy)
@@ -107,11 +107,15 @@ class _ReadStep(Step):
         return result
 
 
-def _is_long(element: Any) -> bool:
+def _is_slow(element: Any) -> bool:
     """Whether making arrays of `element` could hold the loop for too long."""
-    if isinstance(element, list | tuple | range):
+    if type(element) is np.ndarray:
+        return False
+    if isinstance(element, (list, tuple, range)):
         return len(element) > 4 * PIECE
-    return isinstance(element, Mapping) and any(map(_is_long, element.values()))
+    if isinstance(element, Mapping):
+        return structure.may_be_lazy(type(element)) or any(map(_is_slow, element.values()))
+    return getattr(element, "is_cuda", False) is True  # Copying it waits for the GPU.
 
 
 class _ReadStage(SizedMapStage):

@@ -8,6 +8,8 @@ import pytest
 
 from pipeline import INFINITE, CheckpointError, Dataset, Spec
 
+REFUSALS = TypeError, ValueError, OverflowError
+
 both_modes = pytest.mark.parametrize("mode", ["concat", "first_fit"])
 
 
@@ -150,8 +152,7 @@ async def test_tensors():
 
     assert await packed(list(map(torch.tensor, docs)), 4) == await packed(docs, 4)
     for odd in (torch.ones(2, dtype=torch.bfloat16), torch.ones(2, requires_grad=True)):
-        with pytest.raises(TypeError, match=r"detach\(\)"):
-            await packed([odd], 4)
+        assert await packed([odd], 4) == [row_of([[1, 1]], 4)]
 
 
 @both_modes
@@ -228,7 +229,7 @@ async def test_a_bad_element_fails_alone(bad, message, mode):
     rows = Dataset.from_iterable([[1], bad, [2]]).pack(3, mode=mode, padding_value=-1)
 
     async with rows.open() as stream:
-        with pytest.raises((TypeError, ValueError), match=message) as caught:
+        with pytest.raises(REFUSALS, match=message) as caught:
             await anext(stream)
         assert [row["tokens"].tolist() async for row in stream] == [[1, 2, -1]]
 
@@ -248,7 +249,7 @@ async def test_a_bad_element_fails_alone(bad, message, mode):
     ],
 )
 async def test_an_element_that_the_options_rule_out(element, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(REFUSALS, match=message):
         await packed([element], 4, **options)
 
 

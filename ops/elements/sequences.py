@@ -98,6 +98,8 @@ def _from_items(items: Any, key: Hashable) -> Array:
             "{'tokens': tokens, 'labels': labels}."
         )
     try:
+        if isinstance(items[0], tuple):  # Several numbers for each token, as a tokenizer's offsets.
+            items = [list(item) for item in items]
         parts = [leaf_array(list(items[piece]), _path(key)) for piece in pieces(len(items))]
         return np.concatenate(parts)
     except (TypeError, ValueError):

@@ -159,7 +159,7 @@ async def test_tensors():
 async def test_fields_stay_aligned_and_have_their_own_padding(mode):
     docs = [
         {"ids": [1, 2], "labels": [-100, 2], "mask": [False, True], "frames": np.ones((2, 2))},
-        {"frames": [[2, 3]], "mask": [True], "labels": [3], "ids": [3]},
+        {"frames": [(2, 3)], "mask": [True], "labels": [3], "ids": [3]},
     ]
 
     assert await packed(docs, 4, mode=mode, padding_value={"ids": 9, "labels": -100}) == [

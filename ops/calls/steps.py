@@ -8,6 +8,7 @@ from typing import Any, Final, Literal, NamedTuple, Self
 
 from ops.calls.functions import Function
 from ops.runtime import Label
+from ops.tensors import PLAIN_KEYS, as_key
 
 Executor = Literal["auto", "inline", "thread"]
 Record = type[Any] | None
@@ -119,5 +120,7 @@ class KeyStep(Step):
     kind, gives = "general", Keyed
 
     def finish(self, element: Any, result: Any) -> Keyed:
-        hash(result)
+        if type(result) not in PLAIN_KEYS:
+            result = as_key(result)
+            hash(result)
         return new_record(Keyed, (result, element))

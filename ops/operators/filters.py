@@ -10,6 +10,7 @@ from ops.calls import DROP, END, FilterStep, Function, Step
 from ops.elements import conform
 from ops.operators.stepwise import StepOp
 from ops.plan import Properties, opaque
+from ops.tensors import PLAIN_KEYS, as_key
 
 
 class Selection(StepOp):
@@ -63,12 +64,16 @@ class _UniqueStep(FilterStep):
         seen: Any = set() if max_size is None else OrderedDict()
 
         def is_new(key: Any) -> bool:
+            if type(key) not in PLAIN_KEYS:
+                key = _hashable(key)
             if key in seen:
                 return False
             seen.add(key)
             return True
 
         def is_new_lately(key: Any) -> bool:
+            if type(key) not in PLAIN_KEYS:
+                key = _hashable(key)
             if key in seen:
                 seen.move_to_end(key)
                 return False
@@ -92,6 +97,15 @@ class _UniqueStep(FilterStep):
     def finish(self, element: Any, result: Any) -> Any:
         is_new = result if self.kind == "filter" else self._is_new(result)
         return element if is_new else DROP
+
+
+def _hashable(key: Any) -> Any:
+    if type(key).__hash__ is None:
+        raise TypeError(
+            f"unhashable type: {type(key).__name__!r}. Give unique a key= that returns what tells "
+            "the elements apart, such as an id, a tuple, or the tobytes() of an array or an image."
+        )
+    return as_key(key)
 
 
 class EnsureSpec(StepOp):

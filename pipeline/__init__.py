@@ -11,6 +11,7 @@ from ops.plan import INFINITE, UNKNOWN
 from ops.runtime import AUTOTUNE
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
+from pipeline.rate_limit import RateLimit
 from pipeline.stream import Stream
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ __all__ = [
     "LookupTable",
     "Overloaded",
     "PrometheusCollector",
+    "RateLimit",
     "Spec",
     "Stream",
     "UninitializedError",

@@ -1,19 +1,16 @@
 """Takes one element at a time through a chain, from a task: awaits, time limits and retries."""
 
 import asyncio
-import random
 from collections.abc import Callable
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
 from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy
+from ops.calls.retries import with_retries
 from ops.calls.steps import DROP, END
-from ops.runtime import Failure, Run, Signal, StageThread, annotate, is_stopping
-
-_FIRST_BACKOFF = 0.1
-_MAX_BACKOFF = 10.0
-_jitter = random.SystemRandom()
+from ops.runtime import Failure, Run, Signal, StageThread, is_stopping
 
 STILL_PENDING = (CoroutineType, asyncio.Future)
 """What is awaited in turn if awaiting gives it. Others, such as a connection, give themselves."""
@@ -51,8 +48,9 @@ class Caller:
 
     async def call(self, element: Any, first: int = 0) -> Any:
         """The outcome of `element` from the step `first` on, which is never `Suspended`."""
-        if self._policy is not None:
-            return await self._with_retries(element, self._policy)
+        if (policy := self._policy) is not None:
+            attempt = partial(self._attempt_in_time, element, policy)
+            return await with_retries(attempt, policy, self._chain.meters[0])
         if (step := self._async_step) is None:
             return await self._attempt(element, first)
         try:  # What `_attempt` does for a lone async function, in one frame instead of three.
@@ -64,6 +62,22 @@ class Caller:
                 raise
             return self.fail(0, element, error)
         return result if step.kind == "map" else self._chain.finish(0, element, result)
+
+    async def call_each(self, elements: list[Any]) -> list[Any]:
+        """The outcome of each, with no policy, in one job if they are made in the thread."""
+        chain, outcomes, slicer = self._chain, list[Any](), self._run.slicer
+        if not (chain.inline or chain.awaits):
+            outcomes = await self.in_thread(list, map(chain.call, elements))
+        for index, element in enumerate(elements):
+            if is_stopping():
+                return outcomes[:index]
+            if index == len(outcomes):
+                if slicer.spent():
+                    await slicer.next_slice()
+                outcomes.append(await self.call(element))
+            elif type(outcomes[index]) is Suspended:
+                outcomes[index] = await self.resume(outcomes[index])
+        return outcomes
 
     async def resume(self, suspended: Suspended) -> Any:
         """Await a step's result, and go on through the steps after it."""
@@ -115,35 +129,16 @@ class Caller:
             outcome = await self.in_thread(chain.call, element, first)
         return await self.resume(outcome) if type(outcome) is Suspended else outcome
 
-    async def _with_retries(self, element: Any, policy: Policy) -> Any:
-        backoff = _FIRST_BACKOFF
-        for attempt in range(policy.retries + 1):
-            if attempt:
-                await asyncio.sleep(_jitter.uniform(backoff / 2, backoff))
-                backoff = min(2 * backoff, _MAX_BACKOFF)
-            await self.outlast_timed_out_call()
-            try:
-                async with asyncio.timeout(policy.timeout):
-                    outcome = await self._attempt(element, 0)
-            except TimeoutError:
-                late = f"the call took longer than timeout={policy.timeout:g} seconds"
-                outcome = self._chain.fail(0, element, TimeoutError(late))
-            if type(outcome) is not Failure or is_stopping():
-                return outcome
-            if attempt == policy.retries:
-                break
-            try:
-                verdict = policy.should_retry(outcome.error)
-                if not (await verdict if asyncio.iscoroutine(verdict) else verdict):
-                    break
-            except Exception as error:
-                error.__context__ = outcome.release()
-                return self._chain.fail(0, element, error)
-            outcome.release()
-            self._chain.meters[0].errors -= 1  # The element has not failed yet.
-        if attempt:
-            annotate(outcome.error, f"Gave up after {attempt + 1} attempts")
-        return outcome
+    async def _attempt_in_time(self, element: Any, policy: Policy) -> Any:
+        await self.outlast_timed_out_call()
+        if policy.timeout is None:
+            return await self._attempt(element, 0)
+        try:
+            async with asyncio.timeout(policy.timeout):
+                return await self._attempt(element, 0)
+        except TimeoutError:
+            late = f"the call took longer than timeout={policy.timeout:g} seconds"
+            return self._chain.fail(0, element, TimeoutError(late))
 
     def fail(self, index: int, element: Any, error: BaseException) -> Failure:
         """The outcome of a call that has raised `error`."""

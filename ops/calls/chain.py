@@ -74,11 +74,13 @@ class Chain:
     An element's *outcome* is its value, `DROP`, `END`, a `Failure` or `Suspended`.
     """
 
-    def __init__(self, scope: Scope, steps: Sequence[Step]) -> None:
+    def __init__(self, scope: Scope, steps: Sequence[Step], *, aside: bool = False) -> None:
         self.steps = [step.start() for step in steps]
         self.meters = meters_of(scope.meter, steps)
         self._counted = [not step.label.part for step in steps[:-1]] + [False]
         """Whether to count what each step gives. The stage does that for the last."""
+        self._aside = aside
+        """Whether it only assists the operator's main function, whose executor `stats` shows."""
         self.inline = runs_on_loop(steps)
         self.awaits = steps[0].function.is_async
         """Whether a function has been seen to return an awaitable."""
@@ -122,7 +124,8 @@ class Chain:
             before, now = now, perf_counter()
             meter = self.meters[index]
             meter.busy += now - before
-            meter.executor = where
+            if not self._aside:
+                meter.executor = where
             self._sampled[index] += now - before
             if element is DROP or element is END or type(element) in _EXCEPTIONAL:
                 break

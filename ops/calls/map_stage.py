@@ -10,8 +10,9 @@ from time import perf_counter
 from typing import Any
 
 from ops.calls.caller import Caller
+from ops.calls.callers import new_caller
 from ops.calls.chain import Chain, Suspended
-from ops.calls.options import Policy
+from ops.calls.options import Policy, RemoteAttempts, is_costly
 from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, END, Step
 from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Feed, ListFeed, Scope, Stage
@@ -33,9 +34,17 @@ class MapStage(Buffered):
     buffers = ("items", "_pending")
 
     def __init__(
-        self, scope: Scope, upstream: Stage, steps: Sequence[Step], policy: Policy | None = None
+        self,
+        scope: Scope,
+        upstream: Stage,
+        steps: Sequence[Step],
+        policy: Policy | None = None,
+        remote: RemoteAttempts | None = None,
     ) -> None:
         super().__init__(scope, upstream)
+        self._remote = remote
+        if remote is not None:
+            self.inputs.append(remote)
         self.rate_limited = upstream.rate_limited
         self.chain = Chain(scope, steps)
         self._pending: list[Any] = []
@@ -43,10 +52,11 @@ class MapStage(Buffered):
         """What a checkpoint held between the steps, each with its step's index: an outcome, or
         an `Unstarted` call. It comes before `_pending`."""
         self._policy = policy
+        self._costly = is_costly(policy)
         self._sizer = ChunkSizer(self.run.loop)
         if upstream.passive and not self.chain.inline:  # Each chunk costs a hand-over.
             self._sizer.size = _FIRST_CHUNK
-        self._one_by_one = scope.on_demand and any(step.may_end for step in steps)
+        self._one_by_one = self._costly or (scope.on_demand and any(s.may_end for s in steps))
         self._working = False
         self._feed: Feed | None = None
         """That of the job in the thread."""
@@ -61,7 +71,8 @@ class MapStage(Buffered):
     @cached_property
     def caller(self) -> Caller:
         """It has the one thread on which this stage makes its calls."""
-        return Caller(self.run, self.chain, self.thread(self.chain.context), self._policy)
+        thread = self.thread(self.chain.context)
+        return new_caller(self.scope, self.chain, thread, self._policy, self._remote)
 
     async def _pull(self, n: int) -> list[Any]:
         run = self.run
@@ -81,8 +92,8 @@ class MapStage(Buffered):
                 self._call_for(None)
             elif not (await self._take_in(ask) or self.ready()):
                 return []
-            elif not self.scope.on_demand:  # If this chunk gives nothing, a filter needs more.
-                ask = min(2 * ask, run.max_chunk)
+            elif not (self.scope.on_demand or self._costly):
+                ask = min(2 * ask, run.max_chunk)  # A filter needs more, if this gives nothing.
         if not (chunk := self.take(n)):
             await self.upstream.close()
         return chunk
@@ -195,7 +206,7 @@ class MapStage(Buffered):
         turn = slicer.turn
         while pending and self.has_room() and not calls.on_hold:
             element = pending.pop(0)
-            self._running = running(element, calls.copy_inputs)
+            self._running = running(element, calls.copy_inputs and not self._costly)
             self._accept(await caller.call(element))
             self.changed.notify()
             self.weigh_once_a_slice()
@@ -239,7 +250,7 @@ class MapStage(Buffered):
     def can_be_cut(self) -> bool:
         if (call := self._running) is None:
             return self._is_reading()
-        repeatable = all(step.repeatable for step in self.chain.steps)
+        repeatable = not self._costly and all(step.repeatable for step in self.chain.steps)
         return self.run.calls.may_redo and repeatable and call.is_intact()
 
     def on_stop(self) -> None:
@@ -262,7 +273,7 @@ class MapStage(Buffered):
     # A checkpoint has a state for each step, so it does not depend on which steps were fused.
 
     def save(self, snapshot: Snapshot) -> State:
-        steps = self.chain.steps
+        steps, meters = self.chain.steps, self.chain.meters
         held = [SavedCalls([], [], []) for _ in steps]
         with self._handing_in:
             held[0].pending.extend([self._running.input] if self._running else [])
@@ -270,9 +281,10 @@ class MapStage(Buffered):
             held[-1].add_buffer(self)
         for index, each in self._backlog:
             held[index].rest.append(each)
-        last = state = held.pop().to_state(steps[-1])
+        last = state = held.pop().to_state(steps[-1], meters[-1])
         while held:
-            state["inputs"] = [snapshot.add(held.pop().to_state(steps[len(held)]))]
+            index = len(held) - 1
+            state["inputs"] = [snapshot.add(held.pop().to_state(steps[index], meters[index]))]
             [state] = state["inputs"]
         state["inputs"] = [None if self.ended else snapshot.of(self.upstream)]
         return last
@@ -283,7 +295,7 @@ class MapStage(Buffered):
             if above is None:
                 break
             step.load(above["step"])
-            ready, rest, pending = SavedCalls.from_state(above, step)
+            ready, rest, pending = SavedCalls.from_state(above, step, self.chain.meters[index])
             if above is state:
                 self.items += ready
             else:

@@ -5,8 +5,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from ops.calls.caller import STILL_PENDING, Caller, is_interruption
+from ops.calls.callers import new_caller
 from ops.calls.chain import Chain, Suspended
-from ops.calls.options import CallOptions
+from ops.calls.options import CallOptions, RemoteAttempts
 from ops.calls.saved import running
 from ops.calls.steps import DROP, Step
 from ops.calls.window import NO_KEY, Call, OrderedWindow
@@ -35,8 +36,18 @@ _UNKNOWN = object()
 class ParallelMapStage(OrderedWindow):
     """Up to `_limit` tasks, the runners, each make one call after another."""
 
-    def __init__(self, scope: Scope, upstream: Stage, step: Step, options: CallOptions) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        upstream: Stage,
+        step: Step,
+        options: CallOptions,
+        remote: RemoteAttempts | None = None,
+    ) -> None:
         super().__init__(scope, upstream, step, options)
+        self._remote = remote
+        if remote is not None:
+            self.inputs.append(remote)
         self._chain = Chain(scope, [step])
         self._policy = options.policy
         self._tuner = None
@@ -48,6 +59,8 @@ class ParallelMapStage(OrderedWindow):
         loop_decides = options.policy or options.key or upstream.rate_limited or self._tuner
         self._threads_go_on = not (step.function.is_async or loop_decides)
         """Whether a thread may go from call to call, as the loop has nothing to decide between."""
+        self._queues_none = upstream.rate_limited or self._costly
+        """Whether an element is taken only once there is a runner for it."""
         self._is_plain = step.function.is_async and step.kind == "map" and not loop_decides
 
         self._active = 0
@@ -72,7 +85,7 @@ class ParallelMapStage(OrderedWindow):
             window = 0 if self._admitted else max(window, self._asked)
         # Only a number of calls that the user gave may exceed the byte limit.
         free = self._places_within(window, 1 if self._tuner else self._limit)
-        return min(free, self._limit - self._active) if self.upstream.rate_limited else free
+        return min(free, self._limit - self._active) if self._queues_none else free
 
     async def _admit_pending(self, count: int) -> None:
         if self._admitted or not self._can_sweep():
@@ -126,8 +139,8 @@ class ParallelMapStage(OrderedWindow):
         return thread
 
     def can_be_cut(self) -> bool:
-        inputs = self._unfinished_inputs() if self.run.calls.may_redo else None
-        return inputs is not None and all(each.is_intact() for each in inputs)
+        may_redo = self.run.calls.may_redo and not self._costly
+        return may_redo and all(each.is_intact() for each in self._unfinished_inputs())
 
     def _start_runners(self) -> None:
         for _ in range(min(len(self._runnable), self._limit - self._active)):
@@ -141,7 +154,8 @@ class ParallelMapStage(OrderedWindow):
 
     async def _run(self) -> None:
         thread, loop = self._shared_thread(), self.run.loop
-        caller, calls = Caller(self.run, self._chain, thread, self._policy), self.run.calls
+        caller = new_caller(self.scope, self._chain, thread, self._policy, self._remote)
+        calls = self.run.calls
         while not self.stopped:
             caller.start()
             await (self._make_plain_calls if self._is_plain else self._make_calls)(caller)
@@ -152,7 +166,7 @@ class ParallelMapStage(OrderedWindow):
                 calls.enter(self)
             elif not self.stopped:
                 self._active -= 1
-                if self.upstream.rate_limited:
+                if self._queues_none:
                     self._room.notify()
                 self._idle.append((asyncio.current_task(loop), wake := loop.create_future()))
                 await wake

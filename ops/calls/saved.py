@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ops.calls.copies import copy_of, is_immutable
 from ops.calls.steps import Keyed, Step, new_record, remake
-from ops.runtime import Buffered, Entry, State, from_entry, to_entry
+from ops.runtime import Buffered, Entry, Failure, Meter, State, from_entry, to_entry
 
 
 class Unstarted(NamedTuple):
@@ -52,13 +52,19 @@ class SavedCalls(NamedTuple):
         if stage.failure is not None:
             self.rest.append(stage.failure)
 
-    def to_state(self, step: Step) -> State:
-        """As plain data, with the state of the step itself."""
+    def to_state(self, step: Step, meter: Meter) -> State:
+        """As plain data, with the state of the step itself, whose operator has `meter`."""
         rest = [("input", *e) if type(e) is Unstarted else to_entry(e) for e in self.rest]
-        return {"ready": self.ready, "rest": rest, "pending": self.pending, "step": step.save()}
+        state = {"ready": self.ready, "rest": rest, "pending": self.pending, "step": step.save()}
+        own = [
+            i for i, each in enumerate(self.rest) if type(each) is Failure and each.meter is meter
+        ]
+        return state | {"own": own} if own else state
 
     @classmethod
-    def from_state(cls, state: State, step: Step, *, keyed: bool = False) -> SavedCalls:
+    def from_state(
+        cls, state: State, step: Step, meter: Meter, *, keyed: bool = False
+    ) -> SavedCalls:
         """What `to_state` was given. If `keyed`, each of the step's inputs came with a key."""
         output = partial(remake, step.gives)
 
@@ -72,4 +78,13 @@ class SavedCalls(NamedTuple):
             return from_entry(entry) if entry[0] == "error" else output(entry[1])
 
         ready, rest = list(map(output, state["ready"])), list(map(held, state["rest"]))
+        for index in state.get("own", ()):
+            rest[index].meter = meter
         return cls(ready, rest, list(map(input_, state["pending"])))
+
+
+def put_first(failure: Failure, state: State, meter: Meter) -> State:
+    """What `to_state` would have given if `failure` had come before all the rest."""
+    first = [to_entry(failure), *map(to_entry, state["ready"])]
+    own = [0] * (failure.meter is meter) + [len(first) + i for i in state.get("own", ())]
+    return state | {"ready": [], "rest": first + state["rest"], "own": own}

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from ops.calls.options import CallOptions
+from ops.calls.options import CallOptions, is_costly
 from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, Keyed, Step
 from ops.runtime import Buffered, Failure, Scope, Signal, Snapshot, Stage, State, take_first
@@ -54,8 +54,9 @@ class OrderedWindow(Buffered):
         """Calls in the order of delivery. If that is the order of completion, finished ones."""
         self._unfinished: dict[Call, None] = {}
         """The other calls in that case, in the order of their admission."""
-        self._copies_inputs = options.workers is None
-        """Whether a call can change its input. A worker gets a copy anyway."""
+        self._costly = is_costly(options.policy)
+        self._copies_inputs = options.workers is None and not self._costly
+        """Whether a call can change an input that a checkpoint needs. A worker gets a copy."""
         self._runnable: deque[Call] = deque()
         self._blocked: dict[Hashable, deque[Call]] = {}
         """For each key that has a runnable or running call, the calls that come after it."""
@@ -143,8 +144,11 @@ class OrderedWindow(Buffered):
             self._delivery.append(call)
         else:
             self._unfinished[call] = None
-        if started or call.outcome is not _UNFINISHED:
-            return
+        if not started and call.outcome is _UNFINISHED:
+            self._enqueue(call)
+
+    def _enqueue(self, call: Call) -> None:
+        """Make a call runnable, or put it in line for its key."""
         if call.key in self._blocked:
             self._blocked[call.key].append(call)
             return
@@ -219,10 +223,11 @@ class OrderedWindow(Buffered):
                 held.rest.append(Unstarted(Keyed(call.key, element) if self._keyed else element))
             elif call.outcome is not DROP:
                 held.rest.append(call.outcome)
-        return held.to_state(self._step) | {"inputs": [snapshot.of(self.upstream)]}
+        return held.to_state(self._step, self.meter) | {"inputs": [snapshot.of(self.upstream)]}
 
     async def _restore(self, state: State) -> None:
-        ready, rest, self._pending = SavedCalls.from_state(state, self._step, keyed=self._keyed)
+        saved = SavedCalls.from_state(state, self._step, self.meter, keyed=self._keyed)
+        ready, rest, self._pending = saved
         self.items += ready
         for each in rest:
             unstarted = type(each) is Unstarted

@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.calls import CallOptions, FilterStep, Function, KeyStep, MapStage, ParallelMapStage, Step
+from ops.calls import (
+    CallOptions,
+    FilterStep,
+    Function,
+    KeyStep,
+    MapStage,
+    ParallelMapStage,
+    Step,
+    is_costly,
+)
+from ops.operators.on_error import OnErrorStage
 from ops.operators.slicing import EnumerateStage
 from ops.operators.stepwise import Apply, StepOp
 from ops.plan import Op, Seed, opaque
@@ -18,7 +28,13 @@ class Map(StepOp):
     function: Function = opaque()
     options: CallOptions = opaque()
 
-    one_to_one = True
+    @property
+    def one_to_one(self) -> bool:  # type: ignore[override]
+        return self.options.on_error is None
+
+    @property
+    def selects_by_value(self) -> bool:  # type: ignore[override]
+        return not self.one_to_one
 
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given if self.options.ordered else given.adding(Varies.BY_TIMING))
@@ -27,7 +43,7 @@ class Map(StepOp):
         return {"key": self.options.key}
 
     def settings(self) -> dict[str, Any]:
-        executor, workers, parallelism, ordered, policy, _ = self.options
+        executor, workers, parallelism, ordered, policy, _, on_error = self.options
         where = "task" if self.function.is_async else executor
         return {
             "num_parallel_calls": "AUTOTUNE" if parallelism == AUTOTUNE else parallelism,
@@ -35,6 +51,8 @@ class Map(StepOp):
             "sloppy": not ordered,
             "timeout": policy and policy.timeout,
             "retries": (policy and policy.retries) or None,
+            "limit": policy and policy.limits and repr(policy.limits),
+            "on_error": on_error,
         }
 
     def step(self) -> Step:
@@ -45,7 +63,8 @@ class Map(StepOp):
         return self._is_plain() and super().fusable
 
     def _is_plain(self) -> bool:
-        return not (self.options.workers or self.options.parallelism or self.options.policy)
+        options = self.options
+        return not (options.workers or options.parallelism or options.policy or options.on_error)
 
     def explained(self) -> tuple[list[Label], list[str]]:
         return super().explained() if self._is_plain() else Op.explained(self)
@@ -57,18 +76,29 @@ class Map(StepOp):
         return self.with_inputs(Apply.after(self.inputs[0], keys))
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
-        if self.options.workers is not None:
-            return self.options.workers.map_stage(scope, upstream, self.steps[0], self.options)
-        if self.options.parallelism is not None:
-            return ParallelMapStage(scope, upstream, self.steps[0], self.options)
-        return MapStage(scope, upstream, self.steps, self.options.policy)
+        stage, on_error = self._calling(scope, upstream), self.options.on_error
+        return stage if on_error is None else OnErrorStage(scope, stage, on_error, self.label)
+
+    def _calling(self, scope: Scope, upstream: Stage) -> Stage:
+        options, [step], remote = self.options, self.steps, None
+        if options.workers is not None:
+            if not is_costly(options.policy):
+                return options.workers.map_stage(scope, upstream, step, options)
+            remote = options.workers.attempts(scope, step, options)
+            options = options._replace(parallelism=options.parallelism and remote.width)
+        if options.parallelism is None:
+            return MapStage(scope, upstream, [step], options.policy, remote)
+        return self._parallel(options)(scope, upstream, step, options, remote)
+
+    def _parallel(self, options: CallOptions) -> type[ParallelMapStage]:
+        return ParallelMapStage
 
 
 class Filter(Map):
     """Keeps the elements for which the function is true."""
 
     one_to_one = False
-    keeps_elements = selects_by_value = True
+    keeps_elements = True
 
     def step(self) -> Step:
         return FilterStep(self.function, self.options.executor, self.label)

@@ -16,9 +16,11 @@ class Failure(Exception):
     stage can take it for an error of its own, nor a fault of the engine for the user's.
     """
 
-    def __init__(self, error: BaseException, element: Any = None) -> None:
+    def __init__(self, error: BaseException, element: Any = None, meter: Meter | None = None):
         self.error = error
         self.element = element
+        self.meter = meter
+        """That of the operator which is to blame, if it is known."""
 
     def release(self) -> BaseException:
         """Give up the error, for whoever deals with the failure in the end.
@@ -58,7 +60,7 @@ def blame(meter: Meter, error: BaseException, element: Any = None) -> Failure:
         error.__cause__ = cause
     meter.errors += 1
     annotate(error, f"In the pipeline stage {meter.label}")
-    return Failure(error, element)
+    return Failure(error, element, meter)
 
 
 def explain_threads(error: BaseException, cure: str) -> None:

@@ -127,8 +127,8 @@ def any_executor(value: Any) -> tuple[Executor, Workers | None]:
         return "thread", RemoteWorkers("process")
     if value not in _LOCAL_EXECUTORS:
         raise ValueError(
-            "executor must be one of 'auto', 'inline', 'thread', 'process' or a RayExecutor, "
-            f"not {value!r}"
+            "executor must be one of 'auto', 'inline', 'thread', 'process', a ProcessExecutor or "
+            f"a RayExecutor, not {value!r}"
         )
     return value, None
 
@@ -139,13 +139,15 @@ def call_options(
     ordered: bool | None = True,
     key: Any = None,
     policy: Policy | None = None,
+    on_error: Any = None,
 ) -> CallOptions:
     """The options of `map`, checked. Calls that are not parallel need no key, and keep order."""
     where, key = any_executor(executor), optional_function("key", key)
+    handler = optional_function("on_error", on_error, unpack=False)
     if calls is None:
-        return CallOptions(*where, None, True, policy, None)
+        return CallOptions(*where, None, True, policy, None, handler)
     calls = tunable("num_parallel_calls", calls)
-    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key)
+    return CallOptions(*where, calls, ordered is None or bool(ordered), policy, key, handler)
 
 
 def resume(value: Resume) -> Resume:

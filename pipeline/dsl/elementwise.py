@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine, Hashable
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
+from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
 
 import numpy as np
 
-from ops.calls import Executor, Policy
+from ops.calls import Backoff, Executor
+from ops.calls.options import Batching
+from ops.operators.batch import STACK
 from ops.operators.filters import EnsureSpec, TakeWhile, Unique
 from ops.operators.map import Filter, Map, RandomMap
+from ops.operators.map_batch import MapBatch
 from ops.operators.scan import Scan
 from ops.operators.transform import UserTransform
 from ops.plan import Seed
 from pipeline.dsl import checks
 from pipeline.dsl.base import Base, T, U, declare
-from pipeline.dsl.checks import AnyExecutor
+from pipeline.dsl.call_options import (
+    AnyLimit,
+    BatchOptions,
+    ErrorMatch,
+    KeywordOptions,
+    MapOptions,
+    OnError,
+    checked_policy,
+    error_match,
+)
+from pipeline.dsl.checks import AnyExecutor, Seconds
 from pipeline.extend import Transform
 
 if TYPE_CHECKING:
@@ -23,26 +36,6 @@ if TYPE_CHECKING:
 
 S = TypeVar("S")
 Ts = TypeVarTuple("Ts")
-
-ErrorMatch = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
-
-
-class KeywordOptions(TypedDict, total=False):
-    """The keyword-only options of `map`."""
-
-    executor: AnyExecutor
-    key: Callable[..., Hashable] | None
-    timeout: float | None
-    retries: int
-    retry_on: ErrorMatch
-    name: str | None
-
-
-class MapOptions(KeywordOptions, total=False):
-    """All the options of `map`."""
-
-    num_parallel_calls: int | None
-    deterministic: bool | None
 
 
 class Elementwise(Base[T]):
@@ -86,9 +79,12 @@ class Elementwise(Base[T]):
         *,
         executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         retries: int = 0,
         retry_on: ErrorMatch = Exception,
+        backoff: Backoff | None = None,
+        limit: AnyLimit = None,
+        on_error: OnError = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Replace each element with `map_func(element)`, which may be sync or async.
@@ -99,10 +95,17 @@ class Elementwise(Base[T]):
 
         An attempt fails with `TimeoutError` after `timeout` seconds; a sync call cannot be
         interrupted, and keeps its slot until it returns. A failed call is made again up to
-        `retries` times, with backoff, if its error matches `retry_on`: types or a predicate.
+        `retries` times if its error matches `retry_on`: types or a predicate. In between it
+        waits `backoff(error, attempt)` seconds. By default that doubles from 0.1 to 10, and obeys
+        a `Retry-After` header on the error, which also pauses the limits.
 
-        With `executor="process"` or a `RayExecutor`, the calls are made in other processes, on
-        pickled copies of the function and the elements. `AUTOTUNE` then uses every core or worker.
+        Every attempt waits for `limit`, a `RateLimit` or a list of them, before its `timeout`
+        begins. `on_error(error, element)` takes the elements that fail in this stage, in order,
+        and they are dropped.
+
+        With `executor="process"`, a `ProcessExecutor` or a `RayExecutor`, the calls are made in
+        other processes, on pickled copies of the function and the elements. `AUTOTUNE` then uses
+        every core or worker, and a worker whose call hangs past `timeout` is replaced.
 
         >>> async def double(x):
         ...     return 2 * x
@@ -110,9 +113,83 @@ class Elementwise(Base[T]):
         [0, 2, 4, 6]
         """
         function = checks.function("map_func", map_func)
-        policy = _policy(timeout, retries, retry_on)
-        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
+        policy = checked_policy(timeout, retries, retry_on, backoff, limit)
+        options = checks.call_options(
+            executor, num_parallel_calls, deterministic, key, policy, on_error
+        )
         return self._then(declare("map", name, function), Map, function, options)
+
+    @overload
+    def map_batch(
+        self,
+        batch_func: Callable[[list[T]], Coroutine[Any, Any, Sequence[U | Exception]]],
+        batch_size: int,
+        **options: Unpack[BatchOptions],
+    ) -> Dataset[U]: ...
+    @overload
+    def map_batch(
+        self,
+        batch_func: Callable[[list[T]], Sequence[U | Exception]],
+        batch_size: int,
+        **options: Unpack[BatchOptions],
+    ) -> Dataset[U]: ...
+    @overload
+    def map_batch(
+        self,
+        batch_func: Callable[[Any], Any],
+        batch_size: int,
+        *,
+        collate: Callable[[list[T]], Any] | None = list,
+        **options: Unpack[BatchOptions],
+    ) -> Dataset[Any]: ...
+    def map_batch(
+        self,
+        batch_func: Callable[[Any], Any],
+        batch_size: int,
+        *,
+        wait: Seconds | None = None,
+        collate: Callable[[list[T]], Any] | None = list,
+        split_on: ErrorMatch = (),
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = True,
+        executor: AnyExecutor = "auto",
+        key: Callable[..., Hashable] | None = None,
+        timeout: Seconds | None = None,
+        retries: int = 0,
+        retry_on: ErrorMatch = Exception,
+        backoff: Backoff | None = None,
+        limit: AnyLimit = None,
+        on_error: OnError = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Call `batch_func` on lists of up to `batch_size` elements, and give each result alone.
+
+        It returns one result for each element, in order: a list, or a structure of arrays. An
+        exception in a result's place fails that element, and one that it raises fails them all.
+        But a batch whose error matches `split_on`, types or a predicate, is halved until the bad
+        elements stand alone. `wait` closes a batch that many seconds after its first element.
+        `collate` makes the function's argument of the list, and `None` stacks it as `batch` does.
+
+        The other options are those of `map`. `key`, `on_error` and a limit's cost function still
+        get single elements, and a batch waits for each earlier one with which it shares a key.
+
+        >>> def parse(texts):
+        ...     return [int(text) for text in texts]
+        >>> texts = Dataset.from_iterable(["1", "x", "3"])
+        >>> list(texts.map_batch(parse, 100, split_on=ValueError, on_error=lambda *_: None))
+        [1, 3]
+        """
+        function = checks.function("batch_func", batch_func, unpack=False)
+        size = checks.integer("batch_size", batch_size, least=1)
+        seconds = None if wait is None else checks.seconds("wait", wait)
+        collator = checks.optional_function("collate", collate, unpack=False) or STACK
+        batching = Batching(collator, error_match("split_on", split_on))
+        policy = checked_policy(timeout, retries, retry_on, backoff, limit, batching)
+        options = checks.call_options(
+            executor, num_parallel_calls, deterministic, key, policy, on_error
+        )
+        label = declare("map_batch", name, function)
+        return self._then(label, MapBatch, function, options, size, seconds)
 
     @overload
     def filter(
@@ -132,9 +209,12 @@ class Elementwise(Base[T]):
         deterministic: bool | None = True,
         executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         retries: int = 0,
         retry_on: ErrorMatch = Exception,
+        backoff: Backoff | None = None,
+        limit: AnyLimit = None,
+        on_error: OnError = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Keep the elements for which `predicate` is true. The options are those of `map`.
@@ -143,8 +223,10 @@ class Elementwise(Base[T]):
         [1, 3, 5]
         """
         function = checks.function("predicate", predicate)
-        policy = _policy(timeout, retries, retry_on)
-        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
+        policy = checked_policy(timeout, retries, retry_on, backoff, limit)
+        options = checks.call_options(
+            executor, num_parallel_calls, deterministic, key, policy, on_error
+        )
         return self._then(declare("filter", name, function), Filter, function, options)
 
     @overload
@@ -170,9 +252,12 @@ class Elementwise(Base[T]):
         deterministic: bool | None = True,
         executor: AnyExecutor = "auto",
         key: Callable[..., Hashable] | None = None,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
         retries: int = 0,
         retry_on: ErrorMatch = Exception,
+        backoff: Backoff | None = None,
+        limit: AnyLimit = None,
+        on_error: OnError = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """As `map`, but call `map_func(element, generator)` with a numpy `Generator`.
@@ -185,8 +270,10 @@ class Elementwise(Base[T]):
         [0, 1, 2]
         """
         function = checks.function("map_func", map_func, unpack=False)
-        policy = _policy(timeout, retries, retry_on)
-        options = checks.call_options(executor, num_parallel_calls, deterministic, key, policy)
+        policy = checked_policy(timeout, retries, retry_on, backoff, limit)
+        options = checks.call_options(
+            executor, num_parallel_calls, deterministic, key, policy, on_error
+        )
         drawn = Seed(checks.optional_integer("seed", seed), renews=True)
         label = declare("random_map", name, function)
         return self._then(label, RandomMap, function, options, drawn)
@@ -289,12 +376,3 @@ class Elementwise(Base[T]):
         [[1, 2]]
         """
         return self._then(declare("ensure_spec", name), EnsureSpec, checks.spec("spec", spec))
-
-
-def _policy(timeout: float | None, retries: int, retry_on: ErrorMatch) -> Policy | None:
-    retries = checks.integer("retries", retries, least=0)
-    if timeout is not None:
-        timeout = checks.seconds("timeout", timeout, positive=True)
-    if isinstance(retry_on, type) or not callable(retry_on):
-        retry_on = checks.error_types("retry_on", retry_on)
-    return Policy(timeout, retries, retry_on) if retries or timeout else None

@@ -39,6 +39,9 @@ class Map(StepOp):
     def pass_on(self, given: Determinism) -> Determinism:
         return super().pass_on(given if self.options.ordered else given.adding(Varies.BY_TIMING))
 
+    def inputs_per_output(self) -> int | None:
+        return 1 if self.one_to_one and self.options.ordered else None
+
     def arguments(self) -> dict[str, Any]:
         return {"key": self.options.key}
 
@@ -145,8 +148,9 @@ class _AddSeeds(Op):
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         # An element's seed is its position, with this pass's key in the upper half.
-        key = self.seed.key(scope, "map", self.properties.shards)
-        return _AddSeedsStage(scope, upstream, self, key << 64)
+        shards, first, step = self.properties.numbering(scope)
+        key = self.seed.key(scope, "map", shards)
+        return _AddSeedsStage(scope, upstream, self, (key << 64) + first, step)
 
 
 class _AddSeedsStage(EnumerateStage):

@@ -5,8 +5,11 @@ A checkpoint that holds such a copy can have the call made again, with the input
 
 import copy
 import sys
+from collections import UserDict
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+
+from ops import tensors
 
 _MAX_BYTES = 2**20
 _BYTES_PER_ITEM = 256
@@ -24,7 +27,7 @@ class Copy(NamedTuple):
 
 
 def copy_of(value: Any) -> Copy:
-    """Copy the containers, dataclasses and arrays in `value`, up to a megabyte.
+    """Copy the containers, dataclasses, arrays and tensors in `value`, up to a megabyte.
 
     Other objects are never copied: one may own a connection, which its copy would close.
     """
@@ -74,6 +77,16 @@ class _Copier:
         elif kind is dict:
             if self._affords(len(value) * _BYTES_PER_ITEM):
                 return dict(zip(value, map(self.copy, value.values()), strict=True))
+        elif isinstance(value, UserDict):  # Such as a tokenizer's output.
+            mapping = copy.copy(value)
+            mapping.data = self.copy(value.data)
+            self.whole = False  # Its other attributes are shared.
+            return mapping
+        elif tensors.is_tensor_type(kind):
+            if tensors.is_dense(value) and not value.requires_grad and self._affords(value.nbytes):
+                clone = value.clone()
+                vars(clone).update(vars(value))
+                return clone
         elif kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__"):
             other = copy.copy(value)
             for name in getattr(value, "__dict__", None) or getattr(kind, "__slots__", ()):

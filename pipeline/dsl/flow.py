@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ops.operators.cache import Cache, Memory
 from ops.operators.ignore_errors import IgnoreErrors
 from ops.operators.prefetch import Prefetch
-from ops.operators.progress import Progress, bar_class
+from ops.operators.progress import Progress, bar_class, expected_length
 from ops.operators.tap import Tap, Tapped
 from ops.operators.throttle import Allowance, Throttle
 from ops.runtime import AUTOTUNE, MAX_BYTES
@@ -85,7 +85,9 @@ class Flow(Base[T]):
         label = declare("ignore_errors", name)
         return self._then(label, IgnoreErrors, types, handler, log_warning, most)
 
-    def throttle(self, count: int, per: float = 1.0, *, name: str | None = None) -> Dataset[T]:
+    def throttle(
+        self, count: int, per: checks.Seconds = 1.0, *, name: str | None = None
+    ) -> Dataset[T]:
         """Let at most `count` elements pass in any `per` seconds.
 
         >>> list(Dataset.range(3).throttle(100))
@@ -116,7 +118,16 @@ class Flow(Base[T]):
             raise ValueError("branch must build on the dataset that it is given, exactly once")
         return self._of(Tap(declare("tap", name), (self._op, built._op), tapped))
 
-    def progress(self, description: str | None = None, *, name: str | None = None) -> Dataset[T]:
-        """Show a progress bar on standard error. It needs the extra `progress`."""
+    def progress(
+        self, description: str | None = None, *, total: int | None = None, name: str | None = None
+    ) -> Dataset[T]:
+        """Show a progress bar on standard error. It needs the extra `progress`.
+
+        It shows a percentage and the time left if `total` is given, or if it is known how many
+        elements there will be when none fails.
+        """
         bar_class()
-        return self._then(declare("progress", name), Progress, description)
+        given = checks.optional_integer("total", total, least=0)
+        total = expected_length(self._op) if given is None else given
+        is_estimate = given is None and total is not None and self._op.properties.cardinality < 0
+        return self._then(declare("progress", name), Progress, description, total, is_estimate)

@@ -12,12 +12,9 @@ from datetime import timedelta
 import pytest
 
 from pipeline import AUTOTUNE, Dataset, RateLimit
+from tests.limits.helpers import now
 
 pytestmark = pytest.mark.usefixtures("virtual_clock")
-
-
-def now():
-    return round(asyncio.get_running_loop().time(), 6)
 
 
 async def take(limit, cost=1):

@@ -27,20 +27,27 @@ whatever has a length and can be sliced, and offsets count its items: bytes, or 
 
 
 def byte_blocks(
-    option: str | None, accepted: Container[Format], path: str, file: BinaryIO, offset: int
+    option: str | None,
+    accepted: Container[Format],
+    path: str,
+    file: BinaryIO,
+    offset: int,
+    scale: int = 1,
 ) -> Generator[bytes]:
     """The `Split` for bytes. It seeks if it can, and otherwise reads up to `offset` again.
 
     `option` is the user's `compression`. Content of a format that is not `accepted` is refused.
+    A block has up to `scale` times the usual size.
     """
-    blocks: Iterator[bytes] = iter(partial(getattr(file, "read1", file.read), BLOCK_BYTES), b"")
+    size = scale * BLOCK_BYTES
+    blocks: Iterator[bytes] = iter(partial(getattr(file, "read1", file.read), size), b"")
     at_start = not offset
     if (kind := compression.resolve(option, path)) == "zip":
         from ops.files.zip_member import member_blocks
 
-        blocks = member_blocks(file, BLOCK_BYTES)
+        blocks = member_blocks(file, size)
     elif kind is not None:
-        blocks = compression.decompress(kind, blocks, BLOCK_BYTES)
+        blocks = compression.decompress(kind, blocks, size)
     elif offset and file.seekable():
         file.seek(offset)
         offset = 0

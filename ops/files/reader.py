@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
-from typing import Any, BinaryIO
+from typing import Any
 
 from ops.errors import CheckpointError, DataError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
@@ -54,7 +54,7 @@ class ReadFiles(FileSource):
         # The limit is left out, so that a run which it stopped can resume with a higher one.
         return super().arguments() | self.options | {"limit": None}
 
-    def split(self) -> Callable[[str, BinaryIO, int], Generator[bytes]]:
+    def split(self) -> Callable[..., Generator[bytes]]:
         """What cuts a file into blocks of its content."""
         return partial(byte_blocks, self.compression, accepted_by(self.label.operator))
 

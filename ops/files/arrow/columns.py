@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ops.elements.arrays import Array
-from ops.elements.block import Block, Column, Layout, objects
+from ops.elements.block import DTYPES, Block, Column, Kind, Layout, objects
 from ops.files.arrow.convert import VALUES_PER_PIECE, Rows, Unconvertible, to_lists, to_rows
 from ops.files.arrow.cutting import MAX_BLOCK_ROWS
 from ops.files.arrow.types import arrow
@@ -15,19 +15,32 @@ from ops.files.block_reader import BlockParser
 from ops.files.blocks import Split
 from ops.pieces import pieces
 
-_NUMBERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float", "double")
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
+_NUMBERS = {name: np.dtype(name) for name in _INTEGERS}
+_NUMBERS |= {"float": np.dtype("float32"), "double": np.dtype("float64")}
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 
 
 def number_column(array: Any) -> Column:
     """The kind and the arrays for Arrow's floats, or integers that fit int64."""
-    missing = np.zeros(len(array), bool)
+    stored = _NUMBERS[str(array.type)]
+    kind: Kind = "float" if stored.kind == "f" else "int"
+    values = np.frombuffer(array.buffers()[1], stored, len(array), array.offset * stored.itemsize)
+    missing = _missing(array)
     if array.null_count:
-        missing = array.is_null().to_numpy(zero_copy_only=False)
-    if str(array.type) in ("float", "double"):
-        return "float", [array.to_numpy(zero_copy_only=False).astype(float, copy=False), missing]
-    values = (array.fill_null(0) if array.null_count else array).to_numpy()
-    return "int", [values.astype(np.int64, copy=False), missing]
+        values = np.where(missing, np.nan if kind == "float" else 0, values)
+    return kind, [values.astype(DTYPES[kind], copy=False), missing]
+
+
+def _missing(array: Any) -> Array:
+    return ~_bits(array, 0) if array.null_count else np.zeros(len(array), bool)
+
+
+def _bits(array: Any, buffer: int) -> Array:
+    """One of the array's bitmaps, as bools. pyarrow's way takes more calls, each without the GIL."""
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=first)
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
 
 
 def text_column(array: Any) -> Column:
@@ -68,8 +81,8 @@ def _column(array: Any) -> Column | None:
     if str(kind) in _NUMBERS:
         return number_column(array)
     if types.is_boolean(kind):
-        missing = array.is_null().to_numpy(zero_copy_only=False)
-        return "bool", [array.fill_null(False).to_numpy(zero_copy_only=False), missing]
+        values, missing = _bits(array, 1), _missing(array)
+        return "bool", [values & ~missing if array.null_count else values, missing]
     if str(kind) in _TEXTS:
         with contextlib.suppress(arrow().ArrowException):  # Bad UTF-8 is reported by `_objects`.
             array.validate(full=True)

@@ -2,6 +2,10 @@
 
 *Regular* text is that for which pyarrow is known to give what the row parser gives, without an
 error. pyarrow is more lenient in many ways, so whatever is in doubt is left to the row parser.
+
+After each call of pyarrow or numpy, the thread has to win the GIL back from a busy loop, which can
+take longer than the call did. The two work side by side only if the calls are few and long. So a
+stretch is large, and one regular expression checks all of it.
 """
 
 import codecs
@@ -13,15 +17,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ops.elements.arrays import Array
 from ops.elements.block import Block, Column, column_of
+from ops.files import blocks
 from ops.files.arrow.columns import number_column, text_column
 from ops.files.csv import cells
 from ops.files.csv.header import Header
 from ops.files.csv.options import CsvOptions
 from ops.pieces import pieces
 
-_QUOTE, _CR, _LF = b'"\r\n'
 _MOST_HELD = 2**21
 """An unfinished row that is longer is passed on, for the row parser to hold."""
 _CASTS = {int: (pa.int64(), b"xX"), float: (pa.float64(), b"(")}
@@ -40,6 +43,35 @@ class _Irregular(Exception):
     pass
 
 
+class _Grammar:
+    """Rows with no NUL, no CR without an LF, and no quote inside a cell's text."""
+
+    def __init__(self, delimiter: str, quoting: bool) -> None:
+        mark = rf"\x{ord(delimiter):02x}"
+        cell = last = rf"[^{mark}\r\n\x00]*"
+        if quoting:
+            bare, opened = rf'[^"{mark}\r\n\x00]*', r'"(?:[^"\r\x00]|\r\n|"")*'
+            cell, last = f'(?:{bare}|{opened}")', f'(?:{bare}|{opened}"?)'
+        self._rows = rf"^(?:(?:{cell}{mark})*{cell}\r?\n)*"
+        self._beginning = rf"^(?:{cell}{mark})*{last}\r?$"
+
+    def whole_rows(self, text: bytes) -> int:
+        """How many bytes at its start are whole rows."""
+        [rest] = pc.replace_substring_regex(_one_value(text, pa.large_binary()), self._rows, "")
+        return len(text) - len(rest.as_buffer())
+
+    def begins_a_row(self, text: bytes) -> bool:
+        """Whether all of it is the start of one row."""
+        [found] = pc.match_substring_regex(_one_value(text, pa.large_binary()), self._beginning)
+        return bool(found.as_py())
+
+
+def _one_value(content: bytes, kind: Any) -> Any:
+    """An Arrow array of a large type that has just this, without a copy."""
+    offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
+    return pa.Array.from_buffers(kind, 1, [None, offsets, pa.py_buffer(content)])
+
+
 class RegularRows:
     """For the rows under one header. `positions` has the place of each column that is wanted."""
 
@@ -47,6 +79,10 @@ class RegularRows:
         self, options: CsvOptions, header: Header, positions: dict[str, int], limit: int
     ) -> None:
         self._options, self._positions, self._limit = options, positions, limit
+        self._least = self._size = min(blocks.BLOCK_BYTES // 4, limit)
+        """`_size` is that of the next stretch. It grows while the text is regular, and falls back
+        where it is not, so that the row parser gets little beyond the rows that need it."""
+        self._grammar = _Grammar(header.delimiter, options.quoting)
         self.header = header
         self._missing = pa.array(sorted(options.na_values), pa.string())
         names = list(map(str, range(len(header.names))))
@@ -61,10 +97,6 @@ class RegularRows:
             column_types=dict.fromkeys(names, pa.string()),
             include_columns=[names[i] for i in positions.values()],
         )
-        self._scratch = np.empty(0, np.uint8)
-        self._borders = np.zeros(256, bool)
-        """Which bytes may stand on the outer side of a quote."""
-        self._borders[[ord(header.delimiter), _QUOTE, _CR, _LF]] = True
 
     @staticmethod
     def can_read(header: Header) -> bool:
@@ -72,26 +104,39 @@ class RegularRows:
         mark = header.delimiter
         return len(mark) == 1 and mark.isascii() and mark not in " \0" and not header.spaced
 
-    def stretches(self, blocks: Iterator[bytes]) -> Iterator[Stretch]:
+    def stretches(self, parts: Iterator[bytes]) -> Iterator[Stretch]:
         """Cut content that starts with a row into stretches, and parse those that are regular."""
-        held = b""
+        rest = b""
         try:
-            for block in blocks:
-                content, held = held + block, b""
-                if (whole := self._whole_rows(content)) is None:
-                    # The last line end is a guess at where a row starts. It is checked later.
-                    end, lines = content.rfind(b"\n") + 1 or len(content), 0
-                else:
-                    end, lines = (
-                        whole if whole[0] or len(content) < _MOST_HELD else (len(content), 0)
-                    )
-                content, held = content[:end], content[end:]
-                may_be_regular = lines and self._is_plain(content)
-                yield self._parse(content, lines) if may_be_regular else Stretch(content)
+            for part in parts:
+                content, start, rest = rest + part, 0, b""
+                while (stretch := self._stretch_at(content, start)) is not None:
+                    start += len(stretch.content)
+                    yield stretch
+                rest = content[start:]
+                if not start:
+                    yield Stretch(b"")  # The reader can be stopped only between two stretches.
         except Exception:
-            yield Stretch(held)
+            yield Stretch(rest)
             raise
-        yield Stretch(held)
+        yield Stretch(rest)
+
+    def _stretch_at(self, content: bytes, start: int) -> Stretch | None:
+        """The one that begins at `start`, or `None` if that is to wait for more content."""
+        if content.find(b"\n", start) < 0 and len(content) - start < _MOST_HELD:
+            return None
+        text = content[start : start + self._size]
+        if not (end := self._grammar.whole_rows(text)) and self._grammar.begins_a_row(text):
+            text = content[start:]  # The row may only be longer than a stretch.
+            if not (end := self._grammar.whole_rows(text)) and self._grammar.begins_a_row(text):
+                return None if len(text) < _MOST_HELD else Stretch(text)
+        # Failing all else, the last line end is a guess at where a row starts. It is checked later.
+        text = text[: end or text.rfind(b"\n") + 1 or None]
+        if end and self._is_plain(text) and (parsed := self._parse(text)) is not None:
+            self._size = min(2 * self._size, 2 * _MOST_HELD, self._limit)
+            return parsed
+        was_long, self._size = self._size > self._least, self._least
+        return self._stretch_at(content, start) if was_long else Stretch(text)
 
     def _is_plain(self, content: bytes) -> bool:
         """Whether it is valid UTF-8 within the limit, with no comment and no BOM at its start."""
@@ -100,56 +145,25 @@ class RegularRows:
             return False
         if comment is not None and comment.encode(errors="replace") in content:
             return False
-        offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
         try:
-            pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(content)).validate(full=True)
+            _one_value(content, pa.large_string()).validate(full=True)
         except pa.ArrowInvalid:
             return False
         return True
 
-    def _whole_rows(self, content: bytes) -> tuple[int, int] | None:
-        """Where the last whole row ends, and how many lines come before.
-
-        `None` if there is a NUL, a CR without an LF, or a quote inside a cell's text.
-        """
-        codes = np.frombuffer(content, np.uint8)
-        places = self._places_of_marks(codes)
-        marks = codes[places]
-        after_crs = places[marks == _CR] + 1
-        quotes = places[(marks == _QUOTE) & self._options.quoting]
-        outside = np.concatenate([quotes[0::2] - 1, quotes[1::2] + 1])
-        if not (
-            marks.all()
-            and (codes[after_crs[after_crs < len(codes)]] == _LF).all()
-            and self._borders[codes[outside[(outside >= 0) & (outside < len(codes))]]].all()
-        ):
-            return None
-        line_ends = places[marks == _LF]
-        lines = len(line_ends)
-        while lines and (before := np.searchsorted(quotes, line_ends[lines - 1])) % 2:
-            lines = int(np.searchsorted(line_ends, quotes[before - 1]))  # That was inside a cell.
-        return int(line_ends[lines - 1]) + 1 if lines else 0, lines
-
-    def _places_of_marks(self, codes: Array) -> Array:
-        """Those of the quotes, the NULs and the line ends, and of a few other rare bytes."""
-        if len(self._scratch) < len(codes):  # New memory for each block would cost page faults.
-            self._scratch = np.empty(2 * len(codes), np.uint8)
-        # With this bit flipped, a quote is 32, and so below a space. One comparison then finds all.
-        flipped = np.bitwise_xor(codes, 2, out=self._scratch[: len(codes)])
-        return np.flatnonzero(np.less_equal(flipped, 32, out=flipped.view(bool)))
-
-    def _parse(self, content: bytes, lines: int) -> Stretch:
+    def _parse(self, content: bytes) -> Stretch | None:
+        lines = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
         try:
             self._reading.block_size = len(content) + 1
             options = self._reading, self._parsing, self._converting
             table = pa.csv.read_csv(pa.BufferReader(content), *options)
             # The row parser looks twice at a TSV's cell of several lines.
             if not len(table) or (self.header.delimiter == "\t" and len(table) != lines):
-                return Stretch(content)
+                return None
             [batch] = table.combine_chunks().to_batches()
             return Stretch(content, self._block(batch.columns), lines)
         except (pa.ArrowInvalid, _Irregular):
-            return Stretch(content)
+            return None
 
     def _block(self, texts: list[Any]) -> Block:
         types, columns = self._options.columns or {}, dict[str, Column]()
@@ -162,9 +176,10 @@ class RegularRows:
                 _, [_, *missing] = columns[name] = self._converted(text, wanted)
                 blank &= missing[0] if missing else True
         for text in texts:
-            if len(rows := np.flatnonzero(blank)):
-                visible = pc.match_substring_regex(text.take(rows), r"[!-~\pL\pN]")
-                blank[rows] = ~visible.to_numpy(zero_copy_only=False)
+            if not len(rows := np.flatnonzero(blank)):
+                break
+            visible = pc.match_substring_regex(text.take(rows), r"[!-~\pL\pN]")
+            blank[rows] = ~visible.to_numpy(zero_copy_only=False)
         if blank.any():
             raise _Irregular
         return Block.of_columns(columns)
@@ -183,7 +198,8 @@ class RegularRows:
         except (ValueError, KeyError):
             raise _Irregular from None
         kind, arrays = column_of(values, cells.KINDS[wanted])
-        return kind, [array.take(encoded.indices.to_numpy()) for array in arrays]
+        indices = encoded.indices.to_numpy()
+        return kind, [array.take(indices) for array in arrays]
 
     def _cast(self, text: Any, target: Any, suspect: bytes) -> Any:
         """The numbers, or `None` unless each cell is missing or plainly written."""
@@ -193,7 +209,9 @@ class RegularRows:
         cells_text = content.to_pybytes()
         if any(map(cells_text.__contains__, suspect)):
             return None
-        if any(each and each.encode() in cells_text for each in self._options.na_values):
+        # To look for one byte is many times quicker than to look for several.
+        words = [each.encode() for each in self._options.na_values if each]
+        if any(word[0] in cells_text and word in cells_text for word in words):
             present = ~pc.is_in(text, self._missing).to_numpy(zero_copy_only=False)
         else:  # Only empty cells can be missing, which is quicker to see.
             lengths = np.diff(np.frombuffer(offsets, np.int32, len(text) + 1))

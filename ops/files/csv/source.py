@@ -51,7 +51,8 @@ class ReadCsv(ReadFiles, ColumnSource):
         from ops.files.csv.blocks import CsvBlocks, with_offers
 
         quiet: dict[str, Any] = self.options | {"warn": lambda _: None}
-        split = partial(with_offers, self.split(), partial(CsvBlocks, **quiet))
+        read = partial(self.split(), scale=4)  # See `regular.py` for why.
+        split = partial(with_offers, read, partial(CsvBlocks, **quiet))
         return BlockReaderStage(scope, self, split, partial(CsvBlocks, **self.options))
 
 

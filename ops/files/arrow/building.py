@@ -19,6 +19,7 @@ from uuid import UUID
 
 import numpy as np
 
+from ops.elements.foreign import as_numpy
 from ops.files.arrow import times
 from ops.files.arrow.inference import PAIR, Refusal, entry_type, within
 from ops.files.arrow.types import arrow, is_extension, is_list
@@ -141,7 +142,7 @@ def _conversion(cls: type) -> Callable[[Any], Any]:
     if dataclasses.is_dataclass(cls):
         return fields_of
     if hasattr(cls, "__array__") and not issubclass(cls, np.generic):
-        return np.asarray
+        return as_numpy
     if issubclass(cls, set | frozenset):
         raise Refusal("Parquet has no sets, and a list needs an order, as from sorted()")
     raise Refusal(f"Parquet has no type for a {cls.__name__}")

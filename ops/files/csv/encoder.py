@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ops.elements.foreign import as_numeric
 from ops.errors import CheckpointError, DataError
 from ops.files.csv.dialect import DELIMITERS
 from ops.files.csv.doubts import swallows_rows
@@ -194,6 +195,8 @@ def _float(value: float) -> str:
 
 def _spelling(value: Any) -> str:
     """The text that keeps all of a value that is not text itself. A missing one has none."""
+    if (array := as_numeric(value)) is not None:  # A tensor, say, which may be a single number.
+        value = array[()]
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return ""

@@ -27,6 +27,8 @@ def inner_scope(scope: Scope, op: Op, *numbers: int) -> Scope:
     """The scope in which `op` opens inner datasets, with `numbers` added to what seeds them."""
     outer = op.inputs[0].properties.determinism
     varies = outer.order & (Varies.BY_PROCESS | Varies.BY_TIMING) or outer.timed_levels
+    if (share := op.properties.share) is not None:
+        numbers, scope = share.shards, scope._replace(outer_positions=share.positions(scope))
     return scope._replace(path=scope.path + numbers, path_varies=scope.path_varies or bool(varies))
 
 

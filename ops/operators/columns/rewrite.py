@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from ops.operators.columns.distributing import DistributeBlocksStage
 from ops.operators.columns.selecting import SelectStage
 from ops.operators.columns.shuffling import BlockShuffleStage
+from ops.operators.distribute import Distribute
 from ops.operators.indexed.operators import ByPosition
 from ops.operators.partition import Shard
 from ops.operators.shuffle import Shuffle
@@ -55,6 +57,8 @@ class OnColumns(StandIn):
                 stage = BlockShuffleStage(scope, inputs[0], op)
             case Take() | Skip() | Shard():
                 stage = SelectStage(scope, inputs[0], op)
+            case Distribute():
+                stage = DistributeBlocksStage(scope, inputs[0], op)
             case _:  # `repeat` and `concatenate` pass on whatever they get.
                 stage = op.lower(scope)
         return _CountRows(scope, stage)

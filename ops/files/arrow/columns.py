@@ -37,7 +37,7 @@ def _missing(array: Any) -> Array:
 
 
 def _bits(array: Any, buffer: int) -> Array:
-    """One of the array's bitmaps, as bools. pyarrow's way takes more calls, each without the GIL."""
+    """One of the array's bitmaps, as bools. pyarrow would let go of the GIL many times."""
     first, skipped = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=first)
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)

@@ -5,6 +5,7 @@ PyTorch is never imported for this: a program that has a tensor has imported it 
 
 import sys
 from operator import is_
+from types import SimpleNamespace
 from typing import Any
 
 PLAIN_KEYS = frozenset({int, str, bytes, float, bool, type(None)})
@@ -64,9 +65,15 @@ def bytes_of(tensor: Any) -> Any:
 
     They are not copied if they already lie so.
     """
+    import numpy as np  # Not at the top: a worker process starts sooner without it.
+
     flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    # A contiguous tensor can have any stride along an axis of length 1, which `view` refuses.
-    return flat.as_strided([flat.numel()], [1]).view(torch().uint8).numpy()
+    if not flat.numel():
+        return np.zeros(0, np.uint8)
+    # Not by `Tensor.numpy`, after which the storage can never be resized again. Some modules do
+    # resize their buffers, and saving a model must not break it.
+    layout = {"version": 3, "data": (flat.data_ptr(), True), "shape": (flat.nbytes,)}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"typestr": "|u1"}, owner=flat))
 
 
 def compact(tensor: Any) -> Any:

@@ -104,7 +104,7 @@ def _columns(table: Any, array: Array) -> list[tuple[Any, Any, Array]]:
         named = list(table.items())
     else:
         return []
-    if len(named) == 1 and array.shape[1:] != (1,):  # Polars spreads out a column of arrays.
+    if len(named) == 1 and array.shape[1:] != (1,):  # Polars may spread out a column of arrays.
         return []
     return [(*pair, cells) for pair, cells in zip(named, array.T, strict=True)]
 
@@ -112,8 +112,9 @@ def _columns(table: Any, array: Array) -> list[tuple[Any, Any, Array]]:
 def _differs(column: Any, cells: Array) -> bool:
     """Whether `cells` has other values than the column has by itself."""
     own = as_numpy(column)
-    if own.shape != cells.shape:
-        return True
+    if own.ndim > 1:  # Polars' arrays or structs, each of which stays an array of one dtype.
+        has_integers = "Int" in str(column.dtype)
+        return has_integers and own.dtype.kind == "f" and bool((abs(own) >= EXACT_IN_A_FLOAT).any())
     if own.dtype.kind in "biuf" and cells.dtype.kind in "biufc":
         return own.dtype.kind in "iu" and cells.dtype.kind in "fc" and _is_rounded(own, cells)
     if cells.dtype.kind != "O":

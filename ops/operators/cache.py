@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ops.elements.views import ViewCopier
 from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import UNKNOWN, Kept, Op, build_input, opaque
 from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State, Varies
@@ -92,6 +93,7 @@ class _MemoryCacheStage(Stage):
         self._seen: list[Any] | None = None
         """The elements so far, while this pass may still fill the memory."""
         self._replaying = False
+        self._views = ViewCopier()
 
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
@@ -103,11 +105,12 @@ class _MemoryCacheStage(Stage):
         if not self.inputs:
             self._open(self._memory.elements)
         try:
-            chunk = await self.inputs[0].pull(n)
+            chunk = await self.inputs[0].pull(n if self._seen is None else min(n, self._views.room))
         except Failure:
             self._seen = None  # Later passes would lack the element, and not even have its error.
             raise
         if self._seen is not None:
+            chunk = self._views.chunk(chunk)
             self._seen += chunk
             if not chunk and self.inputs[0].is_whole():
                 self._memory.fill(self._seen)

@@ -6,6 +6,7 @@ through a sliding window. So views are copied only until they add up to a share 
 One that is viewed more than that stays, at the cost of that share.
 """
 
+import sys
 import weakref
 from operator import is_
 from typing import Any
@@ -32,6 +33,7 @@ class ViewCopier:
         self._copied: dict[int, int] = {}
         """The bytes copied from each storage that is still alive, by its `id`."""
         self._watchers: dict[int, Any] = {}
+        """A weak reference to each of those, which drops its entries before the `id` is reused."""
         self._total = 0
 
     def chunk(self, elements: list[Any]) -> list[Any]:
@@ -39,7 +41,7 @@ class ViewCopier:
         before = self._total
         ends = [self._element(element) for element in elements[:: len(elements) - 1 or 1]]
         if self._total == before:
-            self.room = _MAX_COPY
+            self.room = sys.maxsize
             return elements
         elements = [ends[0], *map(self._element, elements[1:-1]), *ends[1:]]
         self.room = max(1, len(elements) * _MAX_COPY // (self._total - before))

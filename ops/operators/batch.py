@@ -61,6 +61,9 @@ class Batch(Op):
             return given._replace(timed_levels=given.timed_levels + 1)
         return super().pass_on(given)
 
+    def inputs_per_output(self) -> int | None:
+        return self.batch_size if self.timeout is None else None
+
     def arguments(self) -> dict[str, Any]:
         collate = None if self.collate.original is stack else self.collate
         return super().arguments() | {"collate": collate}

@@ -67,6 +67,8 @@ class Encoder:
         """The objects by number. This keeps temporaries alive, so that no `id` is used twice."""
         self._class_names: dict[Any, Any] = {}
         """One object for the names of each class of exception, so that they are stored once."""
+        self._contents: dict[Any, Any] | None = {} if share else None
+        """The bytes of the tensors in `_objects`, by the memory that they are in."""
         self._in_error = False
         """Whether this is a part of an exception. There, a mapping that is no dict must get a
         substitute, which leaves out credentials."""
@@ -266,7 +268,7 @@ class Encoder:
 
     def _library_value(self, value: Any) -> None:
         """Append a tensor, an image or the like, or else fall back on pickle."""
-        if not self._in_error and (named := library_values.split(value)):
+        if not self._in_error and (named := library_values.split(value, self._contents)):
             self._composite(*named)
         else:
             self._pickle(value)

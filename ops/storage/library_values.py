@@ -17,8 +17,12 @@ from ops.storage.composites import Composite
 Parts = tuple[Any, ...]
 
 
-def split(value: Any) -> tuple[str, Parts] | None:
-    """The name and the parts to save `value` as, or `None` if only a pickle can hold it."""
+def split(value: Any, contents: dict[Any, Any] | None = None) -> tuple[str, Parts] | None:
+    """The name and the parts to save `value` as, or `None` if only a pickle can hold it.
+
+    `contents` gathers the bytes of tensors that the caller keeps alive. Those that are the very
+    same memory, as a model's tied weights are, then get one array, which can be stored once.
+    """
     cls = type(value)
     path = f"{cls.__module__}.{cls.__qualname__}"
     if path.startswith("PIL.") and hasattr(cls, "getpalette"):  # Each file format has a subclass.
@@ -26,7 +30,8 @@ def split(value: Any) -> tuple[str, Parts] | None:
     if (composite := _BY_CLASS.get(path)) is None:
         return None
     try:
-        parts = composite.split(value)
+        is_tensor = composite.split is _split_tensor
+        parts = _split_tensor(value, contents) if is_tensor else composite.split(value)
     except Exception as error:  # Such as an image that is not yet read, and whose file is closed.
         raise CheckpointError(f"cannot save a value of type {path}: {error!r}") from error
     return None if parts is None else (composite.name, parts)
@@ -61,12 +66,16 @@ def _dtype(name: str) -> Any:
     return dtype
 
 
-def _split_tensor(tensor: Any) -> Parts | None:
+def _split_tensor(tensor: Any, contents: dict[Any, Any] | None = None) -> Parts | None:
     if tensor.layout is _torch().sparse_coo:
         # The public `indices` and `values` refuse a tensor that is not coalesced.
         content = tensor._indices(), tensor._values(), tensor.is_coalesced()
     elif tensors.is_dense(tensor):
         content = tensors.bytes_of(tensor)
+        if contents is not None:
+            memory = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride()
+            meaning = tensor.dtype, tensor.is_conj(), tensor.is_neg()
+            content = contents.setdefault((memory, meaning), content)
     else:
         return None
     form = _dtype_name(tensor.dtype), tuple(tensor.shape), str(tensor.device)

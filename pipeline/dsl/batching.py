@@ -110,6 +110,7 @@ class Batching(Base[T]):
         pad_to_bucket_boundary: bool = False,
         no_padding: bool = False,
         drop_remainder: bool = False,
+        side: Side = "right",
         name: str | None = None,
     ) -> Dataset[Any]:
         """Make padded batches of elements of similar length.
@@ -135,7 +136,8 @@ class Batching(Base[T]):
         shapes = checks.padded_shapes(padded_shapes)
         batching = shapes, padding_values, pad_to_bucket_boundary, no_padding, drop_remainder
         label = declare("bucket_by_sequence_length", name)
-        return self._then(label, BucketBySequenceLength, function, bounds, sizes, *batching)
+        buckets = function, bounds, sizes
+        return self._then(label, BucketBySequenceLength, *buckets, *batching, as_side(side))
 
     @overload
     def unbatch(self: Batching[list[U]], name: str | None = None) -> Dataset[U]: ...

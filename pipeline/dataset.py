@@ -21,10 +21,11 @@ from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
 from pipeline.dsl.packing import Packing
+from pipeline.dsl.sinks import Sinks
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
 from pipeline.dsl.time_windows import TimeWindows
-from pipeline.stream import BareIterator, Options, Stream
+from pipeline.stream import AcknowledgingStream, BareIterator, Options, Stream
 
 R = TypeVar("R")
 
@@ -42,6 +43,7 @@ class Dataset(
     TimeWindows[T],
     Combining[T],
     Flow[T],
+    Sinks[T],
     CsvFiles[T],
     ArrowFiles[T],
 ):
@@ -86,7 +88,9 @@ class Dataset(
         """
         grace = checks.seconds("close_timeout", close_timeout)
         options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle)
-        return self._stream(checks.run_options(options, state))
+        acknowledges = any(getattr(op, "acknowledges", False) for op in self._op.walk())
+        kind = AcknowledgingStream if acknowledges else Stream
+        return kind(self._plan, self._epochs, checks.run_options(options, state))
 
     def open_sync(
         self,

@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from functools import partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from ops.checkpoint.checkpoints import Checkpoints, cannot_save
@@ -12,6 +14,7 @@ from ops.plan import REWRITES, Epochs, Plan, build
 from ops.runtime import (
     MOMENT,
     ChunkSizer,
+    Consumer,
     Failure,
     Graph,
     Label,
@@ -39,6 +42,8 @@ class Options(NamedTuple):
     allow_pickle: bool = False
     state: NamedState | None = None
     """`None` for a run of which nobody can take a checkpoint."""
+    commits: bool = False
+    """Whether a sink stores the checkpoints."""
 
 
 class _Reading(Generic[T]):
@@ -85,6 +90,7 @@ class Stream(_Reading[T]):
         options = self._options
         context, checkpoints = self._context or contextvars.copy_context(), bool(options.state)
         self._run = Run(context, options.read_ahead, options.close_timeout, checkpoints)
+        self._run.is_durable = options.commits or options.checkpoint is not None
         self._graph = Graph(self._run)
         self._meter = Meter(self._plan.root.label)
         self._lock = asyncio.Lock()
@@ -126,6 +132,7 @@ class Stream(_Reading[T]):
             plan.compiled(scope.rewrites), "root", scope._replace(path=(self._epoch,))
         )
         self._graph.roots.append(self._root)
+        self._graph.consumer = Consumer(self._root, self._ready)
         if saved is not None:
             await self._checkpoints.resume(saved, self._root)
             self._ready += reversed(saved["ready"])
@@ -136,15 +143,30 @@ class Stream(_Reading[T]):
             source.warn(f"Saving this run's checkpoint will fail: {cannot_save(source)}")
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._close(error)
+        await self._close(error, cleanly=error is None)
 
-    def finish(self) -> None:
+    def finish(self, *, flush: bool = True) -> None:
         """Stop gracefully: sources pause, and all that they have given still comes out.
 
-        It returns at once, and can be called again, from any thread or a signal handler.
+        Without `flush`, what is incomplete stays for the checkpoint: open windows, short batches
+        and a shuffle's buffer. The two runs together then give just what one would have.
+
+        It returns at once, from any thread or a signal handler. A second call changes nothing.
         """
         self._check_opened()
-        on_loop(self._run.loop, self._graph.finish)
+        on_loop(self._run.loop, partial(self._graph.finish, flush))
+
+    async def _finish_on(self, stop: asyncio.Event) -> None:
+        """Finish once `stop` is set. Open windows stay for the next run, if there will be one."""
+
+        async def finish() -> None:
+            await stop.wait()
+            self.finish(flush=not self._run.is_durable)
+
+        if stop.is_set():
+            await finish()
+        self._graph.roots.append(watcher := Owner(self._root.scope))
+        watcher.spawn(finish())
 
     def stats(self) -> Stats:
         """What each stage has done so far. It can still be read once the stream is closed."""
@@ -158,42 +180,81 @@ class Stream(_Reading[T]):
         and the named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
         """
         self._check_opened()
-        return await self._checkpoints.take(self._root, self._ready, self._epoch, None)
+        return await self._checkpoint(None, None)
 
     async def save(self) -> None:
         """Write a snapshot to the file `checkpoint`. If that fails, the last one stays intact."""
         self._check_opened()
         if (path := self._options.checkpoint) is None:
             raise CheckpointError("save() needs a file: open with checkpoint=, or use snapshot()")
-        await self._checkpoints.take(self._root, self._ready, self._epoch, path)
+        await self._checkpoint(path, None)
+
+    async def _checkpoint(
+        self, path: str | None, commit: Callable[[bytes], Awaitable[object]] | None
+    ) -> bytes:
+        """Take one. Once it is in `path` or committed, what it covers may be acknowledged."""
+        when_stored: list[Callable[[], None]] = []
+
+        def unread() -> list[Any]:
+            if (tracker := self._run.tracker) is None:
+                return self._ready
+            when_stored.append(tracker.cut())
+            return tracker.readers.waiting + self._ready
+
+        data = await self._checkpoints.take(self._root, unread, self._epoch, path)
+        if commit is not None:
+            await commit(data)
+        if when_stored and (path or commit):
+            when_stored[-1]()
+        return data
 
     def _check_opened(self) -> None:
         if not self._opened:
             raise RuntimeError("the stream is not open: use `async with dataset.open() as stream`")
 
-    async def _refill(self) -> bool:
+    async def _refill(self, reader: Hashable = None) -> bool:
         self._check_opened()
+        run = self._run
+        if run.tracker is not None:  # Before the lock, which another reader may keep for long.
+            run.tracker.asks(reader)
         async with self._lock:
-            if not self._ready:
+            if not (self._ready or (run.tracker and run.tracker.readers.waiting)):
                 # Chunks grow only while the consumer is quick with them, so little is read
                 # ahead of a slow one, and a busy one cannot keep the loop to itself.
                 if self._chunk_length:
                     self._sizer.stop(self._chunk_length)
                     self._chunk_length = 0
-                self._ready += reversed(await self._pull(self._sizer.size))
+                self._ready += reversed(await self._pull(self._sizer.size, reader))
                 self._chunk_length = len(self._ready)
                 self._sizer.start()
+            if run.tracker is not None:
+                run.tracker.readers.hand_out(reader)
         return bool(self._ready)
 
-    async def _pull(self, n: int) -> list[Any]:
+    async def _pull(self, n: int, reader: Hashable = None) -> list[Any]:
+        """A chunk for `reader`, by default this task, which is thereby done with its last."""
         self._failed = False
+        run = self._run
+        if run.tracker is not None:
+            run.tracker.asks(reader)
         self._warn_of_unsavable(self._run.unresumable)  # Some show that only once they are read.
         try:
             if not (chunk := await self._root.pull(n)):
-                await self._run.drain_branches()
+                await run.drain_branches()
+                if run.final_error is not None:
+                    run.abort(run.final_error)
+                    raise run.final_error
+            elif run.tracker is not None:
+                run.tracker.readers.takes(reader, len(chunk))
             return chunk
         except Failure as failure:
             error = failure.release()
+        except BaseException as fault:
+            if fault in run.cleanup.errors:  # Closing need not raise it again.
+                run.cleanup.errors.remove(fault)
+            raise
+        if run.tracker is not None:
+            run.tracker.readers.takes(reader, 1)
         self._failed = True
         # Outside the handler, so that the wrapper does not become the error's context.
         try:
@@ -202,11 +263,19 @@ class Stream(_Reading[T]):
             del error
 
     def _stop(self) -> None:
+        if self._run.tracker is not None:
+            self._run.tracker.close()
         self._ready.clear()
         self._graph.stop()
 
-    async def _close(self, pending: BaseException | None) -> None:
-        """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving."""
+    async def _close(self, pending: BaseException | None, *, cleanly: bool = False) -> None:
+        """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving.
+
+        `cleanly` says that it is known to leave without one, and so is done with its last element.
+        A loop that has dropped its iterator may have met a `break` or an error.
+        """
+        if cleanly and self._run.tracker is not None:
+            self._run.tracker.readers.leave()
         self._stop()
         cancelled = await see_through(self._graph.join)
         self._root = Owner(Scope(self._run, self._meter, REWRITES))  # It only refuses reads.
@@ -220,6 +289,20 @@ class Stream(_Reading[T]):
                 annotate(leaving, f"Closing the pipeline also raised {other!r}")
             if leaving is not pending:
                 raise leaving
+
+
+class AcknowledgingStream(Stream[T]):
+    """A stream whose plan has a source that acknowledges, so that it matters who reads."""
+
+    def __anext__(self) -> Coroutine[Any, Any, T]:
+        # Not `async def`: `wait_for` and `create_task` run the coroutine in another task, and it is
+        # their caller who is done with an element.
+        return self._next_for(asyncio.current_task())
+
+    async def _next_for(self, reader: Hashable) -> T:
+        if not await self._refill(reader):
+            raise StopAsyncIteration
+        return self._ready.pop()
 
 
 _closing: set[asyncio.Task[None]] = set()

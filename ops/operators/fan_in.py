@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ops.operators.fan_in_input import Common, Input
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.operators.shared_opener import Sharing
-from ops.runtime import AUTOTUNE, Failure, Scope, Signal, Stage, take_first
+from ops.runtime import AUTOTUNE, Failure, Holding, Scope, Signal, Stage, take_first
 from ops.runtime.snapshots import Snapshot, State
 
 
@@ -60,6 +60,8 @@ class FanInStage(Stage):
         self._given_in_turn = 0
         self._count = 0
         """How many inputs have been opened. Each is seeded with its number."""
+        self._pulled = 0
+        """That number, and the elements that have yet to be opened."""
         self._fits = 1
         """What the last input found out about its elements' size, for the next to start with."""
         self._started = self._input_ended = False
@@ -70,6 +72,17 @@ class FanInStage(Stage):
     def _open_inputs(self) -> list[Input]:
         return [*filter(None, self._slots), *self._waiting]
 
+    def suppliers(self) -> list[Stage]:
+        return [self.upstream, *[each.inner for each in self._open_inputs()]]
+
+    def holding(self, supplier: Stage) -> Holding:
+        inputs = self._open_inputs()
+        if supplier is not self.upstream:
+            own = (each.holding(supplier).inputs for each in inputs if each.inner is supplier)
+            return Holding(next(own, 0))
+        unfinished = (each.scope.path[-1] for each in inputs if not each.is_used_up())
+        return Holding(self._pulled - min(unfinished, default=self._count))
+
     async def _pull(self, n: int) -> list[Any]:
         if self._schedule.readers and not self._started:
             self._started = True
@@ -78,6 +91,8 @@ class FanInStage(Stage):
             if chunk := self._take_turns(n):
                 return chunk
             if self._is_over():
+                if not self.may_flush():
+                    return []
                 return await self._pull_from_waiting(n)
             if self._schedule.readers:
                 slot = self._slots[self._turn]
@@ -243,7 +258,9 @@ class FanInStage(Stage):
         """Pull elements into `_unopened`, or else make an input of a failure and return that."""
         try:
             self._unopened += (elements := await self.upstream.pull(count))
+            self._pulled += len(elements)
         except Failure as failure:
+            self._pulled += 1
             failed = self._line_up(self._inner(self._scope_of(self._count), None))
             failed.fail_instead(failure)
             return failed
@@ -316,4 +333,5 @@ class FanInStage(Stage):
         self._slots = [saved and await load(*saved) for saved in state["slots"]]
         self._waiting += [await load(*saved) for saved in state["line"]]
         self._turn, self._given_in_turn, self._count = state["turn"], state["given"], state["count"]
+        self._pulled = self._count
         await self.upstream.restore(*state["inputs"])

@@ -52,6 +52,10 @@ class Input(ReadAhead):
         """Whether it has paused, and has nothing left to give. It then keeps its slot."""
         return self.ended and not (self.items or self.failure or self.inner.stopped)
 
+    def is_used_up(self) -> bool:
+        """Whether all its elements have been taken, and it only waits to give up its slot."""
+        return self.ended and self.inner.stopped and not (self.items or self.failure)
+
     def can_take_turn(self) -> bool:
         """Whether it has an element or a failure, or has ended and can give up its slot."""
         return self.ready() and not self.is_paused_and_empty()

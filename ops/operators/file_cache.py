@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from ops.errors import CheckpointError, fault
 from ops.operators.cache import Cache, Memory
 from ops.plan import opaque, tuning
-from ops.runtime import Failure, Run, Scope, Signal, Stage, State, blame, take_first
+from ops.runtime import Failure, Holding, Run, Scope, Signal, Stage, State, blame, take_first
 from ops.storage import codec
 from ops.storage.atomic import atomic_write, remove_abandoned_drafts
 
@@ -121,6 +121,9 @@ class _FileCacheStage(Stage):
         self._offset = 0
         self._written = 0
         self._writing = self._over = self._file_in_use = False
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._held))
 
     async def _pull(self, n: int) -> list[Any]:
         while self._job is not None or not (self._held or self._over):

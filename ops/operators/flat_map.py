@@ -9,7 +9,7 @@ from ops.operators.inner_datasets import Opened, OpenerStage, OpenStep, inner_sc
 from ops.operators.sources.iterator_position import Resume
 from ops.operators.sources.sync_reading import SyncIteratorStage
 from ops.plan import Op, opaque
-from ops.runtime import Determinism, Feed, Scope, Snapshot, Stage, State
+from ops.runtime import Determinism, Feed, Holding, Scope, Snapshot, Stage, State
 
 
 class FlatMap(Op):
@@ -57,6 +57,10 @@ class FlatMapStage(Stage):
         self._reading = Opened(None, None)
         self._list_length = 0
         """The mean length of the latest inner lists, plus one; or 0 after anything else."""
+
+    def holding(self, supplier: Stage) -> Holding:
+        unfinished = len(self._opened) + (self._reader is not None)
+        return Holding(unfinished if supplier is self._opener else 0)
 
     async def _pull(self, n: int) -> list[Any]:
         while True:

@@ -16,7 +16,7 @@ from ops.operators.inner_datasets import OpenStep, inner_scope
 from ops.operators.stepwise import Apply
 from ops.operators.unbatch import Measured, MeasureStep
 from ops.plan import INFINITE, UNKNOWN, Op, Properties
-from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State
+from ops.runtime import Arrivals, ChunkStage, Scope, Snapshot, Stage, State
 
 Group = tuple[Any, list[Any]]
 """A key and its elements, as `reduce_func` gets them."""
@@ -136,11 +136,16 @@ class GroupByKey(Op):
 
 class _GroupByKeyStage(ChunkStage[GroupByKey]):
     saved = ("out", "_groups")
+    how_to_hold_less = "group with window_by_time, which does not wait for ever on a rare key"
 
     def setup(self) -> None:
         self._groups: dict[Hashable, list[Any]] = {}
         self._since_full = 0
         """How many elements have come since a group was last full. As many more are asked for."""
+        self._arrivals: Arrivals | None = None
+
+    def held(self) -> int:
+        return self._arrivals.span if self._arrivals and self._groups else len(self._groups)
 
     @property
     def buffered(self) -> int:
@@ -151,11 +156,18 @@ class _GroupByKeyStage(ChunkStage[GroupByKey]):
 
     def absorb(self, chunk: list[Member]) -> list[Group]:
         groups, full = self._groups, []
+        if self._arrivals is None and self.run.tracker is not None:
+            self._arrivals = Arrivals(groups)
+        arrivals = self._arrivals
         for size, (key, element) in chunk:
             group = groups.setdefault(key, [])
             group.append(element)
+            if arrivals is not None:
+                arrivals.add(key)
             if len(group) >= size:
                 full.append((key, groups.pop(key)))
+                if arrivals is not None:
+                    arrivals.empty(key)
         self._since_full = 0 if full else self._since_full + len(chunk)
         return full
 

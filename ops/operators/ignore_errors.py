@@ -7,7 +7,7 @@ from ops.calls import EffectStep, Function, MapStage
 from ops.errors import is_fault
 from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import Op, opaque, tuning
-from ops.runtime import Failure, Scope, Stage, annotate
+from ops.runtime import Failure, Holding, Scope, Stage, annotate
 
 
 class IgnoreErrors(Op):
@@ -50,6 +50,9 @@ class _IgnoreErrorsStage(Stage):
             step = EffectStep(op.on_error.on_all_fields(), "auto", op.label, takes=Dropped)
             self._handler = MapStage(scope, ItemsStage(scope, (), in_flight=True), [step])
             self.inputs.append(self._handler)
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(self._handling, one_each=True)
 
     async def _pull(self, n: int) -> list[Any]:
         while True:

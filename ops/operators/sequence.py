@@ -16,7 +16,7 @@ from ops.plan import (
     Properties,
     build_input,
 )
-from ops.runtime import Label, Scope, Stage, State
+from ops.runtime import NOTHING, Holding, Label, Scope, Stage, State
 
 
 class Repeat(Op):
@@ -98,6 +98,9 @@ class _SequenceStage(Stage):
     @property
     def pauses(self) -> bool:
         return self._endless
+
+    def holding(self, supplier: Stage) -> Holding:
+        return NOTHING
 
     async def _pull(self, n: int) -> list[Any]:
         while True:

@@ -1,10 +1,24 @@
 """`tap`: a second graph that is fed every element, and drained."""
 
 import asyncio
+import math
 from typing import Any
 
 from ops.plan import Op, Properties, build, opaque
-from ops.runtime import Buffered, Determinism, ReadAhead, Scope, Signal, Snapshot, Stage, State
+from ops.runtime import (
+    EVERYTHING,
+    NOTHING,
+    Buffered,
+    Determinism,
+    Failure,
+    Holding,
+    ReadAhead,
+    Scope,
+    Signal,
+    Snapshot,
+    Stage,
+    State,
+)
 
 
 class Tapped(Op):
@@ -57,11 +71,18 @@ class Tap(Op):
 class _Feed(Buffered):
     """The first stage of a branch."""
 
-    def __init__(self, scope: Scope, taken: Signal) -> None:
+    def __init__(self, scope: Scope, tapped: Stage, taken: Signal) -> None:
         super().__init__(scope)
+        self._tapped = tapped
         self._taken = taken
         self.last_asked = 1
         """The size of the branch's last pull."""
+
+    def suppliers(self) -> list[Stage]:
+        return [self._tapped]
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(0, len(self.items))
 
     async def _pull(self, n: int) -> list[Any]:
         self.last_asked = n
@@ -88,6 +109,8 @@ class Branch(ReadAhead):
 
     orphaned = False
     """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
+    failures = 0
+    """How many it has had."""
     _restored = False
     _on_failure: asyncio.Timeout | None = None
 
@@ -103,6 +126,7 @@ class Branch(ReadAhead):
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
         self.items.clear()
+        self.failures += self.failure is not None
         if self.failure is not None and self._on_failure is not None:
             self._on_failure.reschedule(0)
         if self.upstream.stopped and self.ended:
@@ -130,6 +154,7 @@ class Branch(ReadAhead):
     async def restore(self, state: State | None) -> None:
         self._restored = True
         await super().restore(state)
+        self.failures += self.failure is not None
 
 
 class _TapStage(Stage):
@@ -139,15 +164,41 @@ class _TapStage(Stage):
     still has to deal with what it was given.
     """
 
+    reports_when_stopped = True
+
     def __init__(self, scope: Scope, upstream: Stage, op: Tap) -> None:
         super().__init__(scope, upstream)
         self._changed = Signal(self.run)
-        self._feed = _Feed(scope, self._changed)
+        self._feed = _Feed(scope, upstream, self._changed)
         bindings = {**scope.bindings, op.tapped: self._feed}
         inside = scope._replace(on_demand=False, bindings=bindings, downstream=())
         self._branch = Branch(scope, build(op.inputs[1], 1, inside), self._feed, self._changed)
+        self._failures_given = self._given_since_failure = 0
+
+    def suppliers(self) -> list[Stage]:
+        return [self.upstream, self._branch.upstream]
+
+    def holding(self, supplier: Stage) -> Holding:
+        if supplier is self.upstream:
+            return NOTHING
+        if self._branch.failures > self._failures_given:
+            return EVERYTHING
+        # Only the branch's failures go on from here, so its progress waits for no later output.
+        # Once it has ended, as after a `take`, it needs no element at all.
+        is_over = self._branch.ended and not (self._branch.stopped or self._branch.is_paused())
+        return Holding(-math.inf if is_over else 0, -self._given_since_failure)
 
     async def _pull(self, n: int) -> list[Any]:
+        try:
+            chunk = await self._pull_and_feed(n)
+        except Failure:
+            if self._branch.failure is None and self._failures_given < self._branch.failures:
+                self._failures_given, self._given_since_failure = self._branch.failures, 0
+            raise
+        self._given_since_failure += len(chunk)
+        return chunk
+
+    async def _pull_and_feed(self, n: int) -> list[Any]:
         feed, branch = self._feed, self._branch
         branch.start()
         chunk = None

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from ops.plan import Op, opaque, tuning
-from ops.runtime import Scope, Stage
+from ops.runtime import Holding, Scope, Stage
 
 
 class Allowance:
@@ -39,6 +39,9 @@ class _ThrottleStage(Stage):
         self._expiries: deque[float] = self.run.kept_for(op.allowance, deque())
         """When each element that has passed lately stops counting against the limit."""
         self._busy_until = -math.inf
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._held), one_each=True)
 
     async def _pull(self, n: int) -> list[Any]:
         expiries, clock = self._expiries, self.run.loop.time

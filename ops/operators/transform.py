@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import inspect
+import math
+import operator
 import weakref
 from collections.abc import AsyncIterable
 from functools import partial
@@ -13,7 +15,19 @@ from ops.checkpoint.named_state import has_state
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import check_gives_elements
 from ops.plan import Op, opaque, tuning
-from ops.runtime import Failure, Feed, Scope, Signal, Snapshot, Stage, State, blame, take_first
+from ops.runtime import (
+    NOTHING,
+    Failure,
+    Feed,
+    Holding,
+    Scope,
+    Signal,
+    Snapshot,
+    Stage,
+    State,
+    blame,
+    take_first,
+)
 
 
 class UserTransform(Op):
@@ -34,6 +48,8 @@ class _Outputs(NamedTuple):
     elements: list[Any]
     error: Exception | None = None
     input: Any = None
+    held: float = 0
+    """How many of the latest inputs the transform may still need after this call."""
 
 
 def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
@@ -43,10 +59,17 @@ def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
     method: Any = transform.process if arguments else getattr(transform, "flush", list)
     result = method(*arguments)
     if type(result) is not list and (inspect.isawaitable(result) or hasattr(result, "__aiter__")):
-        gathering = _gather_async(result, arguments)
+        gathering = _gather_async(transform, result, arguments)
         _close_with(gathering, result)
         return gathering
-    return _gather(result, arguments)
+    outputs = _gather(result, arguments)
+    return _with_held(outputs, transform) if arguments and hasattr(transform, "flush") else outputs
+
+
+def _with_held(outputs: _Outputs, transform: Any) -> _Outputs:
+    held = getattr(transform, "held", None)  # An attribute of that name is something else.
+    count = operator.index(held()) if inspect.ismethod(held) else math.inf
+    return _Outputs(outputs.elements, outputs.error, outputs.input, count)
 
 
 def _close_with(owner: object, result: Any) -> Any:
@@ -68,7 +91,12 @@ def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
     return _Outputs(elements)
 
 
-async def _gather_async(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
+async def _gather_async(transform: Any, result: Any, arguments: tuple[Any, ...]) -> _Outputs:
+    outputs = await _await_outputs(result, arguments)
+    return _with_held(outputs, transform) if arguments and hasattr(transform, "flush") else outputs
+
+
+async def _await_outputs(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
     result = await result if inspect.isawaitable(result) else result
     if not isinstance(result, AsyncIterable):
         return _gather(result, arguments)
@@ -95,11 +123,16 @@ class _ArgumentsStage(Stage):
     saved = ("_flushed",)
     _flushed = _ended = False
 
+    def holding(self, supplier: Stage) -> Holding:
+        return NOTHING
+
     async def _pull(self, n: int) -> list[tuple[Any, ...]]:
         if self._flushed or self._ended:
             return []
         if chunk := await self.upstream.pull(n):
             return list(zip(chunk))
+        if not self.may_flush():
+            return []
         # After a pause, a resumed run has more elements, and another `flush` at their end.
         self._ended, self._flushed = True, not self.upstream.is_paused()
         return [()]
@@ -108,11 +141,13 @@ class _ArgumentsStage(Stage):
         feed = None if self._flushed or self._ended else await self.upstream.open_feed()
         if feed is not None:
             feed.elements = zip(feed.elements)
-        return feed
+        return self.count_feed(feed)
 
 
 class _TransformStage(Stage):
     """A task makes, enters and exits the user's object. The input makes the calls in between."""
+
+    how_to_hold_less = "give the transform a method held(), as pipeline.extend.Transform describes"
 
     def __init__(self, scope: Scope, upstream: Stage, op: UserTransform) -> None:
         self._cell: list[Any] = []
@@ -122,6 +157,8 @@ class _TransformStage(Stage):
         super().__init__(scope, self._calls)
         self._op = op
         self._outputs: list[_Outputs] = []
+        self._held: float = 0
+        """That of the last call whose outputs have all been given."""
         self._outputs_per_call = 0
         self._state_to_load: list[Any] = []
         self._changed = Signal(self.run)
@@ -132,6 +169,9 @@ class _TransformStage(Stage):
     @property
     def buffered(self) -> int:
         return sum(len(each.elements) for each in self._outputs[:])
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._outputs) + self._held)
 
     async def _pull(self, n: int) -> list[Any]:
         if self._task is None:
@@ -149,11 +189,11 @@ class _TransformStage(Stage):
     def _take(self, n: int) -> list[Any]:
         chunk: list[Any] = []
         emptied = 0
-        for elements, error, element in self._outputs:
+        for elements, error, element, held in self._outputs:
             chunk += take_first(elements, n - len(chunk))
             if elements or (error is not None and chunk):
                 break
-            emptied += 1
+            emptied, self._held = emptied + 1, held
             if error is not None:
                 del self._outputs[:emptied]
                 raise blame(self.meter, error, element)
@@ -231,4 +271,5 @@ class _TransformStage(Stage):
     async def _restore(self, state: State) -> None:
         self._outputs = [_Outputs(*each) for each in state["outputs"]]
         self._state_to_load = state["state"]
+        self._held = len(state["state"])  # Whatever it holds lies before this run's first element.
         await super()._restore(state)

@@ -45,6 +45,9 @@ class _WindowStage(ChunkStage[Window]):
         self._held += chunk
         return self._windows(range(self._start, len(self._held) - self._span + 1, self.op.shift))
 
+    def held(self) -> int:
+        return len(self._held)
+
     def flush(self, n: int) -> list[Any]:
         if self.op.drop_remainder:
             return []

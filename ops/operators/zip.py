@@ -6,7 +6,7 @@ from typing import Any
 from ops.calls import MapStage, Step
 from ops.elements import structure
 from ops.plan import INFINITE, Op, Properties
-from ops.runtime import ReadAhead, Scope, Signal, Snapshot, Stage, State
+from ops.runtime import EVERYTHING, Holding, ReadAhead, Scope, Signal, Snapshot, Stage, State
 from ops.runtime.failure import Failure, from_entry, to_entry
 
 
@@ -40,6 +40,15 @@ class _ZipStage(Stage):
         self._columns = [ReadAhead(scope, each, changed=self._changed) for each in inputs]
         super().__init__(scope, *self._columns)
         self._failures: list[Failure] = []
+
+    def suppliers(self) -> list[Stage]:
+        return [column.upstream for column in self._columns]
+
+    def holding(self, supplier: Stage) -> Holding:
+        column = self._columns[self.suppliers().index(supplier)]
+        if column.stopped:  # What it had read beyond the shortest input is not done.
+            return EVERYTHING
+        return Holding(column.holding(supplier).inputs, len(self._failures))
 
     async def _pull(self, n: int) -> list[Any]:
         if not self._failures:

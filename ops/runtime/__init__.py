@@ -9,7 +9,8 @@ from ops.runtime.chunk_stage import ChunkStage, pull_until, take_first
 from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
 from ops.runtime.failure import Entry, Failure, annotate, blame, from_entry, to_entry
 from ops.runtime.feed import Feed, ListFeed
-from ops.runtime.graph import Graph
+from ops.runtime.graph import Consumer, Graph
+from ops.runtime.holding import EVERYTHING, NOTHING, PASSING, Arrivals, Holding
 from ops.runtime.meter import Label, Meter
 from ops.runtime.read_ahead import ReadAhead
 from ops.runtime.run import MAX_CHUNK, Run, Signal

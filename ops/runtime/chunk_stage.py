@@ -1,11 +1,13 @@
 """The base of the stages that turn chunks into chunks with plain code of our own."""
 
 import asyncio
+import math
 from abc import abstractmethod
 from time import perf_counter
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ops.runtime.failure import Failure
+from ops.runtime.holding import Holding
 from ops.runtime.scope import Scope
 from ops.runtime.stage import Stage
 
@@ -46,6 +48,13 @@ class ChunkStage(Stage, Generic[OpT]):
     def failed(self) -> None:
         """Take note of a failure in the input."""
 
+    def held(self) -> float:
+        """How many elements have come since the oldest that is in no output yet, counting that."""
+        return 0 if type(self).flush is ChunkStage.flush else math.inf
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(self.held(), len(self.out))
+
     async def _pull(self, n: int) -> list[Any]:
         while not self.out:
             try:
@@ -53,6 +62,8 @@ class ChunkStage(Stage, Generic[OpT]):
             except Failure:
                 self.failed()
                 raise
+            if not (chunk or self.may_flush()):
+                break
             start, ended = perf_counter(), not chunk
             self.out = self.flush(n) if ended else self.absorb(chunk)
             self.meter.busy += perf_counter() - start
@@ -74,8 +85,13 @@ async def pull_until(stage: Stage, n: int, deadline: float) -> list[Any] | None:
     """Pull, or return `None` once the loop's clock has reached `deadline`."""
     if stage.run.loop.time() > deadline:
         return None
+    stage.pulled_until = True
     try:
         async with asyncio.timeout_at(deadline):
             return await stage.pull(n)
-    except TimeoutError:  # Never a user's, which would be inside a Failure.
+    except TimeoutError as error:
+        if error is stage.run.error:  # Any other of a user's would be inside a Failure.
+            raise
         return None
+    finally:
+        stage.pulled_until = False

@@ -29,6 +29,11 @@ def is_waiting(task: asyncio.Task[Any]) -> bool:
     return future is not None and not future.done()
 
 
+def has_raised(task: asyncio.Task[Any]) -> bool:
+    """Whether a finished `task` has an exception, which asyncio will still report if unseen."""
+    return task._exception is not None
+
+
 def after_next_step(task: asyncio.Task[Any], callback: Callable[[], object]) -> None:
     """Call back once `task` has been woken, and has run up to its next wait or its end."""
     if is_waiting(task):

@@ -1,9 +1,19 @@
 """All the stages of a run, and how they end together."""
 
+import weakref
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ops.runtime.run import Run
 from ops.runtime.stage import Stage
+
+
+class Consumer(NamedTuple):
+    """Where a stream reads."""
+
+    root: Stage
+    ready: list[Any]
+    """What it has pulled and not yet given out, last first."""
 
 
 class Graph:
@@ -13,16 +23,18 @@ class Graph:
         self._run = run
         self.roots = list(roots)
         """The stages that the owner has built. The run's branches and services come on top."""
+        self.consumer: Consumer | None = None
+        run.graph = weakref.ref(self)
 
     def walk(self) -> Iterator[Stage]:
         """Every stage that there is now."""
         for root in self._all_roots():
             yield from root.walk()
 
-    def finish(self) -> None:
+    def finish(self, flush: bool = True) -> None:
         """Make the sources pause."""
         if not self._run.finishing:
-            self._run.finish()
+            self._run.finish(flush)
             for stage in self.walk():
                 stage.on_finish()
 
@@ -40,6 +52,7 @@ class Graph:
         await self._run.threads.join()
         # The owner may be kept for long. What stages and inner datasets remember must not be.
         self.roots.clear()
+        self.consumer = None
         self._run.branches.clear()
 
     def _all_roots(self) -> list[Stage]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ops.runtime.buffer import Buffered
 from ops.runtime.failure import Failure
+from ops.runtime.holding import Holding
 from ops.runtime.run import Signal
 from ops.runtime.scope import Scope
 from ops.runtime.snapshots import Snapshot, State
@@ -47,6 +48,9 @@ class ReadAhead(Buffered):
         """Stop the input, and give `failure` in place of the rest of it."""
         self.upstream.stop()
         self.failure = failure
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self.items) + (self.failure is not None), one_each=True)
 
     async def _pull(self, n: int) -> list[Any]:
         self.start()

@@ -17,6 +17,8 @@ from ops.runtime.slices import current_slicer
 from ops.runtime.threads import Threads, post, resolve
 
 if TYPE_CHECKING:
+    from ops.acks.tracker import Tracker
+    from ops.runtime.graph import Graph
     from ops.runtime.stage import Stage
 
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class Calls:
         """While this is true, no stage may begin a call."""
         self.running: Final[dict[object, Stage]] = {}
         """The tasks and thread jobs that may be inside a call, each with its stage."""
+        self.on_leave: Callable[[], None] | None = None
         self.may_redo = False
         """Whether a checkpoint may hold a running call as not yet made: it has no named state."""
         self.copy_inputs = False
@@ -80,6 +83,8 @@ class Calls:
         stage = self.running.pop(work or asyncio.current_task(), None)
         if stage is not None:
             self.changed()
+            if self.on_leave is not None:
+                self.on_leave()
         return stage
 
     def changed(self) -> None:
@@ -140,6 +145,14 @@ class Run:
         self.max_chunk: Final = MAX_CHUNK if read_ahead else 1
         self.checkpoints: Final = checkpoints
         """Whether anyone can ask for a checkpoint of this run."""
+        self.is_durable = False
+        """Whether it stores its checkpoints, so that a later run resumes from the last."""
+        self.graph: Callable[[], Graph | None] = lambda: None
+        """A weak reference, which the graph sets."""
+        self.tracker: Tracker | None = None
+        """Made by the first source that acknowledges its messages."""
+        self.on_hold_up: Callable[[bool, bool], None] | None = None
+        """Tells a sink whether a source is full, and whether messages wait for a checkpoint."""
 
         self.slicer: Final = current_slicer()
         self.threads: Final = Threads(self.loop)
@@ -154,6 +167,10 @@ class Run:
 
         self.finishing = False
         """Sources give nothing more. An input that ends may therefore only have paused."""
+        self.flushes = True
+        """Whether stages give out what is incomplete when their input pauses."""
+        self.final_error: BaseException | None = None
+        """Why the run is finishing, if a source has failed. It is raised in place of the end."""
         self.error: BaseException | None = None
         """Why the run cannot go on. Every wait and every pull raises it."""
         self.unresumable: Label | None = None
@@ -171,10 +188,18 @@ class Run:
         """Make every later checkpoint fail, with a message that names `culprit`."""
         self.unresumable = culprit
 
-    def finish(self) -> None:
+    def finish(self, flush: bool) -> None:
         """Make the sources pause."""
-        self.finishing = True
+        self.finishing, self.flushes = True, flush
         self.waiters.wake_all()
+
+    def finish_with(self, error: BaseException) -> None:
+        """End the run with `error`, once the consumer has had what the sources gave before it."""
+        if (graph := self.graph()) is None or graph.consumer is None:
+            self.abort(error)
+        elif self.final_error is None:
+            self.final_error = error
+            graph.finish(flush=False)
 
     def abort(self, error: BaseException) -> None:
         """End the run with `error`, unless it has ended already."""

@@ -14,7 +14,9 @@ from weakref import WeakSet
 
 from ops.runtime import compat
 from ops.runtime.cleaning_up import is_cleaning_up
+from ops.runtime.failure import Failure
 from ops.runtime.feed import Feed
+from ops.runtime.holding import EVERYTHING, Holding
 from ops.runtime.scope import Scope
 from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage_thread import StageThread
@@ -65,6 +67,14 @@ class Stage(ABC):
     """The lists whose elements count as `buffered`."""
     drains: bool = False
     """Whether, though it may have no input, it goes on to its end when the run is finishing."""
+    pulled = False
+    """Whether a pull is under way."""
+    pulled_until = False
+    """Whether that pull will be given up at a deadline."""
+    reports_when_stopped: ClassVar[bool] = False
+    """Whether `holding` stays true after the stage has stopped."""
+    how_to_hold_less: ClassVar[str] = "make that stage hold fewer elements, or for less long"
+    """The advice in the error about a stage that needs more messages than may be out."""
 
     def __init__(self, scope: Scope, *inputs: Stage) -> None:
         self.scope = scope
@@ -93,15 +103,27 @@ class Stage(ABC):
         the next pull goes on after it. Only one pull may be under way at a time.
         """
         run = self.run
-        if run.slicer.spent():
-            await run.slicer.next_slice()
-        if run.error is not None:
-            raise run.error
-        if self.stopped:
-            return []
-        chunk = await self._pull(n if n < run.max_chunk else run.max_chunk)
+        if run.tracker is not None:
+            run.tracker.changed()
+        self.pulled = True
+        try:
+            if run.slicer.spent():
+                await run.slicer.next_slice()
+            if run.error is not None:
+                raise run.error
+            if self.stopped:
+                return []
+            chunk = await self._pull(n if n < run.max_chunk else run.max_chunk)
+        except Failure:
+            if run.tracker is not None:
+                run.tracker.gave(self, None)
+            raise
+        finally:
+            self.pulled = False
         if self._counted:
             self.meter.elements += len(chunk)
+        if run.tracker is not None:
+            run.tracker.gave(self, len(chunk))
         return chunk
 
     @abstractmethod
@@ -119,6 +141,8 @@ class Stage(ABC):
         """Return `feed`, whose elements are to count as this stage's."""
         if feed is not None and self._counted:
             feed.meters.append(self.meter)
+        if feed is not None and self.run.tracker is not None:
+            self.run.tracker.gave(self, 1)  # To whoever takes it, it is one input.
         return feed
 
     def rewindable(self) -> Stage | None:
@@ -133,6 +157,21 @@ class Stage(ABC):
     def buffered(self) -> int:
         """How many elements this stage holds."""
         return sum(len(getattr(self, name)) for name in self.buffers)
+
+    def suppliers(self) -> list[Stage]:
+        """The stages whose pulls give this one its elements."""
+        return self.inputs
+
+    def holding(self, supplier: Stage) -> Holding:
+        """What this stage still has of the elements of `supplier`, which acknowledgement waits for.
+
+        It is asked at any `await`. A stage that does not say holds all until it has ended.
+        """
+        return EVERYTHING
+
+    def is_working(self) -> bool:
+        """Whether it may give more without more input, though none of its calls is running."""
+        return False
 
     def walk(self, *, skip: Callable[[Stage], bool] | None = None) -> Iterator[Stage]:
         """This stage, and every stage that feeds it now, but for those at or above a `skip`."""
@@ -151,6 +190,10 @@ class Stage(ABC):
     def is_paused(self) -> bool:
         """Whether this stage, having returned `[]`, may have more for a resumed run."""
         return self.run.finishing and any(s.pauses and not s.stopped for s in self.walk())
+
+    def may_flush(self) -> bool:
+        """Whether to give what is incomplete, now that the input has returned `[]`."""
+        return self.run.flushes or not self.is_paused()
 
     def is_whole(self) -> bool:
         """Whether this stage, having returned `[]`, has given all that it ever could."""
@@ -192,6 +235,8 @@ class Stage(ABC):
     def stop(self) -> None:
         """Tell this stage and all that feed it to stop, without waiting for any."""
         stages = list(self.walk(skip=_IS_STOPPED))
+        if self.run.tracker is not None:
+            self.run.tracker.stopping(stages)
         for stage in stages:
             stage.stopped = True
             try:

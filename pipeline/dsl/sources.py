@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import io
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
-from ops.calls import Executor
+from ops.calls import Backoff, Executor
 from ops.elements import rows, structure
 from ops.operators.from_generator import FromGenerator
 from ops.operators.sources.from_indexable import FromIndexable
@@ -21,6 +22,7 @@ from pipeline.dsl.checks import AnyExecutor
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
+    from pipeline.extend import Source
 
 
 class Indexable(Protocol[T]):
@@ -198,12 +200,18 @@ class Sources(Base[T]):
 
     @classmethod
     def from_queue(
-        cls, queue: asyncio.Queue[U], *, sentinel: object = NO_SENTINEL, name: str | None = None
+        cls,
+        queue: asyncio.Queue[U],
+        *,
+        sentinel: object = NO_SENTINEL,
+        ack: bool = False,
+        name: str | None = None,
     ) -> Dataset[U]:
         """What is put in an `asyncio.Queue`, until `sentinel` or the queue's shutdown.
 
-        `task_done` is called as each item is taken. To stop without losing an item that has
-        been taken, call `finish()` on the stream and read it to its end.
+        `task_done` is called as each item is taken; or with `ack`, once all that was made from it
+        is done, so that `queue.join()` waits for the whole pipeline. To stop without losing an item
+        that has been taken, call `finish()` on the stream and read it to its end.
 
         >>> queue = asyncio.Queue()
         >>> for item in ("a", "b", None):
@@ -216,4 +224,47 @@ class Sources(Base[T]):
                 f"from_queue takes an asyncio.Queue, not a {type(queue).__name__}. For a "
                 "queue.Queue, use from_iterable(iter(queue.get, sentinel))."
             )
-        return cls._of(FromQueue(declare("from_queue", name), (), queue, sentinel))
+        return cls._of(FromQueue(declare("from_queue", name), (), queue, sentinel, bool(ack)))
+
+    @classmethod
+    def from_source(
+        cls,
+        source: Source[U],
+        *,
+        max_unacked: int = 10_000,
+        retries: int = 0,
+        backoff: Backoff | None = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """The elements of each page that `source.read()` gives, until it gives `None`.
+
+        If the source has `ack`, that gets each message once all that was made from it is done, in
+        lists and in order. No more than `max_unacked` are in the pipeline or waiting for that.
+
+        A `read` or an `ack` that fails is tried `retries` more times, after `backoff(error,
+        attempt)` seconds. It then ends the run with its error, whatever `ignore_errors` says.
+
+        >>> class Letters:
+        ...     pages = [["a", "b"], ["c"]]
+        ...     async def read(self):
+        ...         return self.pages.pop(0) if self.pages else None
+        ...     async def ack(self, messages):
+        ...         print("done:", messages)
+        >>> asyncio.run(Dataset.from_source(Letters()).map(str.upper).collect())
+        done: ['a', 'b', 'c']
+        ['A', 'B', 'C']
+        """
+        # Not at the top, so that importing stays quick.
+        from ops.operators.sources.from_source import FromSource
+
+        if isinstance(source, type | io.IOBase) or not callable(getattr(source, "read", None)):
+            raise TypeError(
+                f"source must be an object whose method read() gives a list of elements, not "
+                f"{source!r}. See pipeline.extend.Source. For an iterable, use from_iterable."
+            )
+        checks.optional_function("backoff", backoff)
+        most = checks.integer("max_unacked", max_unacked, least=1)
+        attempts = checks.integer("retries", retries, least=0)
+        return cls._of(
+            FromSource(declare("from_source", name), (), source, most, attempts, backoff)
+        )

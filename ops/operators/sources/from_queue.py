@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any, Final
 
 from ops.operators.sources.async_reading import AsyncIteratorStage
-from ops.plan import Op, immutable_part, opaque
+from ops.plan import Op, immutable_part, opaque, tuning
 from ops.runtime import Scope, Stage
 
 
@@ -24,6 +24,7 @@ class FromQueue(Op):
 
     queue: asyncio.Queue[Any] = opaque()
     sentinel: object = opaque()
+    acknowledges: bool = tuning()
 
     holds_data = True
 
@@ -31,7 +32,13 @@ class FromQueue(Op):
         return {"sentinel": immutable_part(self.sentinel)}
 
     def lower(self, scope: Scope) -> Stage:
-        return AsyncIteratorStage(scope, self._items(), "live")
+        reader = AsyncIteratorStage(scope, self._items(), "live")
+        if not self.acknowledges:
+            return reader
+        # Not at the top, so that a run with no such source loads none of it.
+        from ops.operators.sources.queue_acks import QueueAcksStage
+
+        return QueueAcksStage(scope, reader, self.queue)
 
     async def _items(self) -> AsyncIterator[Any]:
         queue, sentinel = self.queue, self.sentinel
@@ -41,7 +48,9 @@ class FromQueue(Op):
                 item = await queue.get()
             except _SHUT_DOWN:
                 return
-            queue.task_done()
             if item is sentinel or (by_value and type(item) is type(sentinel) and item == sentinel):
+                queue.task_done()
                 return
+            if not self.acknowledges:
+                queue.task_done()
             yield item

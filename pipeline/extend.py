@@ -16,6 +16,7 @@ __all__ = ["Sink", "Source", "Transform"]
 
 T = TypeVar("T", contravariant=True)
 U = TypeVar("U", covariant=True)
+E = TypeVar("E")
 
 
 class Source(Protocol[U]):
@@ -33,7 +34,7 @@ class Source(Protocol[U]):
         ...
 
 
-class Sink(Protocol[T]):
+class Sink(Protocol[E]):
     """What `Dataset.write` writes to.
 
     It may have both of these, and then gets each element exactly once from a source that resumes:
@@ -43,7 +44,7 @@ class Sink(Protocol[T]):
     - `restore()` returns the last snapshot that was committed, or `None`.
     """
 
-    def write(self, elements: list[T], /) -> object:
+    def write(self, elements: list[E], /) -> object:
         """Take some elements. Unless the sink commits, they must be safe when this returns."""
         ...
 

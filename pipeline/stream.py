@@ -246,6 +246,7 @@ class Stream(_Reading[T]):
                     raise run.final_error
             elif run.tracker is not None:
                 run.tracker.readers.takes(reader, len(chunk))
+            self._meter.elements += len(chunk)
             return chunk
         except Failure as failure:
             error = failure.release()
@@ -256,6 +257,7 @@ class Stream(_Reading[T]):
         if run.tracker is not None:
             run.tracker.readers.takes(reader, 1)
         self._failed = True
+        self._meter.errors += 1
         # Outside the handler, so that the wrapper does not become the error's context.
         try:
             raise error

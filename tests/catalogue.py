@@ -48,6 +48,11 @@ def total(batch):
     return int(np.sum(batch))
 
 
+def _event_sums(dataset, seconds, **options):
+    windows = dataset.window_by_time(seconds, timestamp=float, on_late=inc, **options)
+    return windows.map(lambda window: sum(window[2]))
+
+
 def copies(x):
     return [x + i for i in range(x % 4)]
 
@@ -127,6 +132,16 @@ def _scheduled(variant, weights):
         f"sample_from_datasets {variant}",
         lambda d: Dataset.sample_from_datasets([d, Dataset.range(20)], weights, seed=1),
         lambda e: ref.take_turns(e, iter(range(20))),
+    )
+
+
+def _distributed(remainder, count, rank):
+    def apply(dataset):
+        # The filter keeps it from being indexed, where an error is raised on one rank only.
+        return dataset.filter(lambda _: True).distribute(count, rank, remainder=remainder)
+
+    return Operator(
+        f"distribute {remainder}", apply, lambda e: ref.distribute(e, count, rank, remainder)
     )
 
 
@@ -210,6 +225,8 @@ OPERATORS = [
     Operator("skip", lambda d: d.skip(4), lambda e: ref.skip(e, 4)),
     Operator("repeat", lambda d: d.repeat(1)),
     Operator("shard", lambda d: d.shard(3, 1), lambda e: ref.shard(e, 3, 1)),
+    _distributed("drop", 3, 1),
+    _distributed("pad", 3, 2),
     Operator(
         "enumerate", lambda d: d.enumerate().map(sum), lambda e: ref.map_(ref.numbered(e), sum)
     ),
@@ -254,6 +271,12 @@ OPERATORS = [
     Operator(
         "window_by_time",
         lambda d: d.window_by_time(4, timestamp=float, on_late=inc).map(lambda w: sum(w[2])),
+        None,
+    ),
+    Operator("window_by_time sliding", lambda d: _event_sums(d, 4, shift=2), None),
+    Operator(
+        "window_by_time partitioned",
+        lambda d: _event_sums(d, 2, partition=odd, num_partitions=2, max_ahead=9),
         None,
     ),
     Operator(

@@ -7,6 +7,8 @@ import numpy as np
 from pipeline import Dataset
 from tests.catalogue import next_event
 
+SHARDING = ("shard", "distribute drop", "distribute pad")
+
 
 def random_source(rng, count):
     """The ints below `count`, in bursts of random sizes."""
@@ -33,7 +35,7 @@ def may_follow(operator, dataset, earlier):
 
     Parts of timed batches would differ from run to run, and a shard of one element is empty.
     """
-    if operator.name not in ("shard", "split"):
+    if operator.name not in (*SHARDING, "split"):
         return True
     timed = any(each.name == "batch timed" for each in earlier)
     return not timed and dataset.cardinality() not in (0, 1)

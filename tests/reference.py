@@ -62,6 +62,21 @@ def shard(events, count, index):
     return (event for i, event in enumerate(events) if failed(event) or i % count == index)
 
 
+def distribute(events, count, rank, remainder):
+    first, held, length = [], [], 0
+    for length, event in enumerate(events, 1):
+        if failed(event):
+            yield event
+        elif (length - 1) % count == rank:
+            held.append(event)
+        elif length <= rank:
+            first.append(event)
+        if held and (remainder != "drop" or length % count == 0):
+            yield held.pop()
+    if remainder == "pad" and first and 0 < length % count <= rank:
+        yield first[(rank - length % count) % len(first)]
+
+
 def numbered(events):
     return (event if failed(event) else (i, event) for i, event in enumerate(events))
 

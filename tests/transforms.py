@@ -7,21 +7,24 @@ class PairSums:
     """A `Transform` that holds every other element, and gives a last single one when flushed."""
 
     def __init__(self):
-        self.held = []
+        self.pair = []
 
     def process(self, x):
-        self.held.append(x)
-        return self.flush() if len(self.held) == 2 else []
+        self.pair.append(x)
+        return self.flush() if len(self.pair) == 2 else []
+
+    def held(self):
+        return len(self.pair)
 
     def flush(self):
-        held, self.held = self.held, []
-        return [sum(held)] if held else []
+        pair, self.pair = self.pair, []
+        return [sum(pair)] if pair else []
 
     def state_dict(self):
-        return {"held": self.held}
+        return {"held": self.pair}
 
     def load_state_dict(self, state):
-        self.held = state["held"]
+        self.pair = state["held"]
 
 
 def stateless(process):

@@ -122,16 +122,18 @@ class Checkpoints(Owner):
             return states
         return await self._in_thread(self._named.detached, states)
 
-    async def take(self, root: Stage, ready: list[Any], epoch: int, path: str | None) -> bytes:
-        """A checkpoint, which is also written to `path`. `ready` is what the stream holds."""
+    async def take(
+        self, root: Stage, unread: Callable[[], list[Any]], epoch: int, path: str | None
+    ) -> bytes:
+        """A checkpoint, which is also written to `path`. `unread` gives what the stream holds."""
         run = self.run
         if asyncio.current_task() in run.calls.running:
             raise CheckpointError("a checkpoint waits for running calls, so none can take one")
         async with self._lock:
             try:
-                if not self._position_is_enough(root, ready):
+                if not self._position_is_enough(root, unread()):
                     await hold_calls(run)
-                cut = self._cut(root, ready, epoch)
+                cut = self._cut(root, unread(), epoch)
                 cut["state"], large = await self._named.export()
                 # Still on hold, as a function may change an element or its state in place.
                 data = await self._in_thread(self._encode, cut, large)

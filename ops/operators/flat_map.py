@@ -81,6 +81,9 @@ class FlatMapStage(Stage):
                 self._reader = self._read(self._opened.pop(0))
 
     async def open_feed(self) -> Feed | None:
+        return None if self._list_length else await self.pass_feed(self._feed_of_reader())
+
+    async def _feed_of_reader(self) -> Feed | None:
         while not (self.stopped or self._list_length or self.run.finishing):
             if (reader := self._reader) is None:
                 self._opened = self._opened or await self._opener.pull(1)
@@ -90,7 +93,7 @@ class FlatMapStage(Stage):
             elif isinstance(reader, SyncIteratorStage) and reader.is_used_up():
                 await self._drop_reader(reader)
             else:
-                return self.count_feed(await reader.open_feed())
+                return await reader.open_feed()
         return None
 
     async def _drop_reader(self, reader: Stage) -> None:

@@ -138,10 +138,11 @@ class _ArgumentsStage(Stage):
         return [()]
 
     async def open_feed(self) -> Feed | None:
-        feed = None if self._flushed or self._ended else await self.upstream.open_feed()
-        if feed is not None:
+        if self._flushed or self._ended:
+            return None
+        if (feed := await self.pass_feed(self.upstream.open_feed())) is not None:
             feed.elements = zip(feed.elements)
-        return self.count_feed(feed)
+        return feed
 
 
 class _TransformStage(Stage):

@@ -49,7 +49,10 @@ class ChunkStage(Stage, Generic[OpT]):
         """Take note of a failure in the input."""
 
     def held(self) -> float:
-        """How many elements have come since the oldest that is in no output yet, counting that."""
+        """How many elements have come since the oldest that is in no output yet, counting that.
+
+        One that has nothing to flush is taken to hold nothing.
+        """
         return 0 if type(self).flush is ChunkStage.flush else math.inf
 
     def holding(self, supplier: Stage) -> Holding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import Context
 from functools import partial
 from operator import attrgetter
@@ -141,6 +141,19 @@ class Stage(ABC):
         """Return `feed`, whose elements are to count as this stage's."""
         if feed is not None and self._counted:
             feed.meters.append(self.meter)
+        return feed
+
+    async def pass_feed(self, opening: Awaitable[Feed | None]) -> Feed | None:
+        """For `open_feed`, if that has to pull an input: keep the books as `pull` does."""
+        self.pulled = True
+        try:
+            feed = self.count_feed(await opening)
+        except Failure:
+            if self.run.tracker is not None:
+                self.run.tracker.gave(self, None)
+            raise
+        finally:
+            self.pulled = False
         if feed is not None and self.run.tracker is not None:
             self.run.tracker.gave(self, 1)  # To whoever takes it, it is one input.
         return feed

@@ -9,7 +9,7 @@ from pipeline import AUTOTUNE, Dataset
 from tests import reference as ref
 from tests.catalogue import OPERATORS, events_of
 from tests.promises.trouble import Tally, Trouble
-from tests.random_pipelines import may_follow
+from tests.random_pipelines import SHARDING, may_follow
 from tests.reference import BadElement
 
 ENDING_EARLY = {"take", "take_while", "choose_from_datasets"}
@@ -18,6 +18,7 @@ ELEMENTWISE = {"map", "filter", "flat_map", "unbatch", "prefetch", "ignore_error
 UNMOVED_BY_FINISH = ELEMENTWISE | {
     *("scan", "unique", "take", "take_while", "skip", "shard", "enumerate", "random_map", "zip"),
     *("concatenate", "cache", "tap", "repeat", "split", "progress", "apply", "ensure_spec"),
+    "distribute",
 }
 """The others let go of what they hold, which changes their batches or their order."""
 
@@ -101,7 +102,7 @@ class Pipeline:
         if operator.name == "repeat":
             fits &= all(each.reference for each in earlier)
         if operator.reference is None:
-            fits &= not any(each.name in ("shard", "split") for each in earlier)
+            fits &= not any(each.name in (*SHARDING, "split") for each in earlier)
         return fits and may_follow(operator, self.dataset, earlier)
 
     def _then(self, apply, reference):
@@ -198,7 +199,7 @@ class Pipeline:
         self.parts.append(f"{method} of [")
         bare = rng.random() < 0.3
         make, source_events = self._source(bare)
-        usable = [o for o in OPERATORS if o.reference and o.ordered and o.name != "shard"]
+        usable = [o for o in OPERATORS if o.reference and o.ordered and o.name not in SHARDING]
         for _ in range(0 if bare else rng.randrange(3)):
             if rng.random() < 0.5:
                 steps.append(self._troubled_map())

@@ -25,7 +25,7 @@ from tests.promises.rows import (
     row_batches,
     row_numbers,
 )
-from tests.random_pipelines import may_follow, random_source, read_erratically
+from tests.random_pipelines import SHARDING, may_follow, random_source, read_erratically
 from tests.sources import Probe
 
 
@@ -201,7 +201,7 @@ async def test_random_pipelines_resume_again_and_again(seed, virtual_clock):
         operators = rng.choices(usable, k=3)
         for i, operator in enumerate(operators):
             dataset = dataset.map(rng.choice([counts, faulty, int]))
-            if operator.name != "shard" and may_follow(operator, dataset, operators[:i]):
+            if operator.name not in SHARDING and may_follow(operator, dataset, operators[:i]):
                 dataset = operator.apply(dataset)
         return dataset.repeat(rng.choice([1, 2])), counts
 

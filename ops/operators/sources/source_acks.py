@@ -8,7 +8,8 @@ from typing import Any
 
 from ops.acks.tracker import AcknowledgingStage
 from ops.checkpoint.named_state import has_state
-from ops.operators.sources.from_source import PageStage, Session
+from ops.operators.sources.source_pages import PageStage
+from ops.operators.sources.source_session import Session
 from ops.runtime import Scope, Snapshot, State, take_first
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from pipeline import AUTOTUNE, Dataset, Spec
+from pipeline import AUTOTUNE, Dataset, RateLimit, Spec
 from tests import reference as ref
 from tests.reference import BadElement, Failed
 from tests.transforms import PairSums, stateless
@@ -77,6 +77,25 @@ async def generate_slowly(x):
 
 def as_dataset(x):
     return Dataset.range(x % 4).map(lambda i: x + i)
+
+
+def inc_each(batch):
+    if len(batch) > 1 and any(x % 7 == 5 for x in batch):
+        raise OverflowError("it has to be halved")
+    return [x + 1 for x in batch]
+
+
+async def inc_each_slowly(batch):
+    await asyncio.sleep(batch[0] * 7 % 5)
+    return inc_each(batch)
+
+
+def odd_or_fail(x):
+    return x // odd(x)
+
+
+def ignore(error, element):
+    pass
 
 
 def _mapped(events):
@@ -173,6 +192,38 @@ OPERATORS = [
         _mapped,
         concurrent=True,
         ordered=False,
+    ),
+    Operator("map limited", lambda d: d.map(inc, limit=RateLimit(3)), _mapped, timed=True),
+    Operator(
+        "map limited parallel",
+        lambda d: d.map(slowly(inc), 3, limit=[RateLimit(2), RateLimit(3, 2).by(residue)]),
+        _mapped,
+        concurrent=True,
+        timed=True,
+    ),
+    Operator("map on_error", lambda d: d.map(odd_or_fail, on_error=ignore), _filtered),
+    Operator(
+        "map on_error parallel",
+        lambda d: d.map(slowly(odd_or_fail), 3, on_error=ignore),
+        _filtered,
+        concurrent=True,
+    ),
+    # These read a batch ahead, as a concurrent stage does.
+    Operator(
+        "map_batch",
+        lambda d: d.map_batch(inc_each, 3, wait=2, split_on=OverflowError),
+        _mapped,
+        concurrent=True,
+        timed=True,
+    ),
+    Operator(
+        "map_batch parallel",
+        lambda d: d.map_batch(
+            inc_each_slowly, 3, wait=2, split_on=OverflowError, num_parallel_calls=2, key=residue
+        ),
+        _mapped,
+        concurrent=True,
+        timed=True,
     ),
     Operator("filter", lambda d: d.filter(odd), _filtered),
     Operator("filter async", lambda d: d.filter(slowly(odd)), _filtered),
@@ -359,6 +410,10 @@ CALLERS = {
     "map tuned": lambda d, f: d.map(f, AUTOTUNE),
     "map timed": lambda d, f: d.map(f, timeout=1e6),
     "map key": lambda d, f: d.map(int, 3, key=f),
+    "map limited": lambda d, f: d.map(f, 3, limit=RateLimit(10**9)),
+    "map cost": lambda d, f: d.map(int, limit=RateLimit(10**9).by(f)),
+    "map_batch": lambda d, f: d.map_batch(_given(_listed(f), lambda batch, _: batch[0]), 1),
+    "map_batch cost": lambda d, f: d.map_batch(list, 1, limit=RateLimit(10**9).by(f)),
     "filter": lambda d, f: d.filter(then(f, lambda _: True)),
     "random_map": lambda d, f: d.random_map(_given(f, lambda x, _: x)),
     "scan": lambda d, f: d.scan(0, _given(then(f, lambda x: (0, x)), lambda _, x: x)),

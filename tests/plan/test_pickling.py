@@ -79,6 +79,8 @@ APPLIED = {
     "map keyed": lambda d: d.map(inc, 2, key=residue, executor="thread"),
     "map retried": lambda d: d.map(inc_later, timeout=60, retries=2, retry_on=(OSError, KeyError)),
     "map retried if": lambda d: d.map(inc, retries=2, retry_on=callable),
+    "map on_error": lambda d: d.map(functools.partial(divmod, 9), on_error=ignore),
+    "map_batch": lambda d: d.map_batch(sorted, 5, wait=60, split_on=KeyError),
     "filter": lambda d: d.filter(odd),
     "random_map": lambda d: d.random_map(jitter, num_parallel_calls=2, key=residue),
     "scan": lambda d: d.scan(0, accumulate),

@@ -15,7 +15,7 @@ from ops.calls.chain import Chain, Suspended
 from ops.calls.options import Policy, RemoteAttempts, is_costly
 from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, END, Step
-from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Feed, ListFeed, Scope, Stage
+from ops.runtime import MOMENT, Buffered, ChunkSizer, Failure, Feed, Holding, ListFeed, Scope, Stage
 from ops.runtime.chunk_stage import take_first
 from ops.runtime.snapshots import Snapshot, State
 
@@ -63,6 +63,18 @@ class MapStage(Buffered):
         self._running: Running | None = None
         self._handing_in = threading.Lock()
         """Makes one change of a call's end and its outcome's arrival, for a checkpoint."""
+        self._has_had_feed = False
+        self._unused = 0
+        """How many inputs were thrown away because a step had ended the stream."""
+
+    def holding(self, supplier: Stage) -> Holding:
+        # In this order, since a thread may be turning an input into an output.
+        inputs = len(self._pending) + self._working + self._unused
+        outputs = len(self.items) + (self.failure is not None) + len(self._backlog)
+        return Holding(inputs, outputs, one_each=not self._has_had_feed)  # A feed is one input.
+
+    def is_working(self) -> bool:
+        return self._working and self._costly  # It may be waiting between attempts.
 
     def inject(self, element: Any) -> None:
         """Deal with `element` before anything more from the input."""
@@ -112,6 +124,7 @@ class MapStage(Buffered):
         """Start on a feed, or pull a chunk. Return whether the input goes on."""
         step = self.chain.steps[0]
         feed = None if step.function.is_async else await self.upstream.open_feed()
+        self._has_had_feed |= feed is not None
         if feed is not None and (feed.thread is None) == (step.executor == "inline"):
             # A call that times out keeps its thread, which must then not be the iterator's.
             if feed.thread is not None and self._policy is None:
@@ -182,6 +195,7 @@ class MapStage(Buffered):
         elif type(outcome) is Failure:
             self.failure = outcome
         elif outcome is END:
+            self._unused = len(self._pending) + 1
             self._pending.clear()
             self._backlog.clear()
             self.ended = True

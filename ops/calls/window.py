@@ -4,12 +4,23 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import count as numbers_from
 from typing import Any, Final
 
 from ops.calls.options import CallOptions, is_costly
 from ops.calls.saved import Running, SavedCalls, Unstarted, running
 from ops.calls.steps import DROP, Keyed, Step
-from ops.runtime import Buffered, Failure, Scope, Signal, Snapshot, Stage, State, take_first
+from ops.runtime import (
+    Buffered,
+    Failure,
+    Holding,
+    Scope,
+    Signal,
+    Snapshot,
+    Stage,
+    State,
+    take_first,
+)
 
 _UNFINISHED: Final = object()
 NO_KEY: Final = object()
@@ -52,8 +63,9 @@ class OrderedWindow(Buffered):
         self._admitted = 0
         self._delivery: deque[Call] = deque()
         """Calls in the order of delivery. If that is the order of completion, finished ones."""
-        self._unfinished: dict[Call, None] = {}
-        """The other calls in that case, in the order of their admission."""
+        self._unfinished: dict[Call, int] = {}
+        """The other calls in that case, each with its number in the order of admission."""
+        self._numbered = 0
         self._costly = is_costly(options.policy)
         self._copies_inputs = options.workers is None and not self._costly
         """Whether a call can change an input that a checkpoint needs. A worker gets a copy."""
@@ -76,6 +88,17 @@ class OrderedWindow(Buffered):
     @property
     def buffered(self) -> int:
         return len(self.items) + self._admitted + len(self._pending)
+
+    def holding(self, supplier: Stage) -> Holding:
+        # In this order, since a thread may be finishing a call.
+        oldest = min(self._unfinished.copy().values(), default=self._numbered)
+        made = len(self.items) + (self.failure is not None)
+        if self._ordered:
+            return Holding(len(self._pending) + self._admitted, made, one_each=True)
+        return Holding(len(self._pending) + self._numbered - oldest, made + len(self._delivery))
+
+    def is_working(self) -> bool:
+        return self._admitted > 0
 
     async def _pull(self, n: int) -> list[Any]:
         if not self._asked:
@@ -130,7 +153,8 @@ class OrderedWindow(Buffered):
         if self._ordered:
             self._delivery += calls
         else:
-            self._unfinished |= dict.fromkeys(calls)
+            self._unfinished |= zip(calls, numbers_from(self._numbered), strict=False)
+            self._numbered += len(calls)
 
     def _call_for(self, item: Any) -> Call:
         call = Call(item.element, item.key) if self._keyed else Call(item)
@@ -143,7 +167,8 @@ class OrderedWindow(Buffered):
         if self._ordered or call.outcome is not _UNFINISHED:
             self._delivery.append(call)
         else:
-            self._unfinished[call] = None
+            self._unfinished[call] = self._numbered
+        self._numbered += 1
         if not started and call.outcome is _UNFINISHED:
             self._enqueue(call)
 

@@ -10,7 +10,7 @@ from ops.calls.batch_stage import KeyedBatchStage
 from ops.calls.saved import SavedCalls
 from ops.operators.map import Map
 from ops.plan import tuning
-from ops.runtime import Failure, Scope, Snapshot, Stage, State, pull_until
+from ops.runtime import Failure, Holding, Scope, Snapshot, Stage, State, pull_until
 
 
 class MapBatch(Map):
@@ -51,11 +51,13 @@ class _GatherStage(Stage):
         self._keys: list[Hashable] = []
         self._since = self.run.loop.time()  # For a group from a checkpoint.
 
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._held))
+
     async def _pull(self, n: int) -> list[Any]:
         while len(self._held) < self._size:
             try:
-                if not (chunk := await self._pull_more()):
-                    break
+                chunk = await self._pull_more()
             except Failure as failure:
                 if not self._held:
                     raise
@@ -63,13 +65,16 @@ class _GatherStage(Stage):
                 self._held.append((kind, failure.error, failure.element))
                 failure.release()
                 continue
+            if not chunk:
+                is_due = self._held and (chunk is None or self.may_flush())
+                return [self._close_group()] if is_due else []
             if not self._held:
                 self._since = self.run.loop.time()
             if self._keyed:
                 self._keys += [each.key for each in chunk]
                 chunk = [each.element for each in chunk]
             self._held += [("input", each) for each in chunk]
-        return [self._close_group()] if self._held else []
+        return [self._close_group()]
 
     async def _pull_more(self) -> list[Any] | None:
         missing = self._size - len(self._held)
@@ -94,6 +99,9 @@ class _SpreadStage(Stage):
     @property
     def buffered(self) -> int:
         return len(self._outcomes)
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(outputs=len(self._outcomes))
 
     async def _pull(self, n: int) -> list[Any]:
         outcomes = self._outcomes

@@ -6,7 +6,7 @@ from ops.calls import Caller, Chain, EffectStep, Function
 from ops.calls.saved import put_first
 from ops.errors import is_fault
 from ops.operators.ignore_errors import Dropped
-from ops.runtime import Failure, Label, Scope, Signal, Snapshot, Stage, State
+from ops.runtime import Failure, Holding, Label, Scope, Signal, Snapshot, Stage, State
 
 
 class OnErrorStage(Stage):
@@ -26,6 +26,9 @@ class OnErrorStage(Stage):
         """The one to handle next, or else what handling one has raised."""
         self._handling = False
         self._handled = Signal(self.run)
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(self._handling or self._failure is not None, one_each=True)
 
     async def _pull(self, n: int) -> list[Any]:
         while not self.stopped:

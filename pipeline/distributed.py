@@ -1,20 +1,96 @@
-"""Scaling out on Ray. The library uses the connection that `ray.init()` made, and starts none."""
+"""Workers that outlive a run: local processes, or Ray's.
 
-from collections.abc import AsyncIterator
+The library uses the connection that `ray.init()` made, and starts none.
+"""
+
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from ops.extras import require
-from ops.remote.pool import Cluster, Pool
+from ops.remote.pool import Cluster
 from ops.remote.ray_actor import RayActor
+from ops.runtime.shielding import see_through
 from ops.runtime.threads import run_to_completion
 from ops.state.actor import Actor
 from ops.state.lookup_table import LookupTable
 from pipeline.dsl import checks
 
-__all__ = ["RayExecutor", "host"]
+if TYPE_CHECKING:
+    from ops.remote.process_pool import LastingProcessPool
+
+__all__ = ["ProcessExecutor", "RayExecutor", "host"]
 
 A = TypeVar("A", bound=Actor[Any])
+
+
+class ProcessExecutor(Cluster):
+    """`num_workers` local processes, by default one for each core, to pass as `executor=`.
+
+    They run from the start of `with` or `async with` to its end, and serve any number of stages
+    and runs, on any event loop. So a later epoch starts no process. One that dies, or hangs past
+    a `timeout`, is replaced. None outlives this process, even after SIGKILL.
+
+    Each calls `init()`, which may be async, before any other function. The globals that it sets
+    are there for those to read. If it fails, opening the executor raises its error.
+
+    >>> with ProcessExecutor(2) as workers:
+    ...     squares = Dataset.range(4).map(lambda x: x * x, AUTOTUNE, executor=workers)
+    ...     [list(squares) for epoch in range(2)]
+    [[0, 1, 4, 9], [0, 1, 4, 9]]
+    """
+
+    _open_pool: "LastingProcessPool | None"
+
+    def __init__(
+        self, num_workers: int | None = None, *, init: Callable[[], object] | None = None
+    ) -> None:
+        for module in ("cloudpickle", "loky"):
+            require(module, extra="process", feature="ProcessExecutor")
+        from ops.remote.process_pool import cores
+
+        self._num_workers = checks.optional_integer("num_workers", num_workers, least=1) or cores()
+        checks.optional_function("init", init)
+        self._init = init
+
+    def __repr__(self) -> str:
+        return f"ProcessExecutor(num_workers={self._num_workers})"
+
+    def __enter__(self) -> Self:
+        pool = self._new_pool()
+        try:
+            pool.open_sync(self._init)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pool, self._open_pool = self._open_pool, None
+        if pool is not None:
+            pool.close_sync()
+
+    async def __aenter__(self) -> Self:
+        pool = self._new_pool()
+        try:
+            await pool.open(self._init)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pool, self._open_pool = self._open_pool, None
+        if pool is not None and (cancelled := await see_through(pool.close)) is not None:
+            raise cancelled
+
+    def _new_pool(self) -> "LastingProcessPool":
+        from ops.remote.process_pool import LastingProcessPool
+
+        if self._open_pool is not None:
+            raise RuntimeError(f"{self!r} is open already")
+        self._open_pool = LastingProcessPool(self._num_workers)
+        return self._open_pool
 
 
 class RayExecutor(Cluster):
@@ -30,13 +106,9 @@ class RayExecutor(Cluster):
 
     def __init__(self, num_workers: int) -> None:
         self._num_workers = checks.integer("num_workers", num_workers, least=1)
-        self._open_pool: Pool[Any] | None = None
 
     def __repr__(self) -> str:
         return f"RayExecutor(num_workers={self._num_workers})"
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{self!r} cannot be pickled: a function on a worker cannot use it")
 
     async def __aenter__(self) -> Self:
         _require_extra()
@@ -56,11 +128,6 @@ class RayExecutor(Cluster):
         pool, self._open_pool = self._open_pool, None
         if pool is not None:
             await pool.close()
-
-    def _pool(self) -> Pool[Any]:
-        if self._open_pool is None:
-            raise RuntimeError(f"the executor is not open: use `async with {self!r} as cluster`")
-        return self._open_pool
 
 
 def host(actor: A, *, shards: int = 1) -> AbstractAsyncContextManager[A]:

@@ -105,7 +105,7 @@ class RemoteInnerStage(InnerStage):
     async def _open(self) -> None:
         self._begun = True
         states = self._origin and _inputs_first(self._origin)
-        origin = wire.pack([self._element, states], {}, apart=True)
+        origin = self._session.pack([self._element, states], apart=True)
         await self._session.open(origin, 0 if self._resume == "live" else self._position)
 
     async def _request_elements(self) -> None:

@@ -7,7 +7,6 @@ from ops.operators.fan_in import FanInStage, Schedule
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote.inner_service import InnerService
 from ops.remote.inner_stage import RemoteInnerStage
-from ops.remote.lanes import cores
 from ops.remote.lease import Lease
 from ops.remote.pool import Remote
 from ops.runtime import MAX_CHUNK, Scope, Snapshot, Stage, State
@@ -23,7 +22,7 @@ class RemoteInterleaveStage(FanInStage):
         self, scope: Scope, upstream: Stage, step: OpenStep, schedule: Schedule, executor: Remote
     ) -> None:
         super().__init__(scope, upstream, step, schedule._replace(min_capacity=_MIN_CAPACITY))
-        lease = Lease.of(scope, executor, min(max(1, schedule.readers), cores()))
+        lease = Lease.of(scope, executor, max(1, schedule.readers), share=True)
         self._job = lease.job(self, step, InnerService, step)
 
     def _inner(self, scope: Scope, element: Any) -> InnerStage:

@@ -10,22 +10,23 @@ from ops.calls import Step
 from ops.remote import wire
 from ops.remote.pool import Answer, Cluster, Pool, Remote, RemoteWorker
 from ops.remote.server import Service
-from ops.runtime import Failure, Owner, Scope, Stage, annotate
+from ops.runtime import AUTOTUNE, Failure, Owner, Scope, Stage, annotate
 
 
 class Lease(Owner):
     """The pool of one place in a plan. Every pass and inner dataset there shares it."""
 
-    def __init__(self, scope: Scope, executor: Remote, processes: int) -> None:
+    def __init__(self, scope: Scope, executor: Remote, calls: int, share: bool) -> None:
         super().__init__(scope)
         self._owns = not isinstance(executor, Cluster)
         self.pool: Pool[Any]
         if isinstance(executor, Cluster):
             self.pool = executor._pool()
         else:
-            from ops.remote.process_pool import ProcessPool
+            from ops.remote.process_pool import ProcessPool, cores
 
-            self.pool = ProcessPool(processes)
+            calls = cores() if calls == AUTOTUNE else calls
+            self.pool = ProcessPool(min(calls, cores()) if share else calls)
         self.meter.executor = self.pool.name
         self.pickler = self.thread()
         self.last_attempt = asyncio.Lock()
@@ -33,11 +34,15 @@ class Lease(Owner):
         self._jobs: dict[Step, Job] = {}
 
     @classmethod
-    def of(cls, scope: Scope, executor: Remote, processes: int) -> "Lease":
-        """The lease for `scope`. If it has to start a pool, that has up to `processes`."""
+    def of(cls, scope: Scope, executor: Remote, calls: int, *, share: bool) -> "Lease":
+        """The lease for `scope`, where so many `calls` run at once.
+
+        If it has to start a pool, that has a process for each call. If calls can `share` a
+        process, it has no more than one for each core.
+        """
         key = scope.meter, executor
         if not isinstance(lease := scope.run.services.get(key), cls):
-            lease = scope.run.services[key] = cls(scope, executor, processes)
+            lease = scope.run.services[key] = cls(scope, executor, calls, share)
         return lease
 
     def job(self, user: Stage, step: Step, kind: type[Service], content: object) -> "Job":
@@ -47,7 +52,7 @@ class Lease(Owner):
             if other is not step and not job.users:
                 self._jobs.pop(other).forget()
         if step not in self._jobs:
-            self._jobs[step] = Job(self, (kind, content))
+            self._jobs[step] = Job(self, step, (kind, content))
         self._jobs[step].users.append(user)
         return self._jobs[step]
 
@@ -60,14 +65,16 @@ class Lease(Owner):
 
 
 class Job:
-    """A function and its options: pickled once, and sent to each worker once."""
+    """A function and its options: pickled once in a run, and sent to each worker that lacks it."""
 
-    def __init__(self, lease: Lease, content: object) -> None:
+    def __init__(self, lease: Lease, step: Step, content: object) -> None:
         self.lease = lease
         self.id = os.urandom(16)
         self.users: list[Stage] = []
+        self._step = step
         self._content = content
-        self._pickled: asyncio.Future[bytes] | None = None
+        self._pickled: asyncio.Future[tuple[bytes | None, bytes]] | None = None
+        self._reuses = WeakKeyDictionary[RemoteWorker, asyncio.Future[Answer]]()
         self._installs = WeakKeyDictionary[RemoteWorker, asyncio.Future[Answer]]()
 
     async def install(self, worker: RemoteWorker) -> Answer:
@@ -75,25 +82,34 @@ class Job:
         if self._pickled is None:
             self._pickled = self.lease.pickler.submit(self._pickle)
         try:
-            data = await asyncio.shield(self._pickled)
+            version, data = await asyncio.shield(self._pickled)
         except Failure as failure:
             raise failure.error from None
+        request = self.id, self._step.label, version
+        if version is not None:
+            if worker not in self._reuses:
+                self._reuses[worker] = worker.send("reuse", *request)
+            if (answer := await asyncio.shield(self._reuses[worker])) != ("value", False):
+                return answer
         if worker not in self._installs:
-            self._installs[worker] = worker.send("install", self.id, data, self.lease.meter.label)
+            self._installs[worker] = worker.send("install", *request, data)
         return await asyncio.shield(self._installs[worker])
 
     def forget(self) -> None:
         """Let the workers drop the job."""
-        for worker, installed in self._installs.items():
-            installed.add_done_callback(partial(self._forget_on, worker))
+        for worker, installed in {**self._reuses, **self._installs}.items():
+            if installed.done() or self.lease.pool.is_local:
+                self._forget_on(worker, installed)  # Now, since this loop may end with the run.
+            else:  # On Ray, it could overtake the request to install.
+                installed.add_done_callback(partial(self._forget_on, worker))
         self.users.clear()
 
     def _forget_on(self, worker: RemoteWorker, _: object) -> None:
         worker.send("forget", self.id)
 
-    def _pickle(self) -> bytes:
+    def _pickle(self) -> tuple[bytes | None, bytes]:
         try:
-            return wire.dumps(self._content)
+            data = wire.dumps(self._content)
         except Exception as error:
             annotate(
                 error,
@@ -101,3 +117,4 @@ class Job:
                 "processes, so it and all that it refers to must be picklable",
             )
             raise Failure(error) from None
+        return self.lease.pool.version_of(self._step, data), data

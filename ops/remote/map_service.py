@@ -18,13 +18,16 @@ class Mapped(NamedTuple):
     seconds: float
     running: bool
     """Whether a call is still running. `rest` waits for it, and gives its outcome if it has one."""
+    timed_out: bool
+    """Whether a call is running on after its timeout. `idle` waits for it."""
 
 
 class MapService(Service):
-    """Makes one call at a time."""
+    """Makes one call at a time, and one attempt at each. The consumer decides on any others."""
 
-    async def begin(self, job: tuple[Step, Policy | None], *args: Any) -> None:
-        step, self._policy = job
+    async def begin(self, job: tuple[Step, float | None], *args: Any) -> None:
+        step, timeout = job
+        self._policy = None if timeout is None else Policy(timeout, 0, ())
         self._chain = Chain(self.scope, [step])
         thread = self.thread(self._chain.context)
         self._caller = Caller(self.run, self._chain, thread, self._policy)
@@ -34,27 +37,40 @@ class MapService(Service):
         self._since = self._deadline = 0.0
 
     async def map(self, parcel: wire.Parcel) -> Mapped | None:
-        """Begin a chunk, and give at least one outcome; or `None` as `wire.unpack` does."""
+        """`load`, and then `start` unless that has failed."""
+        return await self.start() if await self.load(parcel) else None
+
+    async def load(self, parcel: wire.Parcel) -> bool:
+        """Take a chunk. If this returns false, it must be sent again, packed apart."""
         if (unpacked := wire.unpack(parcel)) is None:
-            return None
+            return False
         elements, errors = unpacked
-        self._since = perf_counter()
-        self._deadline = self._since + CHUNK_DEADLINE
         if 0 in errors:
             self._outcomes.append(self._chain.fail(0, None, errors[0]))
-            return self._report(running=False)
         self._pending = deque(elements[: min(errors, default=None)])
+        return True
+
+    async def start(self) -> Mapped:
+        """Begin the chunk, and give at least one outcome."""
+        self._since = perf_counter()
+        self._deadline = self._since + CHUNK_DEADLINE
+        if not self._pending:
+            return self._report(running=False)
         self._task = self.spawn(self._work())
         await asyncio.wait([self._task], timeout=CHUNK_DEADLINE)
         await self._progress.until(lambda: self._outcomes)
         return self._report(running=not self._task.done())
 
     async def rest(self) -> Mapped:
-        """The outcomes that `map` has not given."""
+        """The outcomes that `start` has not given."""
         await asyncio.wait([self._task])
         if self.run.error is not None:
             raise self.run.error
         return self._report(running=False)
+
+    async def idle(self) -> None:
+        """Wait for a call that has timed out."""
+        await self._caller.thread.idle()
 
     def _report(self, *, running: bool) -> Mapped:
         outcomes = self._outcomes[:]
@@ -65,7 +81,8 @@ class MapService(Service):
         if self._chain.steps[0].kind == "filter":
             outcomes = [each is not DROP for each in outcomes]
         since, self._since = self._since, perf_counter()
-        return Mapped(self._parcel(outcomes, errors), self._since - since, running)
+        timed_out = self._caller.thread.busy and not running
+        return Mapped(self._parcel(outcomes, errors), self._since - since, running, timed_out)
 
     async def _work(self) -> None:
         caller, pending, outcomes = self._caller, self._pending, self._outcomes
@@ -75,9 +92,7 @@ class MapService(Service):
             elif suspended := await caller.thread.call(self._work_in_thread):
                 outcomes.append(await caller.resume(suspended))
             self._progress.notify()
-            if self._policy is not None:
-                await caller.thread.idle()  # A call that timed out keeps its lane and its key.
-            if not self._may_call():
+            if caller.thread.busy or not self._may_call():
                 return
 
     def _work_in_thread(self) -> Suspended | None:

@@ -3,11 +3,12 @@
 from functools import partial
 from typing import Any
 
-from ops.calls import NO_KEY, Call, CallOptions, OrderedWindow, Step
+from ops.calls import DROP, NO_KEY, Call, CallOptions, OrderedWindow, Step
+from ops.calls.retries import with_retries
 from ops.remote import wire
 from ops.remote.lanes import Lanes
 from ops.remote.server import CHUNK_DEADLINE
-from ops.runtime import MAX_CHUNK, Scope, Signal, Stage, blame, estimate_bytes, take_first
+from ops.runtime import MAX_CHUNK, Failure, Scope, Signal, Stage, blame, estimate_bytes, take_first
 
 _CHUNKS_PER_LANE = 3
 _CHUNK_SECONDS = CHUNK_DEADLINE / 2
@@ -25,9 +26,12 @@ class RemoteMapStage(OrderedWindow):
         self._lanes = Lanes(scope, step, options)
         self.inputs.append(self._lanes)
         self._width = self.meter.parallelism = self._lanes.width
+        self._policy = options.policy
         self._on_demand = scope.on_demand and options.parallelism is None
         self._chunks: dict[int, list[Call]] = {}
         """For each chunk that is under way, the calls that have no outcome yet."""
+        self._failed: dict[Call, Failure] = {}
+        """The calls whose first attempt has failed, until the policy has had its say."""
         self._chunk_size = 1
         self._consumed = 0
         self._suspects = 0
@@ -60,7 +64,7 @@ class RemoteMapStage(OrderedWindow):
         return free and bool(self._runnable) and not self.run.calls.on_hold
 
     def can_be_cut(self) -> bool:
-        return self.run.calls.may_redo or not any(self._chunks.values())
+        return self.run.calls.may_redo or not (self._failed or any(self._chunks.values()))
 
     async def _send_chunks(self) -> None:
         runnable = self._runnable
@@ -79,12 +83,42 @@ class RemoteMapStage(OrderedWindow):
         unanswered, elements = self._chunks[id(calls)], [call.element for call in calls]
         if not await self._lanes.map(elements, partial(self._deliver, unanswered)):
             self._suspects += len(unanswered)
-        self._runnable.extendleft(reversed(unanswered))
+        answered = calls[: len(calls) - len(unanswered)]
+        self._runnable.extendleft(reversed(take_first(unanswered, len(unanswered))))
+        for call in filter(self._failed.__contains__, answered) if self._failed else ():
+            self._may_send.notify()
+            await self._retry(call)
         if calls[0].key is not NO_KEY:  # Only now: a call that timed out has kept its key.
-            for call in calls[: len(calls) - len(unanswered)]:
+            for call in answered:
                 self._unblock(call.key)
         del self._chunks[id(calls)]
         self._may_send.notify()
+
+    async def _retry(self, call: Call) -> None:
+        """Retries are made from here, since a worker may be killed between two attempts."""
+        assert self._policy is not None
+        attempt, first = partial(self._attempt, call.element), self._failed[call]
+        outcome = await with_retries(attempt, self._policy, self.meter, first=first)
+        del self._failed[call]
+        self._record(call, outcome)
+        self._consumed += outcome is DROP
+        self._release()
+        self.run.calls.changed()
+
+    async def _attempt(self, element: Any) -> Any:
+        outcomes = []
+
+        def deliver(results: list[Any], errors: wire.Errors, seconds: float) -> None:
+            self.meter.busy += seconds
+            outcomes.extend([self._outcome(element, each, errors.get(0)) for each in results])
+
+        await self._lanes.map([element], deliver)
+        return outcomes.pop()
+
+    def _outcome(self, element: Any, result: Any, error: BaseException | None) -> Any:
+        if error is None:
+            return self._step.finish(element, result)
+        return blame(self.meter, error, self._step.blamed(element))
 
     def _deliver(
         self, unanswered: list[Call], results: list[Any], errors: wire.Errors, seconds: float
@@ -93,11 +127,13 @@ class RemoteMapStage(OrderedWindow):
             return
         step, dropped = self._step, 0
         for index, call in enumerate(take_first(unanswered, len(results))):
-            if index in errors:
-                self._record(call, blame(self.meter, errors[index], step.blamed(call.element)))
-            else:
+            if index not in errors:
                 self._record(call, step.finish(call.element, results[index]))
                 dropped += step.kind == "filter" and not results[index]
+            elif self._policy is not None and self._policy.retries:
+                self._failed[call] = self._outcome(call.element, None, errors[index])
+            else:
+                self._record(call, self._outcome(call.element, None, errors[index]))
         self._consumed += dropped
         self.meter.busy += seconds
         self._resize(len(results), seconds, results[-1])
@@ -108,6 +144,10 @@ class RemoteMapStage(OrderedWindow):
         """Chunks grow only while calls are quick, results small, and the consumer keeps reading."""
         self.weigh([sample])
         quick = int(count * _CHUNK_SECONDS / (seconds + 1e-9))
-        small = wire.CHUNK_BYTES // estimate_bytes(sample)
+        small = min(self._lanes.fitting, self.fits // (_CHUNKS_PER_LANE * self._width))
         most = min(self._consumed, 4 * self._chunk_size, MAX_CHUNK)
         self._chunk_size = max(1, min(quick, small, most))
+
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._failed.clear()

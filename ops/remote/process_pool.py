@@ -1,127 +1,147 @@
-"""`executor="process"`: a pool of local processes, started by loky."""
+"""Pools of local processes: that of `executor="process"`, and that of a `ProcessExecutor`."""
 
 import asyncio
-import itertools
+import hashlib
 import os
-import signal
-import socket
+from collections.abc import Callable
 from functools import partial
+from queue import SimpleQueue
+from types import MethodType
 from typing import Any
 
-from ops.remote import process_main
-from ops.remote.channel import Channel
-from ops.remote.pool import Answer, Pool, RemoteWorker
-from ops.runtime.threads import Worker
+from ops.calls import Step
+from ops.remote import wire
+from ops.remote.pool import Answer, Assignment, Pool
+from ops.remote.process_worker import ProcessWorker
+from ops.remote.server import KEPT_JOBS
+from ops.runtime import Label, annotate
+from ops.runtime.threads import post, run_to_completion
 
-_GRACE_SECONDS = 0.5
-"""Seconds that a worker gets to flush its output and exit, before it is killed."""
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",  # PyTorch, pyarrow, scikit-learn and XGBoost go by this one.
+    "BLIS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+    "POLARS_MAX_THREADS",
+    "RAYON_NUM_THREADS",  # Hugging Face's tokenizers
+    "TF_NUM_INTRAOP_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
-class ProcessWorker(RemoteWorker):
-    """One process, and the task that starts it, reads its answers and reaps it.
+def cores() -> int:
+    """How many cores this process may use, within its container's quota."""
+    import loky
 
-    It counts as `lost` only once it has been reaped, so the pool has nothing left to release.
-    """
+    return int(loky.cpu_count())
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._loop = asyncio.get_running_loop()
-        self._request_ids = itertools.count()
-        self._unanswered: dict[int, asyncio.Future[Answer]] = {}
-        self._unsent: list[object] = []
-        """The requests that came before the process was up."""
-        self._channel: Channel | None = None
-        self._process: Any = None
-        self._stopping = False
-        self._cause_of_death = "it did not start"
-        self.task = self._loop.create_task(self._supervise(), name="aiodataset: process")
 
-    def send(self, *request: Any) -> asyncio.Future[Answer]:
-        answer: asyncio.Future[Answer] = self._loop.create_future()
-        if self.lost:
-            answer.set_result(("lost", self._cause_of_death))
-            return answer
-        self._unanswered[request_id := next(self._request_ids)] = answer
-        if self._channel is None:
-            self._unsent.append((request_id, request))
-        else:
-            self._channel.send((request_id, request))
-        return answer
-
-    def stop(self) -> None:
-        """Tell the process to exit, after which `task` ends."""
-        self._stopping = True
-        if self._channel is not None:
-            self._channel.close()
-
-    async def _supervise(self) -> None:
-        thread = Worker(self._loop)  # Starting and joining a process both block.
-        sockets: list[socket.socket] = []
-        cause = None
-        try:
-            await asyncio.shield(thread.submit(lambda: self._launch(sockets)))
-            self._channel = channel = await Channel.over(sockets[0])
-            while self._unsent:
-                channel.send(self._unsent.pop(0))
-            while not self._stopping and (message := await channel.receive()):
-                self._unanswered.pop(message[0]).set_result(message[1])
-        except Exception as error:
-            cause = repr(error)
-        finally:
-            self.stop()
-            try:
-                if thread.is_alive():
-                    reaped = thread.submit(self._reap)
-                    await thread.stop()
-                    cause = cause or reaped.result()
-            finally:
-                for each in sockets:
-                    each.close()
-                self.lost = True
-                self._cause_of_death = cause or self._cause_of_death
-                while self._unanswered:
-                    self._unanswered.popitem()[1].set_result(("lost", self._cause_of_death))
-
-    def _launch(self, sockets: list[socket.socket]) -> None:
-        """Start the process. This blocks.
-
-        Our sockets go into `sockets` first, so that they are closed even if starting fails. One
-        carries the messages. Nothing is ever sent over the other: its closing tells the process
-        that we have died.
-        """
-        from loky.backend import get_context
-
-        (ours, theirs), (our_monitor, their_monitor) = socket.socketpair(), socket.socketpair()
-        sockets += ours, our_monitor
-        with theirs, their_monitor:
-            # As a daemon, it does not hold up our exit if a stream was never closed.
-            main = partial(process_main.main, theirs, their_monitor)
-            process = get_context("loky").Process(target=main, name="aiodataset", daemon=True)
-            process.start()
-        self._process = process
-
-    def _reap(self) -> str | None:
-        """Wait for the process to exit, or else kill it, and say how it ended. This blocks."""
-        if (process := self._process) is None:
-            return None
-        process.join(_GRACE_SECONDS)
-        if process.is_alive():
-            os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-            process.join()
-        if process.exitcode < 0:
-            return f"process {process.pid} was killed by signal {-process.exitcode}"
-        return f"process {process.pid} exited with code {process.exitcode}"
+def _environment(workers: int) -> dict[str, str]:
+    """Shares the cores out among the workers' thread pools, unless the user has sized those."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    # Several libraries prefer their own variable to that one, and must not override it.
+    threads = given if given.isdecimal() else str(max(1, cores() // workers))
+    return {name: threads for name in _THREAD_COUNTS if name not in os.environ}
 
 
 class ProcessPool(Pool[ProcessWorker]):
-    """Belongs to one run, and so to one loop."""
+    """Belongs to one run."""
 
     name = "process"
-    worker_type = ProcessWorker
+    is_local = True
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._environment = _environment(size)
+        self._init: bytes | None = None
+
+    def _new_worker(self) -> ProcessWorker:
+        return ProcessWorker(self._environment, self._init)
 
     async def close(self) -> None:
-        self.closed = True
+        for worker in self._stop():
+            await worker.wait()
+
+    def _stop(self) -> list[ProcessWorker]:
+        with self._lock:
+            self.closed = True
         for worker in self.workers:
             worker.stop()
-        if self.workers:
-            await asyncio.wait([worker.task for worker in self.workers])
+        return self.workers
+
+
+class LastingProcessPool(ProcessPool):
+    """Starts all its workers at once, and serves any number of runs, on any loops."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._pid = os.getpid()
+        self._functions: dict[Label, tuple[object, bytes]] = {}
+        """For the latest stages: the user's function, and a name for that very object."""
+
+    async def open(self, init: Callable[[], object] | None) -> None:
+        """Start every worker, and wait until each has called `init`."""
+        loop = asyncio.get_running_loop()
+        answers = asyncio.Queue[Answer]()
+        await run_to_completion(partial(self._start, init, partial(post, loop, answers.put_nowait)))
+        for _ in range(self.size):
+            _check_started(await answers.get())
+
+    def open_sync(self, init: Callable[[], object] | None) -> None:
+        """`open`, for blocking use."""
+        answers = SimpleQueue[Answer]()
+        self._start(init, answers.put)
+        for _ in range(self.size):
+            _check_started(answers.get())
+
+    def close_sync(self) -> None:
+        """`close`, for blocking use."""
+        if self._pid == os.getpid():  # A forked child may leave the block too.
+            for worker in self._stop():
+                worker.join()
+
+    def assign(self, assignment: Assignment) -> ProcessWorker:
+        if self._pid != os.getpid():
+            raise RuntimeError(
+                "a ProcessExecutor serves only the process that opened it. Open another here."
+            )
+        return super().assign(assignment)
+
+    def version_of(self, step: Step, data: bytes) -> bytes:
+        # Equal pickles are not enough: a new closure over an empty set must not find it filled.
+        function = step.function.original
+        with self._lock:
+            known, name = self._functions.pop(step.label, (None, b""))
+            name = name if _is_same(known, function) else os.urandom(16)
+            self._functions[step.label] = function, name
+            if len(self._functions) > KEPT_JOBS:
+                del self._functions[next(iter(self._functions))]
+        return name + hashlib.sha256(data).digest()
+
+    def _start(self, init: Callable[[], object] | None, on_start: Callable[[Answer], None]) -> None:
+        try:
+            self._init = None if init is None else wire.dumps(init)
+        except Exception as error:
+            annotate(error, "init is sent to the workers, so all that it refers to must pickle")
+            raise
+        for _ in range(self.size):  # One by one, so that closing finds them if a later one fails.
+            self.workers.append(ProcessWorker(self._environment, self._init, on_start))
+
+
+def _check_started(answer: Answer) -> None:
+    kind, content = answer
+    if kind == "lost":
+        raise RuntimeError(f"a worker died as it started: {content}")
+    if kind == "error":
+        raise wire.unpack_error(content)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Whether they are one object, or are bound to the same ones."""
+    if type(one) is type(other) is partial:
+        ones, others = ([each.func, *each.args, *each.keywords.values()] for each in (one, other))
+        return len(ones) == len(others) and all(map(_is_same, ones, others))
+    return one is other or (type(one) is type(other) is MethodType and one == other)

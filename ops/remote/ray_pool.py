@@ -12,7 +12,7 @@ from ops.runtime.threads import post, resolve, run_to_completion
 
 
 class RayWorker(RemoteWorker):
-    """An actor that reserves one CPU. Streams on any loop may use it."""
+    """An actor that reserves one CPU."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,12 +29,17 @@ class RayWorker(RemoteWorker):
         self.actor.send(*request).add_done_callback(deliver)
         return answer
 
+    def _kill(self) -> None:
+        if not self.lost:
+            self.lost = True
+            self.actor.kill()
+
 
 class RayPool(Pool[RayWorker]):
     """Starts all its workers at once. It shrinks if Ray has no room for a replacement."""
 
     name = "ray"
-    worker_type = RayWorker
+    is_local = False
 
     async def open(self) -> None:
         """Start every worker, and wait until all are up."""
@@ -53,6 +58,9 @@ class RayPool(Pool[RayWorker]):
         with self._lock:
             self.closed = True
         await run_to_completion(self._kill_all)
+
+    def _new_worker(self) -> RayWorker:
+        return RayWorker()
 
     def _start_all(self) -> None:
         for _ in range(self.size):  # One by one, so that `close` finds them if a later one fails.

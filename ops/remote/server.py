@@ -2,6 +2,7 @@
 
 import contextvars
 import pickle
+from time import monotonic
 from typing import Any, NamedTuple
 
 from ops.remote import wire
@@ -11,6 +12,9 @@ from ops.runtime import Graph, Label, Meter, Owner, Run, Scope
 CHUNK_DEADLINE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""
 
+KEPT_JOBS = 8
+"""For how many stages a worker that outlives runs keeps the function, with all that it holds."""
+
 
 class PortableScope(NamedTuple):
     """What a worker needs to know of the scope of the stage that it works for."""
@@ -18,14 +22,26 @@ class PortableScope(NamedTuple):
     label: Label
     read_ahead: bool
     close_timeout: float
+    out_of_band: bool
+    """Whether large arrays travel beside their pickles."""
     fields: dict[str, Any]
     """Those of the scope's fields that are plain values."""
 
     @classmethod
-    def of(cls, scope: Scope) -> "PortableScope":
+    def of(cls, scope: Scope, out_of_band: bool) -> "PortableScope":
         names = "rewrites", "path", "path_varies", "on_demand", "nested", "max_bytes", "restored"
         fields = {name: getattr(scope, name) for name in names}
-        return cls(scope.meter.label, scope.run.max_chunk > 1, scope.run.cleanup.timeout, fields)
+        run = scope.run
+        return cls(scope.meter.label, run.max_chunk > 1, run.cleanup.timeout, out_of_band, fields)
+
+
+class Closed(NamedTuple):
+    """How a session has ended."""
+
+    errors: list[wire.PackedError]
+    """What users' code raised meanwhile."""
+    hung: bool
+    """Whether a call was still running after `close_timeout`."""
 
 
 class Service(Owner):
@@ -34,6 +50,7 @@ class Service(Owner):
     def __init__(self, scope: PortableScope, meter: Meter) -> None:
         run = Run(contextvars.Context(), scope.read_ahead, scope.close_timeout, checkpoints=True)
         super().__init__(Scope(run, meter, **scope.fields))
+        self._out_of_band = scope.out_of_band
         self._sent: tuple[list[Any], wire.Errors] = [], {}
 
     async def begin(self, job: Any, *args: Any) -> None:
@@ -41,13 +58,16 @@ class Service(Owner):
 
     async def resend(self) -> wire.Parcel:
         """The last parcel again, with each value on its own."""
-        return wire.pack(*self._sent, apart=True)
+        return wire.pack(*self._sent, self._out_of_band, apart=True)
 
-    async def end(self) -> list[wire.PackedError]:
-        """Close as a stream does, and return what users' code raised meanwhile."""
+    async def end(self) -> Closed:
+        """Close as a stream does."""
+        cleanup, start = self.run.cleanup, monotonic()
         self.graph().stop()
         await self.graph().join()
-        return [wire.pack_error(error) for error in self.run.cleanup.errors]
+        self._sent = [], {}
+        hung = monotonic() - start >= cleanup.timeout
+        return Closed([wire.pack_error(error) for error in cleanup.errors], hung)
 
     def graph(self) -> Graph:
         """The graph of its run."""
@@ -55,7 +75,7 @@ class Service(Owner):
 
     def _parcel(self, values: list[Any], errors: wire.Errors) -> wire.Parcel:
         self._sent = values, errors
-        return wire.pack(values, errors)
+        return wire.pack(values, errors, self._out_of_band)
 
 
 class Server:
@@ -63,6 +83,8 @@ class Server:
 
     def __init__(self) -> None:
         self._jobs: dict[bytes, tuple[Any, Meter]] = {}
+        self._kept: dict[Label, tuple[bytes, Any]] = {}
+        """The latest stages' jobs, each with its version, for later runs."""
         self._sessions: dict[bytes, Service] = {}
 
     async def handle(self, name: str, *args: Any) -> Answer:
@@ -75,9 +97,22 @@ class Server:
     async def _ping(self) -> None:
         pass
 
-    async def _install(self, job: bytes, data: bytes, label: Label) -> None:
+    async def _install(self, job: bytes, label: Label, version: bytes | None, data: bytes) -> None:
+        self._kept.pop(label, None)  # First, since it may hold a model.
+        self._add(job, label, version, pickle.loads(data))
+
+    async def _reuse(self, job: bytes, label: Label, version: bytes) -> bool:
+        if kept := label in self._kept and self._kept[label][0] == version:
+            self._add(job, label, *self._kept.pop(label))
+        return kept
+
+    def _add(self, job: bytes, label: Label, version: bytes | None, content: Any) -> None:
         # Its sessions share a meter, and with that what they learn of the cost of functions.
-        self._jobs[job] = pickle.loads(data), Meter(label)
+        self._jobs[job] = content, Meter(label)
+        if version is not None:
+            self._kept[label] = version, content
+            if len(self._kept) > KEPT_JOBS:
+                del self._kept[next(iter(self._kept))]
 
     async def _forget(self, job: bytes) -> None:
         self._jobs.pop(job, None)
@@ -90,6 +125,6 @@ class Server:
     async def _call(self, session: bytes, method: str, *args: Any) -> Any:
         return await getattr(self._sessions[session], method)(*args)
 
-    async def _close(self, session: bytes) -> list[wire.PackedError]:
+    async def _close(self, session: bytes) -> Closed:
         service = self._sessions.pop(session, None)
-        return [] if service is None else await service.end()
+        return Closed([], False) if service is None else await service.end()

@@ -5,16 +5,22 @@ import os
 import pickle
 import socket
 import traceback
+from collections.abc import Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from ops.remote import arrays, functions
 from ops.runtime import annotate
 from ops.storage import exceptions
 
 CHUNK_BYTES = 2 * 2**20
 """The estimated bytes in one message, which a loop has to pickle or unpickle in one go."""
+
+SHARED_CHUNK_BYTES = 16 * 2**20
+"""The same for large arrays that travel beside the pickle, which costs a loop nothing."""
 
 Errors = dict[int, BaseException]
 """The errors in a chunk, by the position of the value that each stands in for."""
@@ -29,7 +35,7 @@ class PackedError(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle, with a more robust way to send exceptions.
+    """cloudpickle, with better ways to send arrays, wrapped functions and exceptions.
 
     pickle rebuilds an exception as `cls(*args)`, which fails for most classes that have their own
     `__init__`. We bypass that, and pickle each argument and attribute on its own, so that one that
@@ -39,9 +45,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     enclosing: tuple[BaseException, ...] = ()
     """The exceptions of which the value is a part. A reference back to one becomes its `repr`."""
 
+    out_of_band = False
+
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, BaseException):
-            return super().reducer_override(value)
+        if isinstance(value, BaseException):
+            return self._reduce_error(value)
+        if reduced := arrays.reduce(value, self.out_of_band) or functions.reduce_wrapper(value):
+            return reduced
+        reduced = super().reducer_override(value)
+        by_value = type(value) is FunctionType and reduced is not NotImplemented
+        return functions.with_own_globals(reduced) if by_value else reduced
+
+    def _reduce_error(self, value: BaseException) -> Any:
         if any(value is outer for outer in self.enclosing):
             return str, (repr(value),)
         essentials = exceptions.essentials(value)
@@ -96,6 +111,32 @@ def dumps(value: object, enclosing: tuple[BaseException, ...] = ()) -> bytes:
     return file.getvalue()
 
 
+class Pickled(NamedTuple):
+    """A pickle, and the large buffers that were left out of it. Only a `Channel` sends those."""
+
+    data: bytes
+    buffers: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, value: object, out_of_band: bool) -> "Pickled":
+        if not out_of_band:
+            return cls(dumps(value))
+        file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+
+        def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if large := arrays.is_large(buffer):
+                buffers.append(buffer)
+            return not large
+
+        pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL, keep_in_band)
+        pickler.out_of_band = True
+        pickler.dump(value)
+        return cls(file.getvalue(), buffers)
+
+    def load(self) -> Any:
+        return pickle.loads(self.data, buffers=self.buffers)
+
+
 def pack_error(error: BaseException) -> PackedError:
     """`error`, and its traceback as text. This never fails."""
     report = traceback.TracebackException.from_exception(error)
@@ -121,11 +162,18 @@ def unpack_error(packed: PackedError) -> BaseException:
 class Parcel(NamedTuple):
     """A chunk of values, pickled together or one by one, and the errors that replace some."""
 
-    data: bytes | list[bytes]
+    data: Pickled | list[Pickled]
     errors: dict[int, PackedError]
 
+    def fitting(self, count: int) -> int:
+        """How many values fit a chunk, going by the `count` in this parcel."""
+        parts = self.data if isinstance(self.data, list) else [self.data]
+        inside = sum(len(part.data) for part in parts)
+        beside = sum(arrays.size_of(buffer) for part in parts for buffer in part.buffers)
+        return int(count / max(inside / CHUNK_BYTES, beside / SHARED_CHUNK_BYTES))
 
-def pack(values: list[Any], errors: Errors, *, apart: bool = False) -> Parcel:
+
+def pack(values: list[Any], errors: Errors, out_of_band: bool, *, apart: bool = False) -> Parcel:
     """Pickle a chunk. A value that cannot be pickled becomes an error in its place.
 
     One pickle of all values is the quickest. They are pickled one by one if that fails, or if
@@ -134,15 +182,15 @@ def pack(values: list[Any], errors: Errors, *, apart: bool = False) -> Parcel:
     packed = {index: pack_error(error) for index, error in errors.items()}
     if not apart:
         try:
-            return Parcel(dumps(values), packed)
+            return Parcel(Pickled.of(values, out_of_band), packed)
         except Exception:
             pass  # Each is tried below.
     parts = []
     for index, value in enumerate(values):
         try:
-            parts.append(dumps(value))
+            parts.append(Pickled.of(value, out_of_band))
         except Exception as error:
-            parts.append(dumps(None))
+            parts.append(Pickled(dumps(None)))
             annotate(error, "An element must be picklable to travel between processes")
             packed.setdefault(index, pack_error(error))
     return Parcel(parts, packed)
@@ -154,10 +202,10 @@ def unpack(parcel: Parcel) -> tuple[list[Any], Errors] | None:
     If values that were pickled together cannot be unpickled, nothing tells which one is at fault.
     Then this returns `None`, and the sender must pack them again, `apart`.
     """
-    if not isinstance(parcel.data, bytes):
+    if isinstance(parcel.data, list):
         return unpack_apart(parcel)
     try:
-        values = pickle.loads(parcel.data)
+        values = parcel.data.load()
     except Exception:
         return None
     return values, _unpack_errors(parcel)
@@ -169,7 +217,7 @@ def unpack_apart(parcel: Parcel) -> tuple[list[Any], Errors]:
     values, errors = [], _unpack_errors(parcel)
     for index, part in enumerate(parcel.data):
         try:
-            values.append(pickle.loads(part))
+            values.append(part.load())
         except Exception as error:
             values.append(None)
             annotate(error, "An element could not be unpickled after it came from another process")

@@ -17,6 +17,7 @@ import pytest
 
 from ops.elements import block
 from ops.files import blocks
+from ops.files.arrow import columns as arrow_columns
 from ops.files.csv import blocks as csv_blocks
 from ops.plan import KEEP_COLUMNS
 from pipeline import Dataset
@@ -171,6 +172,7 @@ def random_table(rng, kinds):
 @pytest.mark.parametrize("seed", range(120))
 async def test_parquet_and_arrow(tmp_path, monkeypatch, without, seed):  # noqa: F811
     rng = random.Random(seed)
+    monkeypatch.setattr(arrow_columns, "_SAMPLE", rng.choice([4, 64]))
     monkeypatch.setattr(block, "_VALUES_AT_A_TIME", rng.choice([20, 2**14]))
     kinds, paths = {name: rng.choice(VALUES) for name in "abc"}, []
     for number in range(3):

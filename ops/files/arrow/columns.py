@@ -19,6 +19,7 @@ _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
 _NUMBERS = {name: np.dtype(name) for name in _INTEGERS}
 _NUMBERS |= {"float": np.dtype("float32"), "double": np.dtype("float64")}
 _TEXTS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
+_SAMPLE = 64
 
 
 def number_column(array: Any) -> Column:
@@ -45,7 +46,17 @@ def _bits(array: Any, buffer: int) -> Array:
 
 def text_column(array: Any) -> Column:
     """The column for Arrow's text or bytes, for a block that is sliced before it is used."""
+    if len(array) >= _SAMPLE**2 and not str(array.type).endswith("view") and _repeats(array):
+        encoded = array.dictionary_encode(null_encoding="encode")
+        if len(encoded.dictionary) <= len(array) // _SAMPLE:  # Rows share these few strings.
+            labels = encoded.dictionary.to_numpy(zero_copy_only=False)
+            return "atom", [labels.take(encoded.indices.to_numpy())]
     return "atom", [cast(Array, _LateText(array))]
+
+
+def _repeats(array: Any) -> bool:
+    """Whether it begins as a column of a few labels does."""
+    return 2 * len(set(array[:_SAMPLE].to_pylist())) <= _SAMPLE
 
 
 class _LateText:

@@ -25,7 +25,9 @@ from ops.files.parser import Damage
 
 Columns = Sequence[str] | None
 
-MAX_BLOCK_ROWS = 8192
+MAX_BLOCK_ROWS = 2**15
+"""A block takes about a hundred calls of pyarrow and numpy, whatever its size. After each, the
+thread has to win the GIL back from the loop, which slows both."""
 _MAX_BLOCK_BYTES = 4 * 2**20
 
 

@@ -19,6 +19,7 @@ _DECODED_BYTES = 16 * 2**20
 """The most that one step should give."""
 _SMALL_CHUNK_BYTES = 2 * 2**20
 _USUAL_WIDTH = 8
+_SHORT_WIDTH = 64
 
 
 class Steps:
@@ -70,7 +71,7 @@ class Steps:
             longest = int(np.max(value_bytes(dictionary)))
             indices = chunk.num_values * (len(dictionary).bit_length() + 2) // 8
             has_plain_values = size - dictionary.nbytes - indices > _SMALL_CHUNK_BYTES
-            is_short = longest * MAX_BLOCK_ROWS <= BLOCK_BYTES and not schema.max_repetition_level
+            is_short = longest <= _SHORT_WIDTH and not schema.max_repetition_level
             if not (is_short or has_plain_values):
                 self.encoded.append(leaf)
                 return

@@ -29,7 +29,9 @@ _SCOUTING_BYTES = 256
 class Offer:
     """Some whole rows, both as bytes and parsed. It is cut into pieces as its bytes would be."""
 
-    def __init__(self, content: bytes, header: Header, block: Block, lines: int) -> None:
+    def __init__(
+        self, content: bytes | memoryview, header: Header, block: Block, lines: int
+    ) -> None:
         self.content = content
         self.header = header
         self.block = block
@@ -69,7 +71,7 @@ class CsvBlocks(CsvRows, BlockParser):
         if not part.start:
             self._taking = self._finder.header == offer.header and self._is_between_rows()
         if not self._taking:
-            super().feed(offer.content[part.start : part.stop])
+            super().feed(bytes(offer.content[part.start : part.stop]))
         elif part.stop == len(offer):  # Not before: a mark must not fall inside an offer.
             self.add_block(offer.block)
             self.line += offer.lines
@@ -130,4 +132,4 @@ def with_offers(
         start = first.find(b"\n") + 1 if offset else start
         yield first[:start]
         for content, block, lines in regular.stretches(chain([first[start:]], blocks)):
-            yield content if block is None else Offer(content, regular.header, block, lines)
+            yield bytes(content) if block is None else Offer(content, regular.header, block, lines)

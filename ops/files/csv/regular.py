@@ -34,7 +34,7 @@ _CASTS = {int: (pa.int64(), b"xX"), float: (pa.float64(), b"(")}
 class Stretch(NamedTuple):
     """Some of the content and, if it is whole and regular rows, their block and their lines."""
 
-    content: bytes
+    content: bytes | memoryview
     block: Block | None = None
     lines: int = 0
 
@@ -55,18 +55,18 @@ class _Grammar:
         self._rows = rf"^(?:(?:{cell}{mark})*{cell}\r?\n)*"
         self._beginning = rf"^(?:{cell}{mark})*{last}\r?$"
 
-    def whole_rows(self, text: bytes) -> int:
+    def whole_rows(self, text: memoryview) -> int:
         """How many bytes at its start are whole rows."""
         [rest] = pc.replace_substring_regex(_one_value(text, pa.large_binary()), self._rows, "")
         return len(text) - len(rest.as_buffer())
 
-    def begins_a_row(self, text: bytes) -> bool:
+    def begins_a_row(self, text: memoryview) -> bool:
         """Whether all of it is the start of one row."""
         [found] = pc.match_substring_regex(_one_value(text, pa.large_binary()), self._beginning)
         return bool(found.as_py())
 
 
-def _one_value(content: bytes, kind: Any) -> Any:
+def _one_value(content: memoryview, kind: Any) -> Any:
     """An Arrow array of a large type that has just this, without a copy."""
     offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
     return pa.Array.from_buffers(kind, 1, [None, offsets, pa.py_buffer(content)])
@@ -109,7 +109,8 @@ class RegularRows:
         rest = b""
         try:
             for part in parts:
-                content, start, rest = rest + part, 0, b""
+                # Unlike `+`, `join` lets go of the GIL while it copies much.
+                content, start, rest = b"".join([rest, part]), 0, b""
                 while (stretch := self._stretch_at(content, start)) is not None:
                     start += len(stretch.content)
                     yield stretch
@@ -125,38 +126,42 @@ class RegularRows:
         """The one that begins at `start`, or `None` if that is to wait for more content."""
         if content.find(b"\n", start) < 0 and len(content) - start < _MOST_HELD:
             return None
-        text = content[start : start + self._size]
-        if not (end := self._grammar.whole_rows(text)) and self._grammar.begins_a_row(text):
-            text = content[start:]  # The row may only be longer than a stretch.
-            if not (end := self._grammar.whole_rows(text)) and self._grammar.begins_a_row(text):
+        view, grammar = memoryview(content), self._grammar  # A copy would hold the GIL.
+        text = view[start : start + self._size]
+        if not (end := grammar.whole_rows(text)) and grammar.begins_a_row(text):
+            text = view[start:]  # The row may only be longer than a stretch.
+            if not (end := grammar.whole_rows(text)) and grammar.begins_a_row(text):
                 return None if len(text) < _MOST_HELD else Stretch(text)
-        # Failing all else, the last line end is a guess at where a row starts. It is checked later.
-        text = text[: end or text.rfind(b"\n") + 1 or None]
-        if end and self._is_plain(text) and (parsed := self._parse(text)) is not None:
+        stop = start + end
+        if end and self._is_plain(content, start, stop) and (parsed := self._parse(text[:end])):
             self._size = min(2 * self._size, 2 * _MOST_HELD, self._limit)
             return parsed
-        was_long, self._size = self._size > self._least, self._least
-        return self._stretch_at(content, start) if was_long else Stretch(text)
+        if self._size > self._least:
+            self._size = self._least
+            return self._stretch_at(content, start)
+        if not end:  # The last line end is a guess at where a row starts. It is checked later.
+            stop = content.rfind(b"\n", start, start + len(text)) + 1 or start + len(text)
+        return Stretch(view[start:stop])
 
-    def _is_plain(self, content: bytes) -> bool:
-        """Whether it is valid UTF-8 within the limit, with no comment and no BOM at its start."""
+    def _is_plain(self, content: bytes, start: int, stop: int) -> bool:
+        """Whether that part is valid UTF-8 within the limit, with no comment and no BOM first."""
         comment = self._options.comment
-        if len(content) > self._limit or content.startswith(codecs.BOM_UTF8):
+        if stop - start > self._limit or content.startswith(codecs.BOM_UTF8, start):
             return False
-        if comment is not None and comment.encode(errors="replace") in content:
+        if comment is not None and content.find(comment.encode(errors="replace"), start, stop) >= 0:
             return False
         try:
-            _one_value(content, pa.large_string()).validate(full=True)
+            _one_value(memoryview(content)[start:stop], pa.large_string()).validate(full=True)
         except pa.ArrowInvalid:
             return False
         return True
 
-    def _parse(self, content: bytes) -> Stretch | None:
+    def _parse(self, content: memoryview) -> Stretch | None:
         lines = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
         try:
             self._reading.block_size = len(content) + 1
             options = self._reading, self._parsing, self._converting
-            table = pa.csv.read_csv(pa.BufferReader(content), *options)
+            table = pa.csv.read_csv(pa.BufferReader(pa.py_buffer(content)), *options)
             # The row parser looks twice at a TSV's cell of several lines.
             if not len(table) or (self.header.delimiter == "\t" and len(table) != lines):
                 return None

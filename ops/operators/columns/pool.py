@@ -36,7 +36,7 @@ class _Shelf:
             self.cells.arrays = [grown(array, self.used, most) for array in self.cells.arrays]
         cells = np.concatenate([reused, np.arange(first, self.used)])
         for array, values in zip(self.cells.arrays, block.arrays, strict=True):
-            array.put(cells, values)
+            array[cells] = values
         return cells
 
     def read(self, cells: Array) -> Block:

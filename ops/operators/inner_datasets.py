@@ -17,7 +17,19 @@ from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
 from ops.operators.sources.sync_reading import ThreadIteratorStage
 from ops.plan import InnerDataset, Op
-from ops.runtime import Buffered, Failure, Feed, Label, Scope, Signal, Stage, Varies, compat
+from ops.runtime import (
+    PASSING,
+    Buffered,
+    Failure,
+    Feed,
+    Holding,
+    Label,
+    Scope,
+    Signal,
+    Stage,
+    Varies,
+    compat,
+)
 from ops.runtime.snapshots import Snapshot, State
 
 _ENOUGH_CONTAINERS = 64
@@ -252,6 +264,9 @@ class InnerStage(Stage):
     def may_write_to(self, target: Buffered, room: Signal) -> None:
         """Offer the consumer's buffer to a reader that can `write_directly_to` it."""
         self._target = target, room
+
+    def holding(self, supplier: Stage) -> Holding:
+        return PASSING
 
     async def _pull(self, n: int) -> list[Any]:
         reader = self._reader_if_opened() or await self._open()

@@ -10,7 +10,7 @@ from ops.calls.steps import new_record
 from ops.elements import Piece, concatenate, rows, structure
 from ops.operators.batch import LIGHT_BYTES
 from ops.plan import UNKNOWN, Op, Properties
-from ops.runtime import Determinism, Scope, Stage, State, estimate_bytes
+from ops.runtime import Determinism, Holding, Scope, Stage, State, estimate_bytes
 
 
 class Measured(NamedTuple):
@@ -78,6 +78,9 @@ class _RowsStage(Stage):
         self._typical = 0
         """The length of the last batch, by which to guess how many to pull."""
 
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._batches))
+
     async def _restore(self, state: State) -> None:
         await super()._restore(state | {"batches": list(map(Measured._make, state["batches"]))})
 
@@ -129,14 +132,22 @@ class _RebatchStage(_RowsStage):
         self._index = 0
         self._held: list[Piece] = []
         self._missing = self._sizes[0]
+        self._used_up = 0
+        """How many batches have been used up since the first piece in `_held` was cut."""
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._batches) + (max(1, self._used_up) if self._held else 0))
 
     async def _pull(self, n: int) -> list[Any]:
         groups: list[Any] = []
         while not groups:
             if not (self._batches or await self._refill(n * self._missing)):
-                return [self._close_group()] if self._held and not self._drop_remainder else []
+                is_due = self._held and not self._drop_remainder and self.may_flush()
+                return [self._close_group()] if is_due else []
             while self._batches and len(groups) < n:
+                before = len(self._batches)
                 pieces, self._missing = self._pieces(self._missing)
+                self._used_up = (self._used_up if self._held else 0) + before - len(self._batches)
                 self._held += pieces
                 if not self._missing:
                     groups.append(self._close_group())

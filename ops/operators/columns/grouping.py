@@ -46,7 +46,8 @@ class GroupStage(Stage):
             if not blocks:
                 if blocks is not None and not self.run.finishing:
                     self.upstream.stop()
-                return [self._close_group()] if self._group and not self._drop_remainder else []
+                is_due = self._group and (blocks is None or self.may_flush())
+                return [self._close_group()] if is_due and not self._drop_remainder else []
             self._rest = blocks
             if self.run.slicer.spent():  # Making the block may have taken all of the slice.
                 await self.run.slicer.next_slice()

@@ -43,6 +43,8 @@ class BlockShuffleStage(Stage):
             blocks = await self.upstream.pull(n + self._size - 1 - self._count)
             start = perf_counter()
             if ended := not blocks:
+                if not self.may_flush():
+                    return []
                 if not self.run.finishing:
                     self.upstream.stop()
                 self._leaving = self._drain(min(_DRAINED_AT_A_TIME, self._count))

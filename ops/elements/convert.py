@@ -7,6 +7,7 @@ text and strip NULs. Here the target type is known, and every element is checked
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 
 from ops import tensors
 from ops.elements.arrays import Array, Shape, as_list, object_array
-from ops.elements.foreign import as_numpy
+from ops.elements.foreign import as_numpy, has_labels, is_table
 from ops.pieces import PIECE, pieces
 
 ElementType = np.dtype[Any] | type[str] | type[bytes] | type[object]
@@ -151,10 +152,11 @@ def detached(value: Any) -> Any:
     """A copy of an argument, deep enough that the caller cannot change it afterwards."""
     if isinstance(value, SCALARS) or type(value) is range:
         return value
-    if tensors.is_tensor(value):  # It stays a tensor, since a table may store it as an object.
-        return value.clone()
     if hasattr(value, "__array__"):
-        return np.asarray(value).copy()
+        # A tensor or a frame keeps its type, since a lookup table may store it as an object.
+        if tensors.is_tensor(value):
+            return value.clone()
+        return deepcopy(value) if is_table(value) or has_labels(value) else as_numpy(value).copy()
     if not isinstance(value, Sequence) or isinstance(value, bytearray):
         return value
     if value and isinstance(value[0], SCALARS):

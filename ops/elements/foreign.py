@@ -101,10 +101,11 @@ def _columns(table: Any, array: Array) -> list[tuple[Any, Any, Array]]:
     elif hasattr(table, "get_columns"):
         named = [(column.name, column) for column in table.get_columns()]
     elif hasattr(table, "iloc"):
-        named = list(table.items())
+        named = list(table.items()) if array.dtype != object else []  # Its objects are exact.
     else:
-        return []
-    if len(named) == 1 and array.shape[1:] != (1,):  # Polars may spread out a column of arrays.
+        named = []
+    # Polars may spread a single column of arrays over the second axis.
+    if not named or (len(named) == 1 and array.shape[1:] != (1,)):
         return []
     return [(*pair, cells) for pair, cells in zip(named, array.T, strict=True)]
 

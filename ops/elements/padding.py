@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 from math import prod
+from operator import sub
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -126,11 +127,15 @@ class _Padding(NamedTuple):
         """The shape of the batch that has leaves of these shapes."""
         return len(shapes), *_padded_shape(shapes, self.shape, self.least, self.path)
 
-    def place(self, index: int, shape: Shape, full: Shape) -> tuple[Any, ...]:
-        """Where a leaf of that shape goes in a batch of the shape `full`."""
+    def put(self, arrays: Sequence[Any], batch: Any) -> None:
+        """Write each of these arrays or tensors into its row of the batch."""
         if self.side == "right":
-            return index, *map(slice, shape), ...
-        return index, *[slice(n - own, n) for own, n in zip(shape, full[1:], strict=True)], ...
+            for index, array in enumerate(arrays):
+                batch[index, *map(slice, array.shape), ...] = array
+            return
+        ends = batch.shape[1:]
+        for index, array in enumerate(arrays):
+            batch[index, *map(slice, map(sub, ends, array.shape), ends), ...] = array
 
     def blank(self, shape: Shape, dtype: np.dtype[Any], sample: Any, used: int) -> Array:
         """An array of nothing but padding, of which `used` items will be overwritten."""
@@ -154,6 +159,8 @@ def _pad_leaf(values: Sequence[Any], kinds: set[type], padding: _Padding) -> Any
             return _pad_flat_lists(values, flat, stack_leaf(flat, inner, padding.path), padding)
         if flat and not any(issubclass(kind, list | np.ndarray) for kind in inner):
             return _pad_lists_of_foreign(values, flat, padding)
+    elif padding.shape is None and not any(map(has_axes, kinds)):
+        return stack_leaf(values, kinds, padding.path)
     elif not any(issubclass(kind, list | np.ndarray) for kind in kinds):
         if all(map(tensors.is_tensor_type, kinds)) and all(map(tensors.is_dense, values)):
             return _pad_tensors(values, padding)
@@ -195,8 +202,7 @@ def _pad_arrays(arrays: Sequence[Array], dtype: np.dtype[Any], padding: _Padding
     sample = next((array.flat[0] for array in arrays if array.size), padding.value)
     full = padding.shape_for([array.shape for array in arrays])
     batch = padding.blank(full, dtype, sample, sum([array.size for array in arrays]))
-    for index, array in enumerate(arrays):
-        batch[padding.place(index, array.shape, full)] = array
+    padding.put(arrays, batch)
     return batch
 
 
@@ -207,15 +213,15 @@ def _pad_tensors(values: Sequence[Any], padding: _Padding) -> Any:
     batch = tensors.torch().empty(full, dtype=dtype, device=values[0].device)
     if sum(map(prod, shapes)) < prod(full):
         batch.copy_(for_tensor(padding.value, dtype, padding.path))
-    for index, (value, shape) in enumerate(zip(values, shapes, strict=True)):
-        batch[padding.place(index, shape, full)] = value
+    padding.put(values, batch)
     return tensor_batches.mark(batch)
 
 
-def _of_one_rank(arrays: Sequence[Any]) -> list[Any]:
+def _of_one_rank(arrays: Sequence[Any]) -> Sequence[Any]:
     """An empty list fits any number of axes."""
-    rank = max(array.ndim for array in arrays)
-    return [a.reshape((0,) * rank) if rank > 1 and a.shape == (0,) else a for a in arrays]
+    if (rank := max([array.ndim for array in arrays])) < 2:
+        return arrays
+    return [a.reshape((0,) * rank) if a.shape == (0,) else a for a in arrays]
 
 
 def _padded_shape(shapes: list[Shape], wanted: Any, least: int | None, path: str) -> list[int]:

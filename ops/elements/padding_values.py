@@ -46,6 +46,8 @@ def _for_objects(padding: Any, sample: Any, path: str) -> Any:
 
 def _converted(padding: Any, dtype: np.dtype[Any]) -> Any:
     """`padding` as an array of `dtype`, or `None` if that is another value. A float may round."""
+    if type(padding) is int and dtype == np.int64 and abs(padding) < 2**63:  # The usual case.
+        return np.array(padding, dtype)
     given = as_numpy(padding)
     if given.dtype.kind in "SUT":
         return None

@@ -107,6 +107,8 @@ def alike(value: Any, other: Any) -> bool:
     """Whether the structure `value` has the same keys as `other`, in any order."""
     if isinstance(value, tuple):
         return isinstance(other, tuple) and len(value) == len(other)
+    if isinstance(value, dict) and isinstance(other, dict):
+        return value.keys() == other.keys()
     if _has_keys(value):
         return _has_keys(other) and set(value) == set(other)
     return type(value) is type(other)

@@ -8,6 +8,7 @@ One that is viewed more than that stays, at the cost of that share.
 
 import sys
 import weakref
+from collections.abc import Iterable
 from operator import is_
 from typing import Any
 
@@ -25,9 +26,9 @@ _MAX_DEPTH = 8
 
 
 class ViewCopier:
-    """Takes the chunks of one pass."""
+    """Takes the chunks of one pass. `held` has values that stay alive whatever is copied."""
 
-    def __init__(self) -> None:
+    def __init__(self, held: Iterable[Any]) -> None:
         self.room = 1
         """How many elements the next chunk may have, for its copies to be quick."""
         self._copied: dict[int, int] = {}
@@ -35,6 +36,11 @@ class ViewCopier:
         self._watchers: dict[int, Any] = {}
         """A weak reference to each of those, which drops its entries before the `id` is reused."""
         self._total = 0
+        for value in held:
+            for _, leaf in structure.leaves(value):
+                if type(leaf) is np.ndarray:
+                    storage, size = _storage(leaf) or (leaf, leaf.nbytes)
+                    self._copied[id(storage)] = size
 
     def chunk(self, elements: list[Any]) -> list[Any]:
         """The elements, with copies for their views. The first and the last speak for all."""

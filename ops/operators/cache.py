@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ops.elements.views import ViewCopier
-from ops.operators.sources.in_memory import ItemsStage
+from ops.operators.sources.in_memory import FromTensorSlices, ItemsStage
 from ops.plan import UNKNOWN, Kept, Op, build_input, opaque
 from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State, Varies
 
@@ -42,6 +42,11 @@ class Cache(Op):
     memory: Memory = opaque()
 
     one_to_one = keeps_elements = opens_inputs = True
+
+    @property
+    def sliced_arrays(self) -> list[Any]:
+        """What the sources upstream cut their rows from."""
+        return [op.value for op in self.walk() if isinstance(op, FromTensorSlices)]
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)
@@ -93,12 +98,12 @@ class _MemoryCacheStage(Stage):
         self._seen: list[Any] | None = None
         """The elements so far, while this pass may still fill the memory."""
         self._replaying = False
-        self._views = ViewCopier()
 
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
         self._seen = [] if elements is None else None
         op, scope = self._op, self.scope
+        self._views = ViewCopier(op.sliced_arrays if elements is None else ())
         self.inputs = [op.begin_pass(scope) if elements is None else ItemsStage(scope, elements)]
 
     async def _pull(self, n: int) -> list[Any]:

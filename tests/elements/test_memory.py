@@ -111,6 +111,14 @@ async def test_a_cache_does_not_multiply_an_array_that_is_seen_through_a_window(
     assert sum(w.nbytes for w in windows if w.base is None) <= series.nbytes / 4
 
 
+async def test_a_cache_copies_no_row_of_an_array_that_the_dataset_holds():
+    array = np.ones((2000, 2))[1:]
+
+    rows = await Dataset.from_tensor_slices({"x": array}).cache().collect()
+
+    assert {row["x"].base is array.base for row in rows} == {True}
+
+
 def test_no_library_is_imported_for_plain_data():
     program = """if True:
         import sys

@@ -225,6 +225,9 @@ class _BatchStage(ChunkStage[Batch]):
         self._size = self.op.batch_size
         self._held: list[Any] = []
 
+    def held(self) -> int:
+        return len(self._held)
+
     def needs(self, n: int) -> int:
         return n * self._size - len(self._held)
 
@@ -260,6 +263,6 @@ class _TimedBatchStage(_BatchStage):
                 chunk = await self.upstream.pull(self._size)
                 self._deadline = self.run.loop.time() + self._timeout
             if not chunk:
-                return self._short_batch()
+                return self._short_batch() if chunk is None or self.may_flush() else []
             self.out = self.absorb(chunk)
         return [self.out.pop()]

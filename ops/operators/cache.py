@@ -7,7 +7,17 @@ from typing import Any
 from ops.elements.views import ViewCopier
 from ops.operators.sources.in_memory import FromTensorSlices, ItemsStage
 from ops.plan import UNKNOWN, Kept, Op, build_input, opaque
-from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State, Varies
+from ops.runtime import (
+    PASSING,
+    Determinism,
+    Failure,
+    Holding,
+    Scope,
+    Snapshot,
+    Stage,
+    State,
+    Varies,
+)
 
 
 class Memory(Kept):
@@ -105,6 +115,9 @@ class _MemoryCacheStage(Stage):
         op, scope = self._op, self.scope
         self._views = ViewCopier(op.sliced_arrays if elements is None else ())
         self.inputs = [op.begin_pass(scope) if elements is None else ItemsStage(scope, elements)]
+
+    def holding(self, supplier: Stage) -> Holding:
+        return PASSING
 
     async def _pull(self, n: int) -> list[Any]:
         if not self.inputs:

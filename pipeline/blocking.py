@@ -66,7 +66,9 @@ class BlockingStream(Generic[T]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._open = False
         if self._finalizer is not None and self._finalizer.alive:
-            _shut_down(self._stream, self._loop, None if kind is GeneratorExit else error)
+            _shut_down(
+                self._stream, self._loop, None if kind is GeneratorExit else error, kind is None
+            )
             self._finalizer.detach()  # Only now, so that it makes up for an interrupted closing.
 
     def __iter__(self) -> Self:
@@ -90,10 +92,10 @@ class BlockingStream(Generic[T]):
             raise
         return element
 
-    def finish(self) -> None:
+    def finish(self, *, flush: bool = True) -> None:
         """As `Stream.finish`."""
         if not self._forked:  # A child inherits its parent's signal handlers.
-            self._stream.finish()
+            self._stream.finish(flush=flush)
 
     def stats(self) -> Stats:
         """As `Stream.stats`."""
@@ -120,7 +122,7 @@ class BlockingStream(Generic[T]):
             if read.cancelled or read.error is None:
                 read = None
         if read is None:
-            read = self._read = Request(self._stream._refill)
+            read = self._read = Request(partial(self._stream._refill, threading.current_thread()))
             self._loop.run(read)
         try:
             return read.result()
@@ -159,13 +161,15 @@ class BlockingStream(Generic[T]):
             self._forked = True
 
 
-def _shut_down(stream: Stream[Any], loop: PrivateLoop, pending: Any = None) -> None:
-    loop.close(partial(_close, stream, pending))
+def _shut_down(
+    stream: Stream[Any], loop: PrivateLoop, pending: Any = None, cleanly: bool = False
+) -> None:
+    loop.close(partial(_close, stream, pending, cleanly))
 
 
-async def _close(stream: Stream[Any], pending: BaseException | None) -> None:
+async def _close(stream: Stream[Any], pending: BaseException | None, cleanly: bool) -> None:
     if stream._opened:
-        await stream._close(pending)
+        await stream._close(pending, cleanly=cleanly)
 
 
 def _after_fork() -> None:

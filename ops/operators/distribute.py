@@ -13,8 +13,6 @@ class Distribute(EveryNth):
 
     rank: Rank = opaque()
 
-    keeps_columns = False
-
     def derive(self, given: Properties) -> Properties:
         rank = self.rank
         shards = given.shards if rank.num_ranks == 1 else (*given.shards, rank.index)
@@ -62,6 +60,11 @@ class DistributeStage(CountingStage[Distribute]):
         """With "drop": this rank's element of a round that may yet turn out incomplete."""
         self._padding: list[Any] = []
         """With "pad": the elements before this rank's first, one of which may be its last."""
+
+    def held(self) -> int:
+        # Padding does not count: it repeats what another rank is given, and on a live source it
+        # would keep every message from being acknowledged.
+        return self.position % self._size - self._index if self._held else 0
 
     def needs(self, n: int) -> int:
         if self._remainder == "drop":

@@ -9,7 +9,7 @@ from ops.elements.draws import draws
 from ops.elements.permutation import permute, permute_by_blocks
 from ops.operators.indexed.operators import Picking
 from ops.plan import UNKNOWN, Op, Picker, Positions, Properties, Seed, opaque
-from ops.runtime import ChunkStage, Determinism, Scope, Snapshot, Stage, State
+from ops.runtime import Arrivals, ChunkStage, Determinism, Scope, Snapshot, Stage, State
 
 _ALL = 2**62
 
@@ -99,18 +99,28 @@ class Picks:
 class _ShuffleStage(ChunkStage[Shuffle]):
     saved = ("out", "_held")
     buffers = ("_held",)
+    how_to_hold_less = "shrink the buffer: an element can stay in it for twenty times its size"
 
     def setup(self) -> None:
         self._size = self.op.capacity
         self._picks = Picks(self.op, self.scope)
         self._held: list[Any] = []
+        self._arrivals: Arrivals | None = None
+
+    def held(self) -> int:
+        return self._arrivals.span if self._arrivals and self._held else len(self._held)
 
     def needs(self, n: int) -> int:
         return self._size - 1 - len(self._held) + n
 
     def absorb(self, chunk: list[Any]) -> list[Any]:
         held, last = self._held, self._size - 1
+        if self._arrivals is None and self.run.tracker is not None:
+            self._arrivals = Arrivals(range(len(held)))
         if (room := last - len(held)) > 0:
+            if self._arrivals is not None:
+                for slot in range(len(held), min(last, len(held) + len(chunk))):
+                    self._arrivals.add(slot)
             held += chunk[:room]
             del chunk[:room]
         if not chunk:
@@ -124,6 +134,11 @@ class _ShuffleStage(ChunkStage[Shuffle]):
             out.append(held[pick])
             held[pick] = element
         held.pop()
+        if (arrivals := self._arrivals) is not None:
+            for pick in picks:
+                arrivals.empty(pick)
+                arrivals.add(pick)
+                arrivals.empty(last)
         return out
 
     def flush(self, n: int) -> list[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from ops.elements import Spec
 from ops.operators.indexed.operators import Picking
 from ops.plan import INFINITE, UNKNOWN, Op, Picker, Properties, Stride
-from ops.runtime import ChunkStage, Scope, Stage
+from ops.runtime import PASSING, ChunkStage, Holding, Scope, Stage
 
 OpT = TypeVar("OpT", bound=Op)
 
@@ -46,6 +46,9 @@ class _TakeStage(Stage):
     def __init__(self, scope: Scope, upstream: Stage, count: int) -> None:
         super().__init__(scope, upstream)
         self._left = count
+
+    def holding(self, supplier: Stage) -> Holding:
+        return PASSING
 
     async def _pull(self, n: int) -> list[Any]:
         if not self._left:

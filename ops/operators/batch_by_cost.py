@@ -87,11 +87,15 @@ class _BudgetStage(ChunkStage[BatchByCost]):
 
     saved = ("out", "_held", "_cost")
     buffers = ("_held",)
+    how_to_hold_less = "give batch_by_cost a smaller budget"
 
     def setup(self) -> None:
         self._held: list[Any] = []
         self._cost: float = 0
         self._last_size = 1
+
+    def held(self) -> int:
+        return len(self._held)
 
     def needs(self, n: int) -> int:
         if self.scope.on_demand:

@@ -10,7 +10,7 @@ import numpy as np
 from ops.calls import MapStage, Step
 from ops.elements.draws import SPAN, draws
 from ops.plan import INFINITE, UNKNOWN, Op, Properties, Seed, opaque, union
-from ops.runtime import Determinism, Failure, Scope, Snapshot, Stage, State
+from ops.runtime import Determinism, Failure, Holding, Scope, Snapshot, Stage, State
 
 
 class ChooseFromDatasets(Op):
@@ -85,6 +85,10 @@ class ChooseStage(Stage):
     def buffered(self) -> int:
         return sum(map(len, self._held))
 
+    def holding(self, supplier: Stage) -> Holding:
+        index = self.inputs.index(supplier)
+        return Holding(len(self._held[index] if index < len(self._held) else self._choices))
+
     async def _choose(self, n: int) -> list[int]:
         """The next choices, or `[]` at their end."""
         return await self.inputs[-1].pull(n)
@@ -123,7 +127,7 @@ class ChooseStage(Stage):
                 self.inputs[choice].stop()
             self._pass_over_spent()
         if self.run.finishing:
-            return await self._leftovers(n)
+            return await self._leftovers(n) if self.run.flushes else []
         await self.close()
         return []
 

@@ -150,6 +150,9 @@ class _ConcatStage(_LayOutStage):
         self._waiting: list[Fields] = []
         """What comes after `_row`. A sequence may be a whole corpus, so it is cut on demand."""
 
+    def held(self) -> int:
+        return len(self._row) + len(self._waiting)
+
     async def _pull(self, n: int) -> list[Any]:
         self.out = self.out or self._full_rows()
         return await super()._pull(n)
@@ -190,6 +193,8 @@ class _ConcatStage(_LayOutStage):
 class _FirstFitStage(_LayOutStage):
     """Holds as many whole sequences as `open_rows` could, and makes a row when it needs room."""
 
+    how_to_hold_less = "give pack fewer open_rows"
+
     def setup(self) -> None:
         super().setup()
         self._pool = SequencePool(self.op.length)
@@ -198,6 +203,9 @@ class _FirstFitStage(_LayOutStage):
     @property
     def buffered(self) -> int:
         return len(self.out) + len(self._pool.sequences)
+
+    def held(self) -> int:
+        return self._taken - self._pool.oldest if self._pool.tokens else 0
 
     def absorb(self, chunk: list[Fields]) -> list[Row]:
         pool, rows = self._pool, []

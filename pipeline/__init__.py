@@ -11,7 +11,7 @@ from ops.plan import INFINITE, UNKNOWN
 from ops.runtime import AUTOTUNE
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
-from pipeline.rate_limit import RateLimit
+from pipeline.dsl.rate_limit import RateLimit
 from pipeline.stream import Stream
 
 if TYPE_CHECKING:

@@ -7,5 +7,15 @@ from ops.calls.functions import Function
 from ops.calls.map_stage import MapStage, SizedMapStage
 from ops.calls.options import CallOptions, Policy, Workers, is_costly
 from ops.calls.parallel_stage import ParallelMapStage
-from ops.calls.steps import DROP, END, EffectStep, Executor, FilterStep, Keyed, KeyStep, Step
+from ops.calls.steps import (
+    DROP,
+    END,
+    Dropped,
+    EffectStep,
+    Executor,
+    FilterStep,
+    Keyed,
+    KeyStep,
+    Step,
+)
 from ops.calls.window import NO_KEY, Call, OrderedWindow

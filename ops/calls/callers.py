@@ -1,6 +1,5 @@
 """Picks the caller that a policy needs."""
 
-from ops.calls.batch_caller import BatchCaller
 from ops.calls.caller import Caller
 from ops.calls.chain import Chain
 from ops.calls.costly_caller import CostlyCaller
@@ -18,5 +17,8 @@ def new_caller(
     """One for the stage at `scope`. Only a costly policy can have `remote` attempts."""
     if policy is None or not is_costly(policy):
         return Caller(scope.run, chain, thread, policy)
-    kind = CostlyCaller if policy.batching is None else BatchCaller
-    return kind(scope, chain, thread, policy, remote)
+    if policy.batching is None:
+        return CostlyCaller(scope, chain, thread, policy, remote)
+    from ops.calls.batch_caller import BatchCaller  # It needs numpy, which a worker may not.
+
+    return BatchCaller(scope, chain, thread, policy, remote)

@@ -34,6 +34,13 @@ class Keyed(NamedTuple):
     element: Any
 
 
+class Dropped(NamedTuple):
+    """The arguments of `on_error`."""
+
+    error: BaseException
+    element: Any
+
+
 class Step:
     """Calls a function and passes its result on. A subclass makes something else of it.
 

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ops.calls import Caller, Chain, EffectStep, Function
+from ops.calls import Caller, Chain, Dropped, EffectStep, Function
 from ops.calls.saved import put_first
 from ops.errors import is_fault
-from ops.operators.ignore_errors import Dropped
 from ops.runtime import Failure, Holding, Label, Scope, Signal, Snapshot, Stage, State
 
 

@@ -7,7 +7,7 @@ from ops.calls import Backoff, Policy, options
 from ops.calls.limits import Limits, too_costly
 from pipeline.dsl import checks
 from pipeline.dsl.checks import AnyExecutor, Seconds
-from pipeline.rate_limit import RateLimit
+from pipeline.dsl.rate_limit import RateLimit
 
 ErrorMatch = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
 AnyLimit = RateLimit | Sequence[RateLimit] | None

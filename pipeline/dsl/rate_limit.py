@@ -23,8 +23,6 @@ class RateLimit:
     ['TO BE', 'OR NOT']
     """
 
-    __module__ = "pipeline"
-
     def __init__(self, count: float, per: checks.Seconds = 1.0) -> None:
         if not checks.real("count", count):
             raise ValueError("count must be more than 0. To hold all calls back, use pause().")

@@ -1,9 +1,9 @@
 """`ignore_errors`."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
-from ops.calls import EffectStep, Function, MapStage
+from ops.calls import Dropped, EffectStep, Function, MapStage
 from ops.errors import is_fault
 from ops.operators.sources.in_memory import ItemsStage
 from ops.plan import Op, opaque, tuning
@@ -26,13 +26,6 @@ class IgnoreErrors(Op):
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _IgnoreErrorsStage(scope, upstream, self)
-
-
-class Dropped(NamedTuple):
-    """The arguments of `on_error`."""
-
-    error: BaseException
-    element: Any
 
 
 class _IgnoreErrorsStage(Stage):

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Sequen
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from ops.calls import Backoff, Executor
-from ops.elements import rows, structure
+from ops.elements import foreign, rows, structure
 from ops.operators.from_generator import FromGenerator
 from ops.operators.sources.from_indexable import FromIndexable
 from ops.operators.sources.from_iterable import FromIterable, is_iterable
@@ -161,7 +161,10 @@ class Sources(Base[T]):
             advice = "; for a function, use from_generator" if callable(iterable) else ""
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
         fields = iterable, checks.executor(executor), checks.resume(resume), [False]
-        return cls._of(FromIterable(declare("from_iterable", name), (), *fields))
+        label = declare("from_iterable", name)
+        if foreign.is_table(iterable):
+            label.warn("Iterating over a table gives its columns. For its rows, use from_arrow.")
+        return cls._of(FromIterable(label, (), *fields))
 
     @classmethod
     def from_generator(

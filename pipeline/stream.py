@@ -1,6 +1,7 @@
 """One run of a pipeline."""
 
 import asyncio
+import contextlib
 import contextvars
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
@@ -29,6 +30,12 @@ from ops.runtime.shielding import see_through
 from pipeline.stats import Stats, collect_stats
 
 T = TypeVar("T", covariant=True)
+
+Commit = Callable[[bytes], Awaitable[object]]
+
+
+class _LeftOut(Exception):
+    """Calls off a checkpoint at its cut."""
 
 
 class Options(NamedTuple):
@@ -180,22 +187,34 @@ class Stream(_Reading[T]):
         and the named `state` in one cut. If it is cancelled or fails, the stream goes on unharmed.
         """
         self._check_opened()
-        return await self._checkpoint(None, None)
+        return await self._checkpoint(None)
 
     async def save(self) -> None:
         """Write a snapshot to the file `checkpoint`. If that fails, the last one stays intact."""
         self._check_opened()
         if (path := self._options.checkpoint) is None:
             raise CheckpointError("save() needs a file: open with checkpoint=, or use snapshot()")
-        await self._checkpoint(path, None)
+        await self._checkpoint(path)
+
+    async def _save_progress(self, commit: Commit | None = None, *, optional: bool) -> None:
+        """For a writer: store a checkpoint, if the run keeps any.
+
+        A writer ends at the first failure. One that is saved on its way would end every resumed run
+        as well, with no new attempt at its element. So an `optional` checkpoint is then left out.
+        """
+        if self._run.is_durable:
+            with contextlib.suppress(_LeftOut):
+                await self._checkpoint(self._options.checkpoint, commit, optional)
 
     async def _checkpoint(
-        self, path: str | None, commit: Callable[[bytes], Awaitable[object]] | None
+        self, path: str | None, commit: Commit | None = None, optional: bool = False
     ) -> bytes:
         """Take one. Once it is in `path` or committed, what it covers may be acknowledged."""
         when_stored: list[Callable[[], None]] = []
 
         def unread() -> list[Any]:
+            if optional and self._graph.has_failure_on_its_way():
+                raise _LeftOut
             if (tracker := self._run.tracker) is None:
                 return self._ready
             when_stored.append(tracker.cut())

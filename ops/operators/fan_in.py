@@ -104,8 +104,18 @@ class FanInStage(Stage):
                 await slot.fetch(self._needs(slot, n))
 
     def _is_over(self) -> bool:
+        if self._keeps_turn(self._slots[self._turn]):
+            return True
         nothing_new = self._input_ended and not self._waiting
         return all(slot.is_paused_and_empty() if slot else nothing_new for slot in self._slots)
+
+    def _keeps_turn(self, slot: Input | None) -> bool:
+        """Whether a slot that a pause has left empty is waited for, until the run is resumed."""
+        if self.run.flushes or self._schedule.sloppy:
+            return False
+        if slot is not None:
+            return slot.is_paused_and_empty()
+        return self._input_ended and not self._waiting and self.upstream.is_paused()
 
     def _needs(self, slot: Input, n: int) -> int:
         """How much to ask of an input that may only be read during its turn."""
@@ -139,6 +149,8 @@ class FanInStage(Stage):
                     self._room.notify()
             if slot is None or not (slot.items or slot.can_take_turn()):
                 if not (sloppy or (slot.ended if slot else self._input_ended)):
+                    break
+                if self._keeps_turn(slot):
                     break
                 passed += 1
                 self._next_turn()
@@ -189,7 +201,7 @@ class FanInStage(Stage):
         buffers = []
         for slot in self._slots:
             if slot is None:
-                if self._waiting or not (sloppy or self._input_ended):
+                if self._waiting or not (sloppy or self._input_ended) or self._keeps_turn(None):
                     return False
             elif len(items := slot.items) >= 2 * block:
                 buffers.append(items)

@@ -62,11 +62,17 @@ class _IgnoreErrorsStage(Stage):
                     self._handling = True
                 failure.release()
 
-    def _ignores(self, error: BaseException) -> bool:
+    def drops(self, failure: Failure) -> bool:
+        return self._matches(failure.error) and self._ignored != self._op.max_errors
+
+    def _matches(self, error: BaseException) -> bool:
         if not isinstance(error, self._op.types) or is_fault(error):
             return False
         named = any(issubclass(each, ImportError) for each in self._op.types)
-        if isinstance(error, ImportError) and not named:  # It would fail every element.
+        return named or not isinstance(error, ImportError)  # That would fail every element.
+
+    def _ignores(self, error: BaseException) -> bool:
+        if not self._matches(error):
             return False
         if self._ignored == self._op.max_errors:
             annotate(error, f"Past max_errors={self._ignored} of {self.meter.label}")

@@ -40,6 +40,9 @@ class Buffered(Stage):
         """Whether `take` has an answer."""
         return self.ended or self.failure is not None or bool(self.items)
 
+    def failures(self) -> Iterable[Failure]:
+        return () if (failure := self.failure) is None else (failure,)
+
     def has_room(self) -> bool:
         """Whether the producer may make another element."""
         held = len(self.items)

@@ -31,6 +31,18 @@ class Graph:
         for root in self._all_roots():
             yield from root.walk()
 
+    def has_failure_on_its_way(self) -> bool:
+        """Whether a buffer holds a failure that no stage after it will drop."""
+        unvisited: list[tuple[Stage, tuple[Stage, ...]]] = [(r, ()) for r in self._all_roots()]
+        while unvisited:
+            stage, after = unvisited.pop()
+            if not all(any(each.drops(f) for each in after) for f in stage.failures()):
+                return True
+            if type(stage).drops is not Stage.drops:
+                after += (stage,)
+            unvisited += [(each, after) for each in stage.inputs]
+        return False
+
     def finish(self, flush: bool = True) -> None:
         """Make the sources pause."""
         if not self._run.finishing:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
 from functools import partial
 from operator import attrgetter
@@ -181,6 +181,14 @@ class Stage(ABC):
         It is asked at any `await`. A stage that does not say holds all until it has ended.
         """
         return EVERYTHING
+
+    def failures(self) -> Iterable[Failure]:
+        """Those that are waiting in this stage's buffers."""
+        return ()
+
+    def drops(self, failure: Failure) -> bool:
+        """Whether `failure` would go no further, if it came from upstream now."""
+        return False
 
     def is_working(self) -> bool:
         """Whether it may give more without more input, though none of its calls is running."""

@@ -69,6 +69,7 @@ class Sinks(Base[T]):
         options = checks.run_options(given, state)
 
         async with _entered(sink), Methods(sink) as methods:
+            commit = partial(methods.call, "commit") if commits else None
             if commits:
                 options = options._replace(restore=_snapshot(await methods.call("restore")))
             # It counts as a run of `self`.
@@ -76,13 +77,10 @@ class Sinks(Base[T]):
                 if stop is not None:
                     await stream._finish_on(stop)
                 while True:
-                    if (batches := await stream._pull(1)) and batches[0]:
+                    if writes := any(batches := await stream._pull(1)):
                         await methods.call("write", batches[0])
                     # At the end too: functions may have run for elements that were dropped.
-                    if commits:
-                        await stream._checkpoint(None, partial(methods.call, "commit"))
-                    elif checkpoint is not None:
-                        await stream.save()
+                    await stream._save_progress(commit, optional=writes)
                     if not batches:
                         return cast(WriteStage, stream._root).written
 

@@ -76,7 +76,9 @@ async def test_a_failed_element_is_done_only_if_the_consumer_reads_on(virtual_cl
     assert broker.acked == ([2, 1, 0, 1] if reads_on else [2, 1])
 
 
-@pytest.mark.parametrize("read", [anext, lambda stream, end: asyncio.wait_for(anext(stream, end), 99)])
+@pytest.mark.parametrize(
+    "read", [anext, lambda stream, end: asyncio.wait_for(anext(stream, end), 99)]
+)
 async def test_each_of_several_readers_has_its_own_element_in_hand(virtual_clock, read):
     finished = set()
 

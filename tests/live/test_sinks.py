@@ -248,3 +248,44 @@ class HalfCommitting(Recorder):
 async def test_bad_arguments_are_refused(sink, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         await Dataset.range(3).write(sink, **options)
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda d: d,
+        lambda d: d.prefetch(30),
+        lambda d: d.ignore_errors(KeyError),
+        lambda d: d.map(abs, on_error=lambda error, element: None),
+    ],
+)
+async def test_a_failure_that_was_read_ahead_does_not_end_every_later_run(virtual_clock, then):
+    broken, database = {25}, Database()
+
+    async def call(x):
+        return x if x not in broken else 1 / 0
+
+    dataset = then(Dataset.range(40).map(call, 4))
+    with pytest.raises(ZeroDivisionError):
+        await dataset.write(database, batch_size=10)
+    broken.clear()
+
+    assert await dataset.write(database, batch_size=10) == 40
+    assert database.rows == list(range(40))
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        lambda d: d.map(faulty, 4).prefetch(20).ignore_errors(on_error=lambda *_: None),
+        lambda d: d.map(faulty, 4, on_error=lambda *_: None),
+    ],
+)
+async def test_failures_that_will_be_dropped_hold_up_no_commit(virtual_clock, mapped):
+    database = Database()
+    database.crash_at = 3 * 4
+
+    with pytest.raises(Crash):
+        await mapped(Dataset.range(99)).write(database, batch_size=5)
+
+    assert len(database.rows) == 4 * 5

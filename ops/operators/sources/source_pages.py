@@ -1,6 +1,6 @@
 """The stage that reads a user's source, a page at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ops.calls import is_interruption
@@ -50,29 +50,41 @@ class PageStage(Stage):
     def _has_answer(self) -> bool:
         return bool(self.page) or self._ended or (self.run.finishing and not self._reading)
 
+    def _is_over(self) -> bool:
+        return self.run.finishing or self.stopped
+
     async def _read_pages(self) -> None:
-        session, run, pause = self._session, self.run, 0.0
-
-        def is_over() -> bool:
-            return run.finishing or self.stopped
-
-        while not (self._ended or is_over()):
-            await session.changed.until(lambda: is_over() or (self._wanted and session.entered))
-            if is_over():
+        session, now, pause = self._session, self.run.loop.time, 0.0
+        while not self._ended:
+            await session.changed.until(lambda: self._is_over() or self._may_read())
+            if self._is_over():
                 return
-            start, self._reading = run.loop.time(), True
-            await self._read_page(is_over)
-            self.meter.busy += (took := run.loop.time() - start)
-            self._reading = False
-            self._wanted = not self.page
+            start, self._reading = now(), True
+            await self._read_page()
+            self.meter.busy += (took := now() - start)
+            self._reading, self._wanted = False, not self.page
             session.changed.notify()
             pause = 0.0 if self.page else min(max(_FIRST_PAUSE, 2 * pause), _LONGEST_PAUSE)
             if took < pause and not self._ended:
-                await session.pause(pause - took, is_over)
+                await self._pause(pause - took)
 
-    async def _read_page(self, give_up: Callable[[], bool]) -> None:
+    def _may_read(self) -> bool:
+        return self._wanted and self._session.entered
+
+    async def _pause(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._session.changed.until(self._is_over)
+
+    async def _may_retry(self, seconds: float) -> bool:
+        await self._pause(seconds)
+        if self._is_over():
+            raise _Paused
+        return True
+
+    async def _read_page(self) -> None:
         try:
-            page = await self._session.call("read", give_up=give_up)
+            page = await self._session.read(self._may_retry)
             if isinstance(page, str | bytes | bytearray) or not isinstance(page, Sequence | None):
                 raise TypeError(
                     f"read returned a {type(page).__name__}, but must return a list of elements, "

@@ -6,7 +6,8 @@ import asyncio
 import contextlib
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ops.calls import is_interruption, retry_delay
@@ -37,7 +38,8 @@ class Session(Owner):
         self.acknowledged = 0
         self._thread = self.thread()
         self._started = self._leaving = False
-        self._wake = asyncio.Event()  # Unlike a `Signal`, it still works once the run has ended.
+        # Unlike a `Signal`, these still work once the run has ended.
+        self._wake, self._stopping = asyncio.Event(), asyncio.Event()
 
     def start(self) -> None:
         """Enter the source, if that has not begun."""
@@ -67,29 +69,30 @@ class Session(Owner):
         self._wake.set()
 
     def on_stop(self) -> None:
+        self._stopping.set()
         self.leave()
 
-    async def call(self, name: str, *args: object, give_up: Callable[[], bool]) -> Any:
-        """Call a method of the source, with its retries. It is not tried again after `give_up`."""
+    async def read(self, may_retry: Callable[[float], Awaitable[bool]]) -> Any:
+        """The source's next page. See `_with_retries`."""
+        return await self._with_retries(partial(self._call, "read"), may_retry)
+
+    def _call(self, name: str, *args: object) -> Awaitable[Any]:
+        return call_method(self._thread.call, getattr(self.op.source, name), *args)
+
+    async def _with_retries(
+        self, call: Callable[[], Awaitable[Any]], may_retry: Callable[[float], Awaitable[bool]]
+    ) -> Any:
+        """`may_retry` waits for up to so many seconds, and says whether to try again."""
         attempt = 0
         while True:
             try:
-                return await call_method(self._thread.call, getattr(self.op.source, name), *args)
+                return await call()
             except Exception as error:
-                if (attempt := attempt + 1) > self.op.retries or give_up():
-                    if attempt > 1:
-                        annotate(error, f"Gave up after {attempt} attempts")
-                    raise
-                delay = await retry_delay(error, attempt, self.op.backoff)
-            await self.pause(delay, give_up)
-
-    async def pause(self, seconds: float, until: Callable[[], bool]) -> None:
-        """Sleep, but no longer than until the condition holds or the run ends."""
-        try:
-            async with asyncio.timeout(seconds):
-                await self.changed.until(until)
-        except BaseException as error:
-            if not (isinstance(error, TimeoutError) or error is self.run.error):
+                if (attempt := attempt + 1) <= self.op.retries:
+                    if await may_retry(await retry_delay(error, attempt, self.op.backoff)):
+                        continue
+                if attempt > 1:
+                    annotate(error, f"Gave up after {attempt} attempts")
                 raise
 
     async def current_state(self) -> list[Any]:
@@ -132,12 +135,26 @@ class Session(Owner):
         while self.unsent or not self._leaving:
             self._wake.clear()
             if count := len(self.unsent):
-                await self.call("ack", self.unsent[:], give_up=lambda: self.run.error is not None)
+                await self._with_retries(partial(self._ack, count), self._may_retry_ack)
                 del self.unsent[:count]
                 self.acknowledged += count
                 self.changed.notify()
             else:
                 await self._wake.wait()
+
+    def _ack(self, count: int) -> Awaitable[Any]:
+        return self._call("ack", self.unsent[:count])
+
+    async def _may_retry_ack(self, seconds: float) -> bool:
+        """Once the run has ended, only half of `close_timeout` goes to that."""
+        due = self.run.loop.time() + seconds
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(due):
+                await self._stopping.wait()
+        if self.stopped and due > self._close_by - self.run.cleanup.timeout / 2:
+            return False
+        await asyncio.sleep(due - self.run.loop.time())
+        return True
 
     async def _end_reading(self) -> None:
         """A read may still need what exiting closes."""

@@ -226,7 +226,8 @@ async def test_cancelling_exits_the_sink_and_the_source(virtual_clock):
             await Dataset.from_source(broker).write(database, batch_size=4)
 
     assert database.rows == broker.acked == [0, 1, 2, 3]
-    assert not (broker.entered or hasattr(database, "_uncommitted"))
+    assert not broker.entered
+    assert not hasattr(database, "_uncommitted")
 
 
 class HalfCommitting(Recorder):

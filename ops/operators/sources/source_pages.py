@@ -1,5 +1,7 @@
 """The stage that reads a user's source, a page at a time."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,10 @@ from ops.runtime import Scope, Snapshot, Stage, State, blame, take_first
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
 """The least seconds between the starts of two reads, while those are empty. It doubles."""
+
+
+class _Paused(Exception):
+    """The run is finishing, so a read that was to be tried again is left for the next."""
 
 
 class PageStage(Stage):
@@ -94,8 +100,10 @@ class PageStage(Stage):
             self._session.state = await self._session.current_state()
             self.page += page or ()
             self._ended = page is None
+        except _Paused:
+            pass
         except BaseException as error:
-            if is_interruption(error):
+            if is_interruption(error) or error is self.run.error:
                 raise
             self.run.finish_with(blame(self.meter, error).release())
 

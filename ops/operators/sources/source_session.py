@@ -88,8 +88,10 @@ class Session(Owner):
             try:
                 return await call()
             except Exception as error:
-                if (attempt := attempt + 1) <= self.op.retries:
-                    if await may_retry(await retry_delay(error, attempt, self.op.backoff)):
+                attempt += 1
+                if attempt <= self.op.retries:
+                    delay = await retry_delay(error, attempt, self.op.backoff)
+                    if await may_retry(delay):
                         continue
                 if attempt > 1:
                     annotate(error, f"Gave up after {attempt} attempts")

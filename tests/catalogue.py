@@ -143,14 +143,15 @@ def _parallel_map(variant, function, *args, **options):
 
 
 def _turn(position):
-    return [0, 2.5] if position % 2 else [1, 0]
+    """Weights by which two datasets take turns, until one ends and leaves the rest to the other."""
+    return [1e-99, 2.5] if position % 2 else [1, 1e-99]
 
 
 def _scheduled(variant, weights):
     return Operator(
         f"sample_from_datasets {variant}",
-        lambda d: Dataset.sample_from_datasets([d, Dataset.range(20)], weights, seed=1),
-        lambda e: ref.take_turns(e, iter(range(20))),
+        lambda d: Dataset.sample_from_datasets([d, Dataset.range(5)], weights, seed=1),
+        lambda e: ref.take_turns(e, iter(range(5))),
     )
 
 

@@ -192,12 +192,11 @@ def interleave(events, function, cycle, block, *, parallel):
                 yield event
 
 
-def take_turns(*streams):
-    """One event of each, until it is the turn of one that has ended."""
-    for stream in itertools.cycle(streams):
-        if (event := next(stream, None)) is None:
-            return
+def take_turns(events, others):
+    while (event := next(events, None)) is not None:
         yield event
+        events, others = others, events
+    yield from others
 
 
 def alternate(events, others):

@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from pipeline import name_clash  # noqa: F401
+
+# isort: split
 from ops.elements import Spec, pad_and_stack
 from ops.errors import CheckpointError, DataError, Overloaded, UninitializedError
 from ops.errors import _LateError as _LateError

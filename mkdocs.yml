@@ -9,6 +9,8 @@ nav:
   - tf-data.md
   - files.md
   - random-access.md
+  - elements.md
+  - language-models.md
   - state.md
   - checkpoints.md
   - services.md

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 BENCH := $(VENV)-bench
 OLDEST := $(VENV)-oldest
-BENCHMARKS ?= race engine latency operators large_table files autotune service scale
+BENCHMARKS ?= race engine latency operators large_table files autotune packing service scale
 
 .PHONY: demo test pytorch test-oldest lint wheel docs bench clean
 

@@ -29,6 +29,9 @@ table might have to grow at any batch, and so every batch would go to a thread.
 
 _NUMBERS_PER_PIECE = 1 << 18
 
+LIGHT_BYTES = 2**20
+"""About as much as numpy copies within a time slice."""
+
 
 def row_pieces(array: Array, count: int) -> Iterable[slice]:
     """Slices that cover `count` rows like those of `array`, about a millisecond's work each."""

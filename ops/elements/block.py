@@ -6,7 +6,7 @@ A block stands for its rows. Whatever is made from it is exactly what would be m
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from ops.elements import structure
 from ops.elements.arrays import Array
 from ops.elements.collate import stack, stack_part
 
-Kind = Literal["int", "float", "bool", "atom", "any"]
-"""What a column holds, besides `None`.
+Kind = str
+"""What a column holds.
 
-The first three have two arrays: the values, with 0 or NaN for `None`, and where those are. The
-others have one, of objects. An *atom* is a value that `stack` leaves as it is, such as text.
+- "int", "float" or "bool": Python's values, and `None`. It has two arrays: the values, with 0 or
+  NaN for `None`, and where those are.
+- "atom": objects that `stack` leaves as they are, such as text and `None`.
+- "any": any objects.
+- The `str` of a dtype, such as "<f4": numpy's scalars, in an array of that dtype.
 """
 
 Layout = tuple[tuple[str, Kind], ...]
@@ -82,9 +85,11 @@ class Block:
         if not layout:
             return Block((), [objects(self.rows())])
         arrays: list[Array] = []
-        for (_, kind), (_, _, values, missing) in zip(layout, self._columns(), strict=True):
-            keeps_two = missing is not None and kind != "any"
-            arrays += [values, missing] if keeps_two else [_with_none(values, missing)]
+        for (_, kind), (_, own, values, missing) in zip(layout, self._columns(), strict=True):
+            if kind != own:
+                arrays.append(objects(_with_none(values, missing)))
+            else:
+                arrays += [values] if missing is None else [values, missing]
         return Block(layout, arrays)
 
     def rows(self) -> list[Any]:
@@ -128,7 +133,7 @@ def common_layout(layouts: Iterable[Layout]) -> Layout:
     )
 
 
-def objects(values: Sequence[Any]) -> Array:
+def objects(values: Sequence[Any] | Array) -> Array:
     """An array of just these objects, even if they are sequences."""
     return np.fromiter(values, object, len(values))
 

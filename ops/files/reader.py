@@ -111,7 +111,11 @@ class ReaderStage(Stage):
         self._small_files: SmallFiles | None = None
         self._go_to(0)
         if self._may_be_small:
-            self._blocks = Preloaded.take(scope, op)
+            self.start_from(Preloaded.take(scope, op))
+
+    def start_from(self, content: SmallFile | None) -> None:
+        """Take the content of the first file, if it has been read already."""
+        self._blocks = content
 
     def _go_to(self, index: int) -> None:
         if self._blocks is not None:

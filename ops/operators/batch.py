@@ -8,6 +8,7 @@ import numpy as np
 
 from ops.calls import Function, MapStage, SizedMapStage, Step
 from ops.elements import Spec, rows, stack, structure
+from ops.elements.arrays import LIGHT_BYTES
 from ops.elements.block import Block
 from ops.elements.padding import Lengths, Side, as_shapes, pad_and_stack
 from ops.operators.columns.grouping import GroupStage
@@ -19,9 +20,6 @@ from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes, p
 
 STACK = Function(stack, unpack=False)
 PAD_AND_STACK = Function(pad_and_stack, unpack=False)
-
-LIGHT_BYTES = 2**20
-"""About as much as numpy copies within a time slice."""
 
 _BYTES_PER_ELEMENT = 200
 """What handling an element costs beside copying it, as the bytes copied in that time."""
@@ -72,7 +70,7 @@ class Batch(Op):
         if self.collate.original is not stack:
             return self
         if KEEP_COLUMNS in enabled and self.inputs[0].properties.columns:
-            return self._from_columns()
+            return self._from_columns(enabled)
         return self._from_row_numbers(KEEP_COLUMNS in enabled) if GATHER_ROWS in enabled else self
 
     def why_rows(self) -> str:
@@ -80,9 +78,9 @@ class Batch(Op):
             return "they come by position from several sources, or through too many operators"
         return f"{self.label.operator} collates them in its own way"
 
-    def _from_columns(self) -> Op:
+    def _from_columns(self, enabled: frozenset[str]) -> Op:
         """Rather than make a dict of each row and stack those, cut batches from the columns."""
-        if (blocks := on_columns(self.inputs[0])) is None:
+        if (blocks := on_columns(self.inputs[0], enabled)) is None:
             return self
         return BatchColumns(self.label, (blocks,), *self._fields())
 

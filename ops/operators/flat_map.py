@@ -1,6 +1,8 @@
 """`flat_map`: one inner dataset after another."""
 
+import re
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from ops.calls import Executor, Function, Workers
@@ -11,6 +13,9 @@ from ops.operators.sources.sync_reading import SyncIteratorStage
 from ops.plan import Op, opaque
 from ops.runtime import Determinism, Feed, Holding, Scope, Snapshot, Stage, State
 
+_TABLE_NAME = r"(?i)\.(csv|tsv|parquet|pq|arrows?|feather|ipc)(\.\w+)?/?($|\?|::)"
+"""It decides which stages a checkpoint holds, so a change needs a new name for the rewrite."""
+
 
 class FlatMap(Op):
     """Gives the elements of the inner dataset that the function makes of each element."""
@@ -20,7 +25,18 @@ class FlatMap(Op):
     workers: Workers | None = opaque()
     resume: Resume = opaque()
 
-    selects_by_value = has_inner_datasets = True
+    selects_by_value = has_inner_datasets = makes_columns = True
+
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        """Whether its input comes from a list of files that are named as tables are.
+
+        What the function returns is not known before it is called. So this is a guess that the
+        inner datasets are tables, which decides how quickly they are read, and nothing else.
+        """
+        if self.function.yields or not len(names := self.inputs[0].origin().listed()):
+            return False
+        return isinstance(names[0], str | PurePath) and bool(re.search(_TABLE_NAME, str(names[0])))
 
     def pass_on(self, given: Determinism) -> Determinism:
         """Timed batches are taken to be flattened into their rows."""

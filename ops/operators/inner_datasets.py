@@ -154,6 +154,8 @@ class OpenerStage(MapStage):
         inner, _, preloaded = opened
         if preloaded is not None:
             scope = preloaded.bind(scope)
+        if isinstance(inner, InnerDataset) and (stand_in := scope.bindings.get(self._step)):
+            inner = stand_in(inner)  # See `ops.operators.columns.nesting`.
         executor, resume = self._step.reader_executor, self._step.resume
         if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
             return read(scope, inner, executor, resume, in_flight=in_flight)

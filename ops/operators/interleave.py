@@ -32,9 +32,9 @@ class Interleave(FlatMap):
         own = {"read_at_once": readers or None, "buffer": buffer, "sloppy": sloppy}
         return own | super().settings()
 
-    def lower(self, scope: Scope, upstream: Stage) -> Stage:
+    def lower(self, scope: Scope, upstream: Stage, local: type[FanInStage] = FanInStage) -> Stage:
         scope = inner_scope(scope, self, *self.properties.shards)
-        stage = self.workers.nesting_stage if self.workers else FanInStage
+        stage = self.workers.nesting_stage if self.workers else local
         return stage(scope, upstream, self.step, self.schedule)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from ops.calls import DROP, Function, SizedMapStage, Step
 from ops.elements import Spec, sequences, structure
+from ops.elements.arrays import LIGHT_BYTES
 from ops.elements.sequence_pool import SequencePool
 from ops.elements.sequences import Fields, Layout, length_of
-from ops.operators.batch import LIGHT_BYTES
 from ops.pieces import PIECE
 from ops.plan import INFINITE, UNKNOWN, Op, Properties
 from ops.runtime import ChunkStage, Scope, Snapshot, Stage, State

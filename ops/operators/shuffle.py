@@ -13,6 +13,8 @@ from ops.runtime import Arrivals, ChunkStage, Determinism, Scope, Snapshot, Stag
 
 _ALL = 2**62
 
+HOW_TO_HOLD_LESS = "shrink the buffer: an element can stay in it for twenty times its size"
+
 
 class Permute(Picking):
     """Gives all the elements of a finite, indexed dataset in a random order."""
@@ -99,7 +101,7 @@ class Picks:
 class _ShuffleStage(ChunkStage[Shuffle]):
     saved = ("out", "_held")
     buffers = ("_held",)
-    how_to_hold_less = "shrink the buffer: an element can stay in it for twenty times its size"
+    how_to_hold_less = HOW_TO_HOLD_LESS
 
     def setup(self) -> None:
         self._size = self.op.capacity

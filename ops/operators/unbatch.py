@@ -8,8 +8,8 @@ import numpy as np
 from ops.calls import MapStage, SizedMapStage, Step
 from ops.calls.steps import new_record
 from ops.elements import Piece, concatenate, rows, structure
-from ops.operators.batch import LIGHT_BYTES
-from ops.plan import UNKNOWN, Op, Properties
+from ops.elements.arrays import LIGHT_BYTES
+from ops.plan import UNKNOWN, ColumnSource, Op, Properties
 from ops.runtime import Determinism, Holding, Scope, Stage, State, estimate_bytes
 
 
@@ -31,6 +31,15 @@ class MeasureStep(Step):
 
 class Unbatch(Op):
     """Gives the rows of each element."""
+
+    makes_columns = True
+
+    @property
+    def keeps_columns(self) -> bool:  # type: ignore[override]
+        """Whether its batches were made of a table, and so are likely to be dicts of arrays."""
+        origin = self.inputs[0].origin()
+        is_reader = isinstance(origin, ColumnSource) and not origin.picks_positions
+        return is_reader or origin.properties.columns
 
     def derive(self, given: Properties) -> Properties:
         shapes = [leaf.shape for _, leaf in structure.leaves(given.spec) if leaf and leaf.shape]
@@ -65,7 +74,7 @@ class Rebatch(Op):
         return SizedMapStage(scope, pieces, Step.ours(concatenate, self.label), _are_heavy)
 
 
-class _RowsStage(Stage):
+class RowsStage(Stage):
     """Goes through the rows of batches."""
 
     saved: ClassVar[tuple[str, ...]] = ("_batches", "_offset")
@@ -110,7 +119,7 @@ class _RowsStage(Stage):
         return pieces, count
 
 
-class _UnbatchStage(_RowsStage):
+class _UnbatchStage(RowsStage):
     async def _pull(self, n: int) -> list[Any]:
         chunk: list[Any] = []
         while not chunk and (self._batches or await self._refill(n)):
@@ -120,10 +129,10 @@ class _UnbatchStage(_RowsStage):
         return chunk
 
 
-class _RebatchStage(_RowsStage):
+class _RebatchStage(RowsStage):
     """Gives the list of pieces for each new batch."""
 
-    saved = (*_RowsStage.saved, "_index", "_held", "_missing")
+    saved = (*RowsStage.saved, "_index", "_held", "_missing")
 
     def __init__(self, scope: Scope, upstream: Stage, op: Rebatch) -> None:
         super().__init__(scope, upstream, op)

@@ -14,6 +14,7 @@ FLATTEN_CONCATENATIONS = "flatten concatenations"
 RELAY_LONG_CHAINS = "relay long chains"
 READ_BY_POSITION = "read by position"
 KEEP_COLUMNS = "keep columns"
+MAKE_COLUMNS = "make columns"
 REWRITES = frozenset(
     {
         FUSE_STEPS,
@@ -22,6 +23,7 @@ REWRITES = frozenset(
         RELAY_LONG_CHAINS,
         READ_BY_POSITION,
         KEEP_COLUMNS,
+        MAKE_COLUMNS,
     }
 )
 

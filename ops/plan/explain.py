@@ -60,9 +60,11 @@ def _where_rows_are_made(root: Op) -> dict[Op, str]:
     unvisited: list[tuple[Op, str | None]] = [(root, "the consumer takes them")]
     while unvisited:
         op, reason = unvisited.pop()
-        if reason and op.properties.columns and not op.inputs:
+        is_source = not op.inputs or op.makes_columns
+        if reason and op.properties.columns and is_source:
             notes[op] = f"makes rows, as {reason}"
-        reason = reason if op.properties.columns and op.keeps_columns else op.why_rows()
+        if is_source or not (op.properties.columns and op.keeps_columns):
+            reason = op.why_rows()
         unvisited += [(each, reason) for each in op.inputs]
     return notes
 

@@ -70,6 +70,8 @@ class Op(_FrozenDataclass):
     """Whether it has a `picker`, or is a source that can be read at any position."""
     keeps_columns: ClassVar[bool] = False
     """Whether it can work on blocks of columns, or is a source that can give them."""
+    makes_columns: ClassVar[bool] = False
+    """Whether the blocks that it can give begin here, though it has an input."""
     selects_by_value: ClassVar[bool] = False
     """Whether what an element holds decides if, and where, it comes out."""
     checks_order: ClassVar[bool] = False
@@ -88,7 +90,7 @@ class Op(_FrozenDataclass):
             derived = derived._replace(determinism=determinism)
         countable = derived.cardinality != UNKNOWN and derived.cardinality < ENDLESS
         indexed = self.picks_positions and countable and (given.indexed or not feeds)
-        columns = self.keeps_columns and (given.columns or not feeds)
+        columns = self.keeps_columns and (given.columns or self.makes_columns or not feeds)
         if (indexed, columns) != (derived.indexed, derived.columns):
             derived = derived._replace(indexed=indexed, columns=columns)
         if (share := derived.share) and (size := self.inputs_per_output()):
@@ -144,6 +146,16 @@ class Op(_FrozenDataclass):
     def feeds(self) -> tuple[Op, ...]:
         """The inputs whose elements it takes. Any others are branches, to which it gives them."""
         return self.inputs
+
+    def origin(self) -> Op:
+        """The nearest operator, from this one up, that does more than work on one input's output.
+
+        That is a source, one with several inputs, or one that `makes_columns`.
+        """
+        op = self
+        while len(op.feeds) == 1 and not op.makes_columns:
+            [op] = op.feeds
+        return op
 
     @property
     def kept(self) -> Kept | None:

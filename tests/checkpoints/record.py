@@ -4,9 +4,12 @@
 """
 
 import asyncio
+import contextlib
 import json
 import sys
+import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 from tests.catalogue import OPERATORS, faulty
@@ -36,13 +39,22 @@ async def checkpoint(case, position, seconds):
         return await stream.snapshot(), await cases.read(stream)
 
 
-async def record_checkpoints(archive):
-    async def add(folder, name, case, seconds):
-        for position in case.positions:
-            snapshot, rest = await checkpoint(case, position, seconds)
-            archive.writestr(f"{folder}/{name}/{position}.checkpoint", snapshot)
-            archive.writestr(f"{folder}/{name}/{position}.json", json.dumps(rest))
+async def add_case(archive, folder, name, case, seconds):
+    for position in case.positions:
+        snapshot, rest = await checkpoint(case, position, seconds)
+        archive.writestr(f"{folder}/{name}/{position}.checkpoint", snapshot)
+        archive.writestr(f"{folder}/{name}/{position}.json", json.dumps(rest))
 
+
+async def record_rewrites(archive):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        cases.write_tables()
+        for name, case in cases.REWRITE_CASES.items():
+            await add_case(archive, "rewrites", name, case, 0.5)
+
+
+async def record_checkpoints(archive):
+    add = partial(add_case, archive)
     for name, case in cases.REMOTE_CASES.items():
         await add("remote", name, case, 0.05)
     VirtualClock(asyncio.get_running_loop())
@@ -70,6 +82,9 @@ if __name__ == "__main__":
     if not (target := STORED / f"resumptions-v{int(sys.argv[1])}.zip").exists():
         with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as file:
             asyncio.run(record_checkpoints(file))
+    if not (target := STORED / "resumptions-of-rewrites.zip").exists():
+        with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as file:
+            asyncio.run(record_rewrites(file))
     if not (target := STORED / "seeded.zip").exists():
         with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as file:
             for title, builder in cases.SEEDED.items():

@@ -5,10 +5,13 @@
 
 import asyncio
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline import UNKNOWN, Dataset, LookupTable, Spec, Vocabulary, pad_and_stack
 from tests.catalogue import copies, faulty, inc, odd, residue, slowly
@@ -178,6 +181,41 @@ CASES = {
 REMOTE_CASES = {
     name: Case(lambda apply=apply: apply(numbers(30), "process"), (2, 9))
     for name, apply in REMOTE.items()
+}
+
+
+TABLES = ["a.csv", "b.csv", "c.csv"]
+
+
+def write_tables():
+    """Make the files of `REWRITE_CASES` in the current folder."""
+    for name in TABLES:
+        lines = [f"{n},{n / 4 if n % 5 else ''},{name[0]}{n}\n" for n in range(20)]
+        Path(name).write_bytes("".join(["n,x,text\n", *lines]).encode())
+        os.utime(name, (1e9, 1e9))
+
+
+def table(paths=TABLES):
+    return Dataset.from_csv(paths, columns={"n": int, "x": float, "text": str})
+
+
+def frame():
+    return Dataset.from_arrow(pa.table({"n": range(30), "text": ["a", None, "c"] * 10}))
+
+
+REWRITE_CASES = {
+    "read by position": Case(
+        lambda: numbers(99).shuffle(seed=1).shard(2, 1).skip(3).repeat(2), (0, 5, 50)
+    ),
+    "read by position, in columns": Case(lambda: frame().shuffle(seed=1).skip(2).batch(4)),
+    "keep columns": Case(
+        lambda: table().skip(1).shuffle(12, seed=1).shard(2, 1).repeat(2).batch(4), (0, 1, 6, 9)
+    ),
+    "keep columns of row numbers": Case(lambda: rows().shuffle(12, seed=1).batch(4), (1, 8)),
+    "make columns by interleaving": Case(
+        lambda: Dataset.from_iterable(TABLES).parallel_interleave(table, 2).batch(7), (0, 1, 6)
+    ),
+    "make columns by unbatching": Case(lambda: table().batch(9).unbatch().shuffle(7, 1).batch(4)),
 }
 
 

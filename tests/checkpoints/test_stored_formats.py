@@ -92,6 +92,17 @@ async def test_a_stored_checkpoint_of_work_on_processes_resumes(archive, name):
         await check_resumes(cases.REMOTE_CASES[name], snapshot, rest)
 
 
+@every_stored_case("rewrites")
+async def test_a_stored_checkpoint_of_a_rewritten_plan_resumes(
+    archive, name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    cases.write_tables()
+
+    for snapshot, rest in resumptions(archive, "rewrites", name):
+        await check_resumes(cases.REWRITE_CASES[name], snapshot, rest)
+
+
 @every_stored_case("cache")
 async def test_a_stored_checkpoint_of_a_cache_file_resumes(archive, name, tmp_path):
     path = tmp_path / "cache"

@@ -19,8 +19,10 @@ from ops.elements import block
 from ops.files import blocks
 from ops.files.arrow import columns as arrow_columns
 from ops.files.csv import blocks as csv_blocks
+from ops.operators.columns import nesting
 from ops.plan import KEEP_COLUMNS
 from pipeline import Dataset
+from tests.brokers import Broker
 from tests.plan.test_rewrites import without  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(quotes join|take and skip|is empty):UserWarning")
@@ -32,7 +34,9 @@ def spelled(value):
         return value.dtype.str, value.shape, value.flags.writeable, spelled(value.tolist())
     if isinstance(value, dict):
         return [(key, spelled(each)) for key, each in value.items()]
-    return list(map(spelled, value)) if isinstance(value, list) else (type(value), repr(value))
+    if isinstance(value, list | tuple):
+        return [type(value), *map(spelled, value)]
+    return type(value), repr(value)
 
 
 async def events(stream, most=None):
@@ -65,7 +69,7 @@ async def assert_same_as_rows(rng, rows, without, *, indexed=False):  # noqa: F8
         rows = pick(rows, rng.randrange(12))
     options = rng.choice([{}, {}, {"drop_remainder": True}, {"timeout": 1e6}])
     dataset = rows.batch(rng.choice([1, 3, 50]), **options)
-    assert "in columns" in dataset.explain()
+    assert "in columns" in dataset.explain().splitlines()[-2]
     with without(KEEP_COLUMNS):
         async with dataset.open(epoch=1) as stream:
             expected = await events(stream)
@@ -194,6 +198,135 @@ async def test_parquet_and_arrow(tmp_path, monkeypatch, without, seed):  # noqa:
             expected = [each[0] if type(each) is tuple else each for each in await events(plain)]
             assert [e[0] if type(e) is tuple else e for e in await events(indexed)] == expected
     await assert_same_as_rows(rng, rows, without, indexed=seed % 4 > 0)
+
+
+def random_files(rng, folder):
+    """Some tables, a few of which differ, are damaged or are absent, and a reader for one."""
+    if rng.random() < 0.5:
+        columns = {f"c{i}": rng.choice(list(CELLS)) for i in range(rng.randint(1, 3))}
+        paths = [folder / f"{number}.csv" for number in range(5)]
+        for path in paths[: rng.choice([4, 5])]:
+            path.write_bytes(random_csv(rng, columns, ","))
+        return paths, lambda path: Dataset.from_csv(path, columns=columns, header=True)
+    kinds, arrow = {name: rng.choice(VALUES) for name in "ab"}, rng.random() < 0.3
+    paths = [folder / f"{number}.{'arrow' if arrow else 'parquet'}" for number in range(5)]
+    for path in paths[: rng.choice([4, 5])]:
+        table = random_table(rng, kinds | ({"b": rng.choice(VALUES)} if rng.random() < 0.2 else {}))
+        if arrow:
+            pa.feather.write_feather(table, path, chunksize=9)
+        else:
+            pq.write_table(table, path, row_group_size=7)
+    return paths, Dataset.from_arrow if arrow else Dataset.from_parquet
+
+
+@pytest.mark.parametrize("seed", range(50))
+async def test_interleaved_tables(tmp_path, monkeypatch, without, seed):  # noqa: F811
+    rng = random.Random(seed)
+    monkeypatch.setattr(csv_blocks, "_LEAST_BYTES", rng.choice([1, 2**16]))
+    monkeypatch.setattr(csv_blocks, "_SCOUTING_BYTES", 1)
+    monkeypatch.setattr(nesting, "_LEAST_CAPACITY", rng.choice([4, 2048]))
+    paths, read = random_files(rng, tmp_path)
+    rng.shuffle(paths)
+    # Beside bare tables, there are inner datasets that can only give rows, and calls that fail.
+    ways = [read] * 9 + [lambda p: read(p).skip(2), lambda p: [{"a": 1}] * 3, lambda p: int("x")]
+    chosen = {path: rng.choice(ways) for path in paths}
+    cycle, length = rng.randint(1, 4), rng.choice([1, 1, 3, 50])
+    nest = rng.choice(
+        [
+            Dataset.flat_map,
+            lambda names, f: names.interleave(f, cycle, length),
+            lambda names, f: names.parallel_interleave(f, cycle, length),
+            lambda names, f: names.parallel_interleave(f, cycle, length, buffer_output_elements=5),
+        ]
+    )
+    rows = nest(Dataset.from_iterable(paths), lambda path: chosen[path](path))
+    await assert_same_as_rows(rng, rows, without)
+
+
+@pytest.fixture
+def parts(tmp_path):
+    """Three files, with the numbers below 9,000."""
+    for i in range(3):
+        pq.write_table(pa.table({"n": range(i, 9000, 3)}), tmp_path / f"{i}.parquet")
+    return Dataset.list_files(tmp_path / "*.parquet")
+
+
+@pytest.mark.parametrize("sloppy", [False, True])
+async def test_interleaved_tables_make_no_rows(parts, monkeypatch, sloppy):
+    monkeypatch.delattr(block.Block, "rows")
+    monkeypatch.delattr(block.Block, "of_rows")
+    rows = parts.parallel_interleave(Dataset.from_parquet, 2, sloppy=sloppy).shuffle(99)
+    batches = await rows.batch(100).rebatch(70).unbatch().skip(0).batch(64).collect()
+    assert sorted(np.concatenate([batch["n"] for batch in batches])) == list(range(9000))
+
+
+@pytest.mark.parametrize(("first", "then"), [("auto", "process"), ("process", "auto")])
+async def test_interleaved_tables_resume_with_another_executor(parts, first, then):
+    def batches(executor):
+        return parts.parallel_interleave(Dataset.from_parquet, 3, executor=executor).batch(100)
+
+    async with batches(first).open() as stream:
+        found = [await anext(stream)]
+        saved = await stream.snapshot()
+    async with batches(then).open(restore=saved) as stream:
+        found += [batch async for batch in stream]
+    assert np.concatenate([batch["n"] for batch in found]).tolist() == list(range(9000))
+
+
+async def test_the_messages_of_an_inner_source_are_acknowledged_once_they_are_done(virtual_clock):
+    broker, done = Broker(range(600), delays=[1]), set()
+    names = Dataset.from_iterable(["tail.csv"])
+    rows = names.flat_map(lambda _: Dataset.from_source(broker, max_unacked=200))
+    dataset = rows.skip(0).shuffle(8, seed=1).batch(3)
+    assert "in columns" in dataset.explain()
+    async with dataset.open() as stream:
+        async for batch in stream:
+            await asyncio.sleep(1)
+            assert done >= set(broker.acked)
+            done.update(batch.tolist())
+    assert broker.acked == list(range(600))
+
+
+def numbered(batch):
+    return np.arange(len(batch["a"]))
+
+
+# What a function makes of a batch. Some give another dtype or structure from batch to batch.
+REMAKING = [
+    lambda b: b,
+    lambda b: b | {"x": numbered(b).astype("float32")[::-1], "y": numbered(b) % 2 == 0},
+    lambda b: {"x": numbered(b).astype(["int8", "uint64", "float16"][len(b["a"]) % 3])},
+    lambda b: {"x": numbered(b).astype(["U2", "S3", ">i4", "M8[s]", "O"][len(b["a"]) % 5])},
+    lambda b: {"x": np.ones((len(b["a"]), 1 + len(b["a"]) % 2))},
+    lambda b: {"xy"[len(b["a"]) % 2]: numbered(b)},
+    lambda b: {"x": numbered(b)[2:], "y": numbered(b)[: 1 + len(b["a"]) // 2]},
+    lambda b: {"x": numbered(b)[3:]},
+    lambda b: {"x": numbered(b).tolist(), 1: {"y": b["a"]}},
+    lambda b: (b["a"], numbered(b)),
+    numbered,
+]
+
+
+@pytest.mark.parametrize("seed", range(55))
+async def test_unbatched_tables(tmp_path, without, seed):  # noqa: F811
+    rng = random.Random(seed)
+    table = random_table(rng, {name: rng.choice(VALUES) for name in "ab"})
+    pq.write_table(table, path := tmp_path / "a", row_group_size=17)
+    size = rng.choice([1, 4, 7, 30])
+    batches = rng.choice(
+        [Dataset.from_parquet(path, batch_size=size), Dataset.from_arrow(table).batch(size)]
+    )
+    batches = rng.choice([batches, batches.rebatch([2, 5, 6, 3, 4])])
+    rows = batches.map(REMAKING[seed % len(REMAKING)]).unbatch()
+    await assert_same_as_rows(rng, rows, without)
+
+
+async def test_a_batch_shares_no_memory_with_one_that_was_unbatched():
+    cached = Dataset.from_arrow(pa.table({"n": [1, 2], "text": ["a", "b"]})).batch(2).cache()
+    [[first], [second]] = await cached.collect(), await cached.unbatch().batch(2).collect()
+    [third] = await cached.map(lambda _: first).unbatch().batch(2).collect()
+    assert spelled(second) == spelled(third) == spelled(first)
+    assert not any(np.shares_memory(first[name], third[name]) for name in first)
 
 
 @pytest.mark.parametrize("size", [1, 2, 100, 5000, 20_000])

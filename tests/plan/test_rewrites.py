@@ -14,6 +14,7 @@ from ops.plan.compiler import (
     FUSE_STEPS,
     GATHER_ROWS,
     KEEP_COLUMNS,
+    MAKE_COLUMNS,
     READ_BY_POSITION,
     RELAY_LONG_CHAINS,
     REWRITES,
@@ -219,7 +220,7 @@ async def run(dataset, **options):
 
 
 def test_no_rewrite_is_left_out():
-    assert {*CASES, KEEP_COLUMNS} == REWRITES  # That one has a file of its own.
+    assert {*CASES, KEEP_COLUMNS, MAKE_COLUMNS} == REWRITES  # Those have a file of their own.
 
 
 @pytest.mark.parametrize("rewrite", sorted(REWRITES))

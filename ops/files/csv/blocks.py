@@ -104,6 +104,11 @@ class CsvBlocks(CsvRows, BlockParser):
         return not (self._rest or self._rows.open or self._decoder.getstate()[0])
 
 
+def is_worth_offers(head: bytes) -> bool:
+    """Whether pyarrow should parse a file whose first block is this."""
+    return len(head) >= _LEAST_BYTES and find_spec("pyarrow") is not None
+
+
 def with_offers(
     read: Callable[[str, BinaryIO, int], Generator[bytes]],
     new_parser: Callable[[str], CsvBlocks],
@@ -123,8 +128,7 @@ def with_offers(
         if first is None:
             return
         head = head if offset else first
-        worthwhile = len(head) >= _LEAST_BYTES and find_spec("pyarrow")
-        if not (found := worthwhile and new_parser(path).scout(head)):
+        if not (found := is_worth_offers(head) and new_parser(path).scout(head)):
             yield first
             yield from blocks
             return

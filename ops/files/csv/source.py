@@ -6,6 +6,7 @@ from typing import Any
 from ops.calls import Function, MapStage, Step
 from ops.files.reader import ReadFiles
 from ops.files.writer import WriteFiles
+from ops.operators.preloading import Preloaded
 from ops.plan import ColumnSource, opaque
 from ops.runtime import Scope, Stage
 
@@ -48,12 +49,15 @@ class ReadCsv(ReadFiles, ColumnSource):
 
     def lower_to_blocks(self, scope: Scope) -> Stage:
         from ops.files.block_reader import BlockReaderStage
-        from ops.files.csv.blocks import CsvBlocks, with_offers
+        from ops.files.csv.blocks import CsvBlocks, is_worth_offers, with_offers
 
         quiet: dict[str, Any] = self.options | {"warn": lambda _: None}
         read = partial(self.split(), scale=4)  # See `regular.py` for why.
         split = partial(with_offers, read, partial(CsvBlocks, **quiet))
-        return BlockReaderStage(scope, self, split, partial(CsvBlocks, **self.options))
+        stage = BlockReaderStage(scope, self, split, partial(CsvBlocks, **self.options))
+        if (small := Preloaded.take(scope, self)) and not is_worth_offers(small.data):
+            stage.start_from(small)
+        return stage
 
 
 class _ConvertStep(Step):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ops.elements.block import Block
-from ops.runtime import Scope, Snapshot, Stage, State, pull_until
+from ops.runtime import Holding, Scope, Snapshot, Stage, State, pull_until
 
 _GROUPS_AT_A_TIME = 16
 _ROWS_TOGETHER = 512
@@ -35,6 +35,9 @@ class GroupStage(Stage):
     @property
     def buffered(self) -> int:
         return sum(map(len, self._group + self._rest))
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(len(self._group) + len(self._rest))
 
     async def _pull(self, n: int) -> list[Any]:
         while not (groups := self._whole_groups(min(n, _GROUPS_AT_A_TIME))):

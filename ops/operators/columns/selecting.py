@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from ops.operators.partition import Shard
 from ops.plan import ENDLESS, Op, Stride
-from ops.runtime import Failure, Scope, Stage
+from ops.runtime import PASSING, Failure, Holding, Scope, Stage
 
 
 class SelectStage(Stage):
@@ -17,6 +17,9 @@ class SelectStage(Stage):
         self._picked = cast(Stride, op.picker(scope, ENDLESS))
         self._counts_failures = isinstance(op, Shard)
         self._position = 0
+
+    def holding(self, supplier: Stage) -> Holding:
+        return PASSING
 
     async def _pull(self, n: int) -> list[Any]:
         while not self._picked.ends_before(self._position):

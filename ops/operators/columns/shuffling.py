@@ -1,5 +1,6 @@
 """The buffer shuffle on blocks. It makes the same draws as on rows, and so gives the same order."""
 
+from collections import OrderedDict
 from time import perf_counter
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from ops.elements.arrays import Array
 from ops.elements.block import Block
 from ops.operators.columns.pool import Pool, grown
-from ops.operators.shuffle import Picks, Shuffle
-from ops.runtime import Scope, Snapshot, Stage, State
+from ops.operators.shuffle import HOW_TO_HOLD_LESS, Picks, Shuffle
+from ops.runtime import Holding, Scope, Snapshot, Stage, State
 
 _STEP_BITS = 20
 """Enough to number the rows of any block, with room for any slot's number in the same int64."""
@@ -18,6 +19,8 @@ _DRAINED_AT_A_TIME = 4096
 
 class BlockShuffleStage(Stage):
     """The buffer is a row of *slots*, each of which names a cell of the pool."""
+
+    how_to_hold_less = HOW_TO_HOLD_LESS
 
     def __init__(self, scope: Scope, upstream: Stage, op: Shuffle) -> None:
         super().__init__(scope, upstream)
@@ -32,10 +35,19 @@ class BlockShuffleStage(Stage):
         """How many slots are filled."""
         self._leaving: Array = np.empty(0, np.intp)
         """The cells of the rows that have been drawn, and not yet given."""
+        self._blocks = 0
+        """How many have come."""
+        self._arrivals: OrderedDict[int, int] | None = None
+        """In a run with acknowledgement: the number of each cell's block, the oldest first."""
 
     @property
     def buffered(self) -> int:
         return self._count + len(self._leaving)
+
+    def holding(self, supplier: Stage) -> Holding:
+        if self._arrivals is None:  # All that it holds is older than the first message.
+            return Holding(self.buffered)
+        return Holding(self._blocks - next(iter(self._arrivals.values()), self._blocks))
 
     async def _pull(self, n: int) -> list[Any]:
         ended = False
@@ -49,13 +61,28 @@ class BlockShuffleStage(Stage):
                     self.upstream.stop()
                 self._leaving = self._drain(min(_DRAINED_AT_A_TIME, self._count))
             else:
-                self._leaving = self._exchange(self._fill(self._pool.put(blocks[0])))
+                self._leaving = self._exchange(self._fill(self._put(blocks[0])))
             self.meter.busy += perf_counter() - start
         if self.run.slicer.spent():
             await self.run.slicer.next_slice()
         wanted = self._pool.rows_at_a_time(n)
         cells, self._leaving = self._leaving[:wanted], self._leaving[wanted:]
+        if self._arrivals is not None:
+            for cell in cells.tolist():
+                del self._arrivals[cell]
         return [self._pool.take(cells)] if len(cells) else []
+
+    def _put(self, block: Block) -> Array:
+        cells = self._pool.put(block)
+        if self._arrivals is None and self.run.tracker is not None:
+            self._arrivals = OrderedDict.fromkeys(self._held().tolist(), self._blocks - 1)
+        if self._arrivals is not None:
+            self._arrivals.update(dict.fromkeys(cells.tolist(), self._blocks))
+        self._blocks += 1
+        return cells
+
+    def _held(self) -> Array:
+        return np.concatenate([self._slots[: self._count], self._leaving])
 
     def _fill(self, cells: Array) -> Array:
         """Put as many as fit in empty slots, and return the rest. The last slot stays empty."""
@@ -104,7 +131,7 @@ class BlockShuffleStage(Stage):
         return pushed_out
 
     def save(self, snapshot: Snapshot) -> State:
-        cells = np.concatenate([self._slots[: self._count], self._leaving])
+        cells = self._held()
         parts = self._pool.read(cells) if len(cells) else ()
         return super().save(snapshot) | {
             "rows": [(places, block.plain()) for places, block in parts],

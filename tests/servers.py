@@ -2,7 +2,6 @@
 
 import glob
 import importlib.util
-import itertools
 import os
 import random
 import re
@@ -123,7 +122,6 @@ class PostgreSQL(Server):
     crash = "SIGQUIT"  # Also ends its children. It recovers from its log.
 
     def prepare(self):
-        self._databases = itertools.count()
         self._programs = Path(find(self.program)).resolve().parent
         if os.geteuid() == 0:  # It refuses to run as root.
             self.user = "nobody"
@@ -144,10 +142,14 @@ class PostgreSQL(Server):
     def empty_store(self):
         import psycopg
 
-        server, name = f"postgresql://test@127.0.0.1:{self.port}", f"test{next(self._databases)}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        # Not a new database, which is hundreds of files to make and to delete.
+        dsn = f"postgresql://test@127.0.0.1:{self.port}/postgres"
+        ours = "SELECT oid::regnamespace FROM pg_namespace WHERE nspname !~ '^(pg|information)_'"
+        with psycopg.connect(dsn) as connection:
+            for (schema,) in connection.execute(ours).fetchall():
+                connection.execute(f"DROP SCHEMA {schema} CASCADE")
+            connection.execute("CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO public")
+        return dsn
 
 
 class NATS(Server):
@@ -186,3 +188,17 @@ sys.stdin.read()
     def empty_store(self):
         self.restart()
         return re.search(r"<(.+)> serving", (self.folder / "log").read_text())[1]
+
+
+class RiskService(Server):
+    """The HTTP service of the example queue worker."""
+
+    ready = "Running on"
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def command(self):
+        script = Path(__file__).parents[1] / "examples" / "risk_service.py"
+        return [sys.executable, "-u", script, str(self.port)]

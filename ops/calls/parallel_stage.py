@@ -1,7 +1,9 @@
 """Runs the calls of an ordered window in this process: in tasks, and in their threads."""
 
 import asyncio
+from collections import deque
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any
 
 from ops.calls.caller import STILL_PENDING, Caller, is_interruption
@@ -56,12 +58,13 @@ class ParallelMapStage(OrderedWindow):
             self._tuner = ParallelismTuner(most)
         self._limit = self._tuner.limit if self._tuner else options.parallelism or 1
         self.meter.parallelism = self._limit
-        loop_decides = options.policy or options.key or upstream.rate_limited or self._tuner
+        loop_decides = options.policy or options.key or upstream.rate_limited
         self._threads_go_on = not (step.function.is_async or loop_decides)
         """Whether a thread may go from call to call, as the loop has nothing to decide between."""
         self._queues_none = upstream.rate_limited or self._costly
         """Whether an element is taken only once there is a runner for it."""
-        self._is_plain = step.function.is_async and step.kind == "map" and not loop_decides
+        self._is_plain = step.function.is_async and step.kind == "map"
+        self._is_plain &= not (loop_decides or self._tuner)
 
         self._active = 0
         """How many runners are not idle."""
@@ -72,6 +75,8 @@ class ParallelMapStage(OrderedWindow):
         self._switches = 0
         """How often in that turn of the loop one runner has followed another."""
         self._release_posted = False
+        self._timings: deque[tuple[int, float, bool, bool]] = deque()
+        """What threads have to tell the tuner: the arguments of `_tune`, for each call."""
 
     def _can_sweep(self) -> bool:
         """Whether the function is so cheap that nothing beats calling it in a plain loop."""
@@ -179,6 +184,7 @@ class ParallelMapStage(OrderedWindow):
                 return
             if self._threads_go_on and self._may_call_in_thread():
                 call = await caller.in_thread(self._make_calls_in_thread)
+                self._tune_by_timings()
             else:
                 call = self._next_call()
             if call is None:
@@ -190,7 +196,8 @@ class ParallelMapStage(OrderedWindow):
             self._record(call, await (caller.resume(element) if resumes else caller.call(element)))
             del element
             if tuner is not None:
-                self._tune(tuner, round_, self.run.loop.time() - start, call)
+                succeeded = type(call.outcome) is not Failure
+                self._tune(round_, self.run.loop.time() - start, succeeded, not self.items)
             if not self.items:  # Otherwise the consumer's next pull does it, for many at once.
                 self._release()
             if self._policy is not None:
@@ -252,26 +259,40 @@ class ParallelMapStage(OrderedWindow):
 
     def _make_calls_in_thread(self) -> Call | None:
         """Go from call to call without waiting for the loop. Return one that has to be awaited."""
+        tuner = self._tuner
         while self._may_call_in_thread() and (call := self._next_call()) is not None:
             if type(call.element) is Suspended:
                 return call
+            if tuner is not None:
+                round_, start = tuner.round, perf_counter()
             if type(outcome := self._chain.call(call.element)) is Suspended:
                 call.before = call.before or running(call.element, False)
                 call.element = outcome
                 return call
             self._record(call, outcome)
+            if tuner is not None:
+                succeeded = type(outcome) is not Failure
+                self._timings.append((round_, perf_counter() - start, succeeded, not self.items))
             if not (self.items or self._release_posted):
                 self._release_posted = True
                 post(self.run.loop, self._posted_release)
+            if self._active > self._limit:
+                break
         return None
 
     def _posted_release(self) -> None:
         self._release_posted = False
+        self._tune_by_timings()
         self._release()
 
-    def _tune(self, tuner: ParallelismTuner, round_: int, seconds: float, call: Call) -> None:
-        succeeded = type(call.outcome) is not Failure
-        tuner.record(round_, seconds, self._active, succeeded=succeeded, awaited=not self.items)
+    def _tune_by_timings(self) -> None:
+        while self._timings and not self.stopped:
+            self._tune(*self._timings.popleft())
+
+    def _tune(self, round_: int, seconds: float, succeeded: bool, awaited: bool) -> None:
+        tuner = self._tuner
+        assert tuner is not None
+        tuner.record(round_, seconds, self._active, succeeded=succeeded, awaited=awaited)
         if tuner.limit != self._limit:
             self._limit = self.meter.parallelism = tuner.limit
             self._start_runners()

@@ -59,7 +59,7 @@ def collect_stats(top: Meter, stages: Iterable[Stage]) -> Stats:
     unvisited = [(meter, 1) for meter in list(top.children.values())]
     while unvisited:  # Each comes before its inputs, the last of them first.
         meter, copies = unvisited.pop()
-        counters = meter.elements, meter.errors, meter.busy, buffered[meter]
+        counters = int(meter.elements), int(meter.errors), float(meter.busy), buffered[meter]
         parallelism = meter.parallelism * copies
         rows.append(StageStats(meter.label.name, *counters, parallelism, meter.executor))
         # An interleave runs as many copies of its inner datasets as it reads at once.

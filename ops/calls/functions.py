@@ -6,6 +6,8 @@ from functools import partial
 from types import FunctionType, MethodDescriptorType
 from typing import Any, Self
 
+from ops.runtime.compat import signature
+
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
@@ -60,7 +62,7 @@ def _required_parameters(function: Callable[..., Any]) -> int:
     if type(function) is FunctionType and not vars(function):  # The usual case, 20 times faster.
         return function.__code__.co_argcount - len(function.__defaults__ or ())
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
     except (TypeError, ValueError):  # Many builtins have no signature.
         return 1
     return sum(p.kind in _POSITIONAL and p.default is p.empty for p in parameters)

@@ -44,8 +44,8 @@ class Resharing:
         # A batch makes up for a failed element with the next one, which is of a later round.
         if self.given_before is None or (stream.errors and self._batch_size > 1):
             return None
-        rank, given = self._rank.bound(root.scope), self.given_before + stream.elements
-        given += stream.errors
+        rank = self._rank.bound(root.scope)
+        given = self.given_before + int(stream.elements) + int(stream.errors)
         rounds, countable = (given - unread) * self._batch_size, True
         if root.run.finishing and (dealt := _position_of_source(root)) < rank.count_of(self._whole):
             # The last batch may be short, and so would be miscounted by stages that are restored.

@@ -1,11 +1,21 @@
-"""Every private name of CPython that we use, so that a new version is checked in one place."""
+"""CPython's private names, and where its builds differ, so that each is checked in one place."""
 
 import asyncio
+import inspect
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, Final, TypeVar
+
+T = TypeVar("T")
+
+FREE_THREADED: Final = "free-threading" in sys.version
+"""Whether this build can run without the GIL. Safety goes by this, and only speed by `has_gil`."""
+
+has_gil: Callable[[], bool] = getattr(sys, "_is_gil_enabled", lambda: True)
+"""Whether threads take turns just now. Importing an older extension turns the GIL back on."""
 
 running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 """The loop that is running in this thread, or `None`, without the cost of an exception."""
@@ -15,6 +25,24 @@ calling_frame: Callable[[int], FrameType] = sys._getframe
 
 is_owned: Callable[[Any], bool] = operator.methodcaller("_is_owned")
 """Whether this thread holds an `RLock`."""
+
+
+def copy_deque(queue: deque[T]) -> deque[T]:
+    """A copy of a deque that another thread may be changing."""
+    while True:
+        try:
+            return queue.copy()
+        except RuntimeError:  # It is not atomic in the first free-threaded releases of 3.14.
+            pass
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, also if an annotation names what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def disown(task: asyncio.Task[Any]) -> None:

@@ -1,10 +1,13 @@
 """Feeds: elements that a chain of steps takes one by one, in whichever thread it runs."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any
 
+from ops.runtime.compat import FREE_THREADED
 from ops.runtime.meter import Meter
 from ops.runtime.stage_thread import Jobs, StageThread
 
@@ -50,10 +53,41 @@ class ListFeed(Feed):
     def __init__(self, elements: list[Any]) -> None:
         self.elements, self.limit = iter(elements), len(elements)
         self.rest: list[Any] = []
+        """Those that were not taken, once it has been interrupted."""
+
+    @staticmethod
+    def of(elements: list[Any], *, in_thread: bool) -> "ListFeed":
+        """One for a job on the loop, or for one in a thread, which the loop may interrupt."""
+        return (_DequeFeed if in_thread and FREE_THREADED else ListFeed)(elements)
 
     def interrupt(self) -> None:
-        self.rest.extend(self.elements)  # One C call, so no thread gets in between.
+        self.rest.extend(self.elements)  # One C call, in which the GIL keeps other threads out.
 
     def count(self, seconds: float = 0.0) -> int:
         self.interrupt()
         return self.limit - len(self.rest)
+
+
+class _DequeFeed(ListFeed):
+    """Without the GIL, two threads that share a list's iterator can both get the same element.
+
+    Here the job takes from the left of a deque and `interrupt` from the right, until they meet.
+    """
+
+    def __init__(self, elements: list[Any]) -> None:
+        super().__init__(elements)
+        self._queue = deque(elements)
+        self.elements = _until_empty(self._queue.popleft)
+        self._interrupting = threading.Lock()  # The job does that too, as it ends.
+
+    def interrupt(self) -> None:
+        with self._interrupting:
+            self.rest += reversed(list(_until_empty(self._queue.pop)))
+
+
+def _until_empty(pop: Callable[[], Any]) -> Iterator[Any]:
+    try:
+        while True:
+            yield pop()
+    except IndexError:
+        return

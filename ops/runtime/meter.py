@@ -5,8 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+from ops.runtime.counters import counter
 from ops.runtime.pace import Pace
 
 _warned: dict[Any, Any] = {}
@@ -44,13 +46,14 @@ class Meter:
     """The counters of one place in a plan.
 
     Meters form a tree of the plan's shape. Every pass of a `repeat`, and every inner
-    dataset of an interleave, counts on the same ones, so their number stays flat.
+    dataset of an interleave, counts on the same ones, so their number stays flat. Several
+    threads may therefore add to one at once: see `counter` for how to read it.
     """
 
     label: Label
-    elements: int = 0
-    errors: int = 0
-    busy: float = 0.0
+    elements: int = field(default_factory=partial(counter, 0))
+    errors: int = field(default_factory=partial(counter, 0))
+    busy: float = field(default_factory=partial(counter, 0.0))
     parallelism: int = 1
     executor: str = "inline"
     paces: dict[str, Pace] = field(default_factory=dict)

@@ -35,12 +35,14 @@ def estimate_bytes(value: Any, budget: int = 256) -> int:
     if isinstance(value, (list, tuple)):
         step = 1 if len(value) <= 2 * _SAMPLES else len(value) // _SAMPLES
         return _extrapolate(value[::step], len(value), budget) if budget else _UNKNOWN_BYTES
-    if isinstance(value, (dict, MappingProxyType)):
-        sample = list(islice(value.values(), min(budget + 7, _DICT_SAMPLES)))
-        return _extrapolate(sample, len(value), budget) if budget else _UNKNOWN_BYTES
     try:
+        if isinstance(value, (dict, MappingProxyType)):
+            sample = list(islice(value.values(), min(budget + 7, _DICT_SAMPLES)))
+            return _extrapolate(sample, len(value), budget) if budget else _UNKNOWN_BYTES
         return _estimate_object(value, budget)
-    except Exception:  # An object's odd attributes are no reason to fail its element.
+    except Exception:
+        # An object's odd attributes are no reason to fail its element. Nor is a change to it: a
+        # thread weighs an element after handing it in, when the consumer may already have it.
         return _UNKNOWN_BYTES
 
 

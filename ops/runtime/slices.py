@@ -7,6 +7,8 @@ from collections import deque
 from time import perf_counter
 from weakref import WeakKeyDictionary, proxy
 
+from ops.runtime.compat import has_gil
+
 SLICE = 0.0008
 """Seconds that all our work together may hold the loop before the host has its turns."""
 
@@ -102,7 +104,7 @@ class Slicer:
         self.turn += 1
         overrun = perf_counter() - self.deadline
         self.deadline = _this_thread.deadline = 0.0
-        if overrun > 0:
+        if overrun > 0 and has_gil():
             self._let_threads_run()
         crowded, self._crowded = self._crowded, False
         if self._waiting and 0 < overrun < _HOST_TURN and not crowded:

@@ -9,6 +9,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -79,6 +80,11 @@ class JobThread(threading.Thread):
         if self._wakeups.empty():  # One wake-up serves all the jobs that are queued by then.
             self._wakeups.put(None)
         return not self._exiting
+
+    def start(self) -> None:
+        # In a free-threaded build a thread inherits its starter's context. This one serves others
+        # too, who must not get the first one's `np.errstate`, say, or keep its values alive.
+        Context().run(super().start)
 
     def retire(self) -> None:
         """Exit after the jobs that are queued."""

@@ -125,7 +125,8 @@ class Dispatcher(Stage):
     def stats(self) -> BatcherStats:
         callers = self._answered, self._failed, self._refused, self._cancelled
         sizes = dict(sorted(self._sizes.copy().items()))
-        return BatcherStats(*callers, len(self._waiting), self._limit, self.meter.busy, sizes)
+        busy = float(self.meter.busy)
+        return BatcherStats(*callers, len(self._waiting), self._limit, busy, sizes)
 
     async def _pull(self, n: int) -> list[Any]:
         await self._idle.until(lambda: not self._waiting and len(self._workers) == self._overdue)

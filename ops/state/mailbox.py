@@ -79,7 +79,7 @@ class Mailbox:
     @property
     def backlog(self) -> int:
         """How many messages are waiting."""
-        return sum(message.waiting for message in self._backlog.copy())
+        return sum(message.waiting for message in compat.copy_deque(self._backlog))
 
     def try_send(self, apply: Callable[[Any], T], argument: Any) -> T:
         """`send`, for a message that is known to be tiny, unless it would have to wait.

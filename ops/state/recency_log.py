@@ -70,9 +70,11 @@ class RecencyLog:
 
     def entries_until(self, time: float) -> int:
         """How many entries, zeroed ones too, are no later than `time`."""
-        if self._head == self._tail or self._times[self._head] > time:
+        times, head, tail = self._times, self._head, self._tail
+        # An estimate of cost may get here in the middle of `reserve`, with an array that is new.
+        if head >= tail or head >= len(times) or times[head] > time:
             return 0
-        return int(self._times[self._head : self._tail].searchsorted(time, "right"))
+        return int(times[head:tail].searchsorted(time, "right"))
 
     def pop(self, entries: int) -> Rows:
         """The rows among the first `entries` entries, which the caller must remove."""

@@ -15,6 +15,8 @@ class Store(ABC):
     Its methods are the actor's messages, which the mailbox applies one at a time. Each checks
     all its arguments before it changes anything, so that an error leaves the store as it was.
     A method named `..._cost` estimates, from a message's arguments, the nanoseconds it will take.
+    A sender may call that while another thread applies a message. It may then be wrong, but must
+    not fail.
     """
 
     layout: State

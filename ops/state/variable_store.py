@@ -36,12 +36,12 @@ class VariableStore(Store):
 
     def whole_cost(self, argument: Any = None, *_: Any) -> float:
         size, cost = measure(argument)
-        held = 0 if self._value is None else self._value.size
+        held = 0 if (value := self._value) is None else value.size
         return cost + max(size, held) * self.dtype.itemsize * BYTE_COST
 
     def rows_cost(self, indices: Any, updates: Any = None, operation: str = "") -> float:
         count, cost = measure(indices)
-        shape = () if self._value is None else self._value.shape
+        shape = () if (value := self._value) is None else value.shape
         element = self.dtype.itemsize * BYTE_COST
         if self.dtype == np.float16 or (operation == "div" and self.dtype.kind != "f"):
             element = 30  # numpy has no vectorised loop for these.
@@ -51,10 +51,11 @@ class VariableStore(Store):
         return sum(cost + 10 * size for size, cost in (measure(indices), measure(updates)))
 
     def grow_cost(self, rows: int, fill: Any) -> float:
-        if self._value is None or not self._value.ndim:
+        value, buffer = self._value, self._buffer
+        if value is None or not (value.ndim and buffer.ndim):
             return 0
-        kept = len(self._value) if rows <= len(self._buffer) else 0
-        return (rows - kept) * prod(self._value.shape[1:]) * self.dtype.itemsize * BYTE_COST
+        kept = len(value) if rows <= len(buffer) else 0
+        return (rows - kept) * prod(value.shape[1:]) * self.dtype.itemsize * BYTE_COST
 
     def read(self) -> Array:
         return self._current().copy()

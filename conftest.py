@@ -8,6 +8,7 @@ import pytest
 
 import pipeline
 from tests import servers
+from tests.libraries import missing_library
 
 # The reasons for a skip that installing something would cure. A GPU cannot be installed.
 MISSING = re.compile(r"could not import|server|^(?!.*(GPU|CUDA)).*torch", re.IGNORECASE)
@@ -33,9 +34,16 @@ def _fail_if_missing(report, config):
     return report
 
 
+def _skip_if_not_installed(report, error, path):
+    if report.failed and (library := missing_library(error)):
+        report.outcome, report.longrepr = "skipped", (str(path), 0, f"could not import {library!r}")
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    return _fail_if_missing((yield), item.config)
+def pytest_runtest_makereport(item, call):
+    report = _skip_if_not_installed((yield), call.excinfo and call.excinfo.value, item.path)
+    return _fail_if_missing(report, item.config)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,7 +51,9 @@ def pytest_make_collect_report(collector):
     if collector.nodeid == "pipeline/torch.py":  # Finding its examples imports it.
         collect = collector.collect
         collector.collect = lambda: pytest.importorskip("torch") and collect()
-    return _fail_if_missing((yield), collector.config)
+    report = yield
+    error = report.call.excinfo and report.call.excinfo.value
+    return _fail_if_missing(_skip_if_not_installed(report, error, collector.path), collector.config)
 
 
 def pytest_asyncio_loop_factories(config, item):

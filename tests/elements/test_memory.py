@@ -9,12 +9,12 @@ from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from PIL import Image
 
 from pipeline import Dataset
+from tests.libraries import pl
 
 MIB = 2**20
 

@@ -4,18 +4,18 @@ import datetime as dt
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 from pipeline import Dataset, Spec, pad_and_stack
+from tests.libraries import pl, with_polars
 
 ID = 2**53 + 1
 """The least integer that a float64 rounds."""
 NOON = dt.datetime(2020, 1, 1, 12)
 
-FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]
-COLUMNS = [pd.Series, pl.Series, pa.array]
+FRAMES = [pd.DataFrame, *with_polars(lambda: [pl.DataFrame]), pa.table]
+COLUMNS = [pd.Series, *with_polars(lambda: [pl.Series]), pa.array]
 
 
 @pytest.mark.parametrize("frame", FRAMES)
@@ -34,10 +34,14 @@ async def test_a_frame_that_numpy_holds_unchanged_is_sliced(frame, row):
         *[frame({"at": [NOON], "count": [1]}) for frame in FRAMES[1:]],
         pd.DataFrame({"id": np.array([2**63 + 1], "uint64"), "sign": [-1]}),
         pd.DataFrame({"id": pd.array([ID, None], "Int64")}),
-        pl.DataFrame({"id": [ID, None], "name": ["a", "b"]}),
-        pl.DataFrame({"item": [{"id": ID, "price": 0.5}]}),
         pa.table({"at": pa.array([NOON], pa.timestamp("ns")), "name": ["a"]}),
-        pl.LazyFrame({"id": [1]}),
+        *with_polars(
+            lambda: [
+                pl.DataFrame({"id": [ID, None], "name": ["a", "b"]}),
+                pl.DataFrame({"item": [{"id": ID, "price": 0.5}]}),
+                pl.LazyFrame({"id": [1]}),
+            ]
+        ),
     ],
 )
 async def test_a_frame_that_would_be_misread_is_refused(table):

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +14,7 @@ from pipeline import CheckpointError, DataError, Dataset
 from tests.files.arrow_tables import comparable, random_table
 from tests.files.reading import outcomes
 from tests.files.servers import Server
+from tests.libraries import pl, with_polars
 
 TABLE = pa.table({"id": range(7), "word": list("abcdefg")})
 ROWS = TABLE.to_pylist()
@@ -65,7 +65,7 @@ async def test_it_resumes_at_every_position(source, size):
             saved = await stream.snapshot()
 
 
-@pytest.mark.parametrize("kind", [pa.table, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [pa.table, pd.DataFrame, *with_polars(lambda: [pl.DataFrame])])
 async def test_a_frame_of_many_blocks_has_a_length_and_resumes(kind):
     dataset = Dataset.from_arrow(kind({"x": np.arange(20_000)}), batch_size=3000)
     assert dataset.cardinality() == 7
@@ -142,8 +142,14 @@ async def test_an_index_of_pandas_is_a_column_unless_it_only_counts():
     [
         pd.DataFrame({"id": [1, 2], "odd": [datetime(2024, 3, 5), 5]}),
         pd.DataFrame({"id": [1, 2], "odd": [1j, 2j]}),
-        pl.DataFrame({"id": [1, 2], "odd": pl.Series([object(), object()], dtype=pl.Object)}),
-        pl.DataFrame({"id": [1, 2], "odd": pl.Series([1, 2], dtype=pl.Int128)}),
+        *with_polars(
+            lambda: [
+                pl.DataFrame(
+                    {"id": [1, 2], "odd": pl.Series([object(), object()], dtype=pl.Object)}
+                ),
+                pl.DataFrame({"id": [1, 2], "odd": pl.Series([1, 2], dtype=pl.Int128)}),
+            ]
+        ),
         pa.table({"id": [1, 2], "odd": pa.array([1, 2], pa.time64("ns"))}),
     ],
 )
@@ -204,7 +210,13 @@ async def test_files_that_do_not_fit(write):
 
 
 def test_bad_arguments_fail_at_once():
-    for source in {"x": [1]}, [TABLE], pl.LazyFrame(ROWS), pd.Series([1]), 5:
+    for source in (
+        {"x": [1]},
+        [TABLE],
+        *with_polars(lambda: [pl.LazyFrame(ROWS)]),
+        pd.Series([1]),
+        5,
+    ):
         with pytest.raises(TypeError, match="source must be"):
             Dataset.from_arrow(source)
     with pytest.raises(ValueError, match="no column 'Word'"):

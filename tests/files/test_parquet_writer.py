@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -19,6 +18,7 @@ import pytest
 from ops.files.arrow.parquet_encoder import ParquetEncoder
 from pipeline import Dataset
 from tests.files.arrow_tables import UUIDS, comparable, random_table
+from tests.libraries import pl
 
 NOON = datetime(2024, 3, 5, 12)
 

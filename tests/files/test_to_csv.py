@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from pipeline import CheckpointError, Dataset
+from tests.libraries import pl
 
 
 @pytest.fixture

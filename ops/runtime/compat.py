@@ -68,3 +68,8 @@ def after_next_step(task: asyncio.Task[Any], callback: Callable[[], object]) -> 
         task._fut_waiter.add_done_callback(lambda _: callback())  # type: ignore[attr-defined]
     else:
         task.get_loop().call_soon(callback)
+
+
+def disown_process(process: Any) -> None:
+    """Keep `multiprocessing` from ending `process` when this one exits."""
+    sys.modules["multiprocessing.process"]._children.discard(process)

@@ -41,7 +41,7 @@ class BlockingStream(Generic[T]):
         self._ready = stream._ready
         stream._chunk_seconds = _CHUNK_SECONDS
         self._loop = PrivateLoop()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._read: Request[bool] | None = None
         """The read whose outcome has not been delivered, which an interrupt leaves here."""
         self._finalizer: weakref.finalize[Any, Any] | None = None
@@ -80,12 +80,20 @@ class BlockingStream(Generic[T]):
         if not ready or threading.get_ident() == self._loop.thread_id:
             self._check_caller(reading=True)
         try:
-            with self._lock:
+            # Not `with`, which in Python 3.14 an interrupt can leave just as it has the lock. An
+            # RLock knows its owner, so releasing it can be tried blindly.
+            try:
+                self._lock.acquire()
                 if not ready and not self._refill():
                     raise StopIteration
                 # Not `pop`: an interrupt comes as a call returns, before its result is stored.
                 element = ready[-1]
                 del ready[-1]
+            finally:
+                try:  # noqa: SIM105 (An interrupt could land in `contextlib.suppress`.)
+                    self._lock.release()
+                except RuntimeError:
+                    pass
         except BaseException:
             if element is not _NOTHING:
                 ready.append(element)

@@ -33,7 +33,10 @@ class VirtualClock:
 
 @pytest.fixture
 async def virtual_clock():
-    return VirtualClock(asyncio.get_running_loop())
+    loop = asyncio.get_running_loop()
+    yield VirtualClock(loop)
+    # From Python 3.12 on, the loop then waits for its executor's threads with a timeout.
+    del loop._selector.select
 
 
 @pytest.fixture(autouse=True, scope="session")

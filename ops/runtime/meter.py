@@ -51,9 +51,9 @@ class Meter:
     """
 
     label: Label
-    elements: int = field(default_factory=partial(counter, 0))
-    errors: int = field(default_factory=partial(counter, 0))
-    busy: float = field(default_factory=partial(counter, 0.0))
+    elements: int = field(default_factory=partial(counter, int))
+    errors: int = field(default_factory=partial(counter, int))
+    busy: float = field(default_factory=partial(counter, float))
     parallelism: int = 1
     executor: str = "inline"
     paces: dict[str, Pace] = field(default_factory=dict)

@@ -72,6 +72,7 @@ class Mailbox:
     def _reset(self) -> None:
         # An RLock knows its owner, so `release` can be tried blindly in a `finally`. With any
         # test before it, a KeyboardInterrupt could land in between and leave the actor locked.
+        # In Python 3.14 it can do that to `with lock` too, just as that has acquired it.
         self._lock: Any = threading.RLock()
         self._backlog: deque[_QueuedMessage[Any]] = deque()
         self._thread: JobThread | None = None
@@ -138,9 +139,15 @@ class Mailbox:
                 "handler. Let the handler set a flag or raise, and call the actor afterwards."
             )
         if inline and not self._backlog:
-            with self._lock:
+            try:
+                self._lock.acquire()
                 self.messages += 1
                 return apply(*args)
+            finally:
+                try:  # noqa: SIM105 (An interrupt could land in `contextlib.suppress`.)
+                    self._lock.release()
+                except RuntimeError:
+                    pass
         message = _QueuedMessage(cost, apply, args)
         try:
             self._backlog.append(message)

@@ -46,7 +46,7 @@ async def test_a_checkpoint_of_an_unordered_map_holds_each_element_once(pause_in
                 cuts.append((seen[:], await stream.snapshot()))
 
     for before, snapshot in cuts:
-        async with Dataset.range(150).map(int).open(restore=snapshot) as stream:
+        async with Dataset.range(150).map(int, name="map(nap)").open(restore=snapshot) as stream:
             assert sorted(before + [x async for x in stream]) == list(range(150))
 
 

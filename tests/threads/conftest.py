@@ -30,16 +30,19 @@ def pause_in():
 
     That turns a gap of nanoseconds into one that other threads get through, on any machine.
     """
-    names, rng = set(), random.Random(0)
+    longest, rng = {}, random.Random(0)
+
+    def pause_in(*names, seconds=0.0005):
+        longest.update(dict.fromkeys(names, seconds))
 
     def at_line(frame, event, argument):
         if rng.random() < 0.3:
-            time.sleep(rng.random() * 0.0005)
+            time.sleep(rng.random() * longest[frame.f_code.co_name])
         return at_line
 
     def at_call(frame, event, argument):
         code = frame.f_code
-        if code.co_name in names and code.co_filename.startswith(OURS):
+        if code.co_name in longest and code.co_filename.startswith(OURS):
             reached.add(code.co_name)
             return at_line
         return None
@@ -47,7 +50,7 @@ def pause_in():
     reached, before = set(), (sys.gettrace(), threading.gettrace())
     sys.settrace(at_call)
     threading.settrace(at_call)
-    yield lambda *more: names.update(more)
+    yield pause_in
     sys.settrace(before[0])
     threading.settrace(before[1])
-    assert reached == names, "a function has been renamed, so the test no longer pauses in it"
+    assert reached == set(longest), "a function was renamed, so the test no longer pauses in it"

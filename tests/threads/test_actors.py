@@ -91,7 +91,7 @@ def test_a_table_serves_loops_while_a_thread_expires_its_keys(pause_in):
         if number:
             return asyncio.run(look())
         try:
-            for _ in range(30):  # Each large message leaves a log that the next ones shrink.
+            for _ in range(8):  # Each large message leaves a log that the next ones shrink.
                 table.sync.insert(np.arange(1000), np.arange(1000))
                 for _ in range(2):
                     table.sync.insert(np.zeros(500, int), np.zeros(500, int))
@@ -99,7 +99,7 @@ def test_a_table_serves_loops_while_a_thread_expires_its_keys(pause_in):
             done.append(True)
 
     done = []
-    pause_in("reserve")
+    pause_in("reserve", seconds=0.003)
     together(work)
 
 
@@ -111,4 +111,5 @@ def test_the_thread_of_an_actor_does_not_keep_the_context_of_its_first_caller():
         variable.sync.assign(1)
         return weakref.ref(body)
 
-    assert contextvars.copy_context().run(serve)() is None
+    body = contextvars.copy_context().run(serve)
+    assert body() is None

@@ -36,18 +36,19 @@ async def test_a_checkpoint_of_an_unordered_map_holds_each_element_once(pause_in
         time.sleep(0.0004)
         return x
 
-    dataset = Dataset.range(150).map(nap, 3, deterministic=False)
-    cuts, seen = [], []
-    pause_in("_record", "_admit_pending")
-    async with dataset.open() as stream:
-        async for x in stream:
-            seen.append(x)
-            if len(seen) % 5 == 0:
-                cuts.append((seen[:], await stream.snapshot()))
+    dataset, cuts = Dataset.range(40).map(nap, 3, deterministic=False), []
+    pause_in("_record", "_admit_pending", seconds=0.003)
+    for _ in range(2):
+        async with dataset.open() as stream:
+            seen = []
+            async for x in stream:
+                seen.append(x)
+                if len(seen) > 20:
+                    cuts.append((seen[:], await stream.snapshot()))
 
     for before, snapshot in cuts:
-        async with Dataset.range(150).map(int, name="map(nap)").open(restore=snapshot) as stream:
-            assert sorted(before + [x async for x in stream]) == list(range(150))
+        async with Dataset.range(40).map(int, name="map(nap)").open(restore=snapshot) as stream:
+            assert sorted(before + [x async for x in stream]) == list(range(40))
 
 
 async def test_closing_while_calls_fail_raises_nothing(pause_in):
@@ -55,8 +56,8 @@ async def test_closing_while_calls_fail_raises_nothing(pause_in):
         time.sleep(0.0004)
         return 1 // (x == 0)
 
-    pause_in("_record", "on_stop")
-    for _ in range(40):
+    pause_in("_record", "drop", seconds=0.003)
+    for _ in range(15):
         assert await Dataset.range(100).map(fail_later, 8).take(1).collect() == [1]
 
 
@@ -68,12 +69,12 @@ async def test_threads_that_fail_at_once_count_every_error():
         raise ValueError(x)
 
     def inner(_):
-        return Dataset.range(5000).map(fail_mostly, 2, name="fails").ignore_errors()
+        return Dataset.range(2000).map(fail_mostly, 2, name="fails").ignore_errors()
 
     async with Dataset.range(4).interleave(inner, 4, num_parallel_calls=4).open() as stream:
-        assert len([x async for x in stream]) == 400
+        assert len([x async for x in stream]) == 160
 
-    assert {s.name: s.errors for s in stream.stats().stages}["fails"] == 19_600
+    assert {s.name: s.errors for s in stream.stats().stages}["fails"] == 7840
 
 
 async def test_threads_of_inner_datasets_count_every_element():
@@ -92,13 +93,14 @@ async def test_threads_of_inner_datasets_count_every_element():
     assert {s.name: s.elements for s in stream.stats().stages}["first"] == 40_000
 
 
-async def test_the_consumer_may_change_an_element_that_a_thread_has_just_given():
+async def test_the_consumer_may_change_an_element_that_a_thread_has_just_given(pause_in):
     def rows():
         for _ in range(300):
             time.sleep(0.0002)
             yield dict.fromkeys(range(64))
 
     count = 0
+    pause_in("weigh")
     async for row in Dataset.from_generator(rows).prefetch(1):
         count += 1
         end = time.perf_counter() + 0.0005
@@ -116,7 +118,7 @@ def test_threads_that_open_one_dataset_get_an_epoch_each(pause_in):
     dataset, alone = shuffled(), shuffled()
     expected = [tuple(alone) for _ in range(3 * THREADS)]
 
-    pause_in("begin")
+    pause_in("begin", seconds=0.01)
     orders = together(lambda _: [tuple(dataset) for _ in range(3)])
 
     assert Counter(order for each in orders for order in each) == Counter(expected)

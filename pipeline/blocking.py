@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import os
 import threading
@@ -41,7 +42,7 @@ class BlockingStream(Generic[T]):
         self._ready = stream._ready
         stream._chunk_seconds = _CHUNK_SECONDS
         self._loop = PrivateLoop()
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # It knows its owner, so a release can be tried blindly.
         self._read: Request[bool] | None = None
         """The read whose outcome has not been delivered, which an interrupt leaves here."""
         self._finalizer: weakref.finalize[Any, Any] | None = None
@@ -75,28 +76,24 @@ class BlockingStream(Generic[T]):
         return self
 
     def __next__(self) -> T:
-        ready, element = self._ready, _NOTHING
+        ready, element, entered = self._ready, _NOTHING, False
         # Before the lock, which a reader that waits for this very caller would be holding.
         if not ready or threading.get_ident() == self._loop.thread_id:
             self._check_caller(reading=True)
         try:
-            # Not `with`, which in Python 3.14 an interrupt can leave just as it has the lock. An
-            # RLock knows its owner, so releasing it can be tried blindly.
-            try:
-                self._lock.acquire()
+            with self._lock:
+                entered = True
                 if not ready and not self._refill():
                     raise StopIteration
                 # Not `pop`: an interrupt comes as a call returns, before its result is stored.
                 element = ready[-1]
                 del ready[-1]
-            finally:
-                try:  # noqa: SIM105 (An interrupt could land in `contextlib.suppress`.)
-                    self._lock.release()
-                except RuntimeError:
-                    pass
         except BaseException:
             if element is not _NOTHING:
                 ready.append(element)
+            elif not entered:  # In Python 3.14, an interrupt can come just as `with` has the lock.
+                with contextlib.suppress(RuntimeError):
+                    self._lock.release()
             raise
         return element
 

@@ -54,35 +54,23 @@ class ListFeed(Feed):
         self.elements, self.limit = iter(elements), len(elements)
         self.rest: list[Any] = []
         """Those that were not taken, once it has been interrupted."""
-
-    @staticmethod
-    def of(elements: list[Any], *, in_thread: bool) -> "ListFeed":
-        """One for a job on the loop, or for one in a thread, which the loop may interrupt."""
-        return (_DequeFeed if in_thread and FREE_THREADED else ListFeed)(elements)
+        if FREE_THREADED:
+            # Two threads that share a list's iterator could both get the same element. So the job
+            # takes from the left of a deque, and `interrupt` from the right, until they meet.
+            self._queue = deque(elements)
+            self.elements = _until_empty(self._queue.popleft)
+            self._interrupting = threading.Lock()  # The job does that too, as it ends.
 
     def interrupt(self) -> None:
-        self.rest.extend(self.elements)  # One C call, in which the GIL keeps other threads out.
+        if FREE_THREADED:
+            with self._interrupting:
+                self.rest += reversed(list(_until_empty(self._queue.pop)))
+        else:
+            self.rest.extend(self.elements)  # One C call, so no thread gets in between.
 
     def count(self, seconds: float = 0.0) -> int:
         self.interrupt()
         return self.limit - len(self.rest)
-
-
-class _DequeFeed(ListFeed):
-    """Without the GIL, two threads that share a list's iterator can both get the same element.
-
-    Here the job takes from the left of a deque and `interrupt` from the right, until they meet.
-    """
-
-    def __init__(self, elements: list[Any]) -> None:
-        super().__init__(elements)
-        self._queue = deque(elements)
-        self.elements = _until_empty(self._queue.popleft)
-        self._interrupting = threading.Lock()  # The job does that too, as it ends.
-
-    def interrupt(self) -> None:
-        with self._interrupting:
-            self.rest += reversed(list(_until_empty(self._queue.pop)))
 
 
 def _until_empty(pop: Callable[[], Any]) -> Iterator[Any]:

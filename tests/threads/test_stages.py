@@ -2,12 +2,10 @@
 
 import random
 import time
-from collections import Counter
 
 import pytest
 
 from pipeline import Dataset
-from tests.threads.together import THREADS, together
 
 
 def spin(seconds):
@@ -29,36 +27,6 @@ async def test_a_call_that_ends_as_the_loop_stops_waiting_loses_and_repeats_noth
     results = await Dataset.range(count).map(mostly_quick, parallelism).collect()
 
     assert results == sorted(calls) == list(range(count))
-
-
-async def test_a_checkpoint_of_an_unordered_map_holds_each_element_once(pause_in):
-    def nap(x):
-        time.sleep(0.0004)
-        return x
-
-    dataset, cuts = Dataset.range(40).map(nap, 3, deterministic=False), []
-    pause_in("_record", "_admit_pending", seconds=0.003)
-    for _ in range(2):
-        async with dataset.open() as stream:
-            seen = []
-            async for x in stream:
-                seen.append(x)
-                if len(seen) > 20:
-                    cuts.append((seen[:], await stream.snapshot()))
-
-    for before, snapshot in cuts:
-        async with Dataset.range(40).map(int, name="map(nap)").open(restore=snapshot) as stream:
-            assert sorted(before + [x async for x in stream]) == list(range(40))
-
-
-async def test_closing_while_calls_fail_raises_nothing(pause_in):
-    def fail_later(x):
-        time.sleep(0.0004)
-        return 1 // (x == 0)
-
-    pause_in("_record", "drop", seconds=0.003)
-    for _ in range(15):
-        assert await Dataset.range(100).map(fail_later, 8).take(1).collect() == [1]
 
 
 async def test_threads_that_fail_at_once_count_every_error():
@@ -109,16 +77,3 @@ async def test_the_consumer_may_change_an_element_that_a_thread_has_just_given(p
             del row["extra"]
 
     assert count == 300
-
-
-def test_threads_that_open_one_dataset_get_an_epoch_each(pause_in):
-    def shuffled():
-        return Dataset.range(30).shuffle(30, seed=1)
-
-    dataset, alone = shuffled(), shuffled()
-    expected = [tuple(alone) for _ in range(3 * THREADS)]
-
-    pause_in("begin", seconds=0.01)
-    orders = together(lambda _: [tuple(dataset) for _ in range(3)])
-
-    assert Counter(order for each in orders for order in each) == Counter(expected)

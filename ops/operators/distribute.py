@@ -52,6 +52,9 @@ class DistributeStage(CountingStage[Distribute]):
 
     saved = ("out", "position", "_held", "_padding")
     buffers = ("out", "_held", "_padding")
+    how_to_hold_less = (
+        'pass remainder="drop" or "keep", as "pad" holds the first elements to the end'
+    )
 
     def setup(self) -> None:
         self._size, self._index = self.op.rank.num_ranks, self.op.rank.index
@@ -62,8 +65,8 @@ class DistributeStage(CountingStage[Distribute]):
         """With "pad": the elements before this rank's first, one of which may be its last."""
 
     def held(self) -> int:
-        # Padding does not count: it repeats what another rank is given, and on a live source it
-        # would keep every message from being acknowledged.
+        if self._padding:
+            return self.position
         return self.position % self._size - self._index if self._held else 0
 
     def needs(self, n: int) -> int:

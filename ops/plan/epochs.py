@@ -50,7 +50,11 @@ class Epochs:
         """The processes in which the seeds that it draws anew for each epoch were made."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Epochs, (self._plan, self._next(self._history or self._find_twins(warn=False)))
+        return Epochs, (self._plan, self.upcoming())
+
+    def upcoming(self) -> int:
+        """The epoch of the next run that is given none."""
+        return self._next(self._history or self._find_twins(warn=False))
 
     def begin(self, epoch: int | None, *, resumed: bool = False) -> int:
         """The epoch of a run that is starting: the given one, or else the next.

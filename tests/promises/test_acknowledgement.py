@@ -143,6 +143,7 @@ async def test_an_idle_stream_acknowledges_all_that_nothing_holds(virtual_clock,
 
     watched.check()
     free = min([len(MESSAGES), *map(oldest_in, watched.events[given:])])
+    free -= operator.name == "distribute drop"  # Only the end shows that the last is left over.
     # A sequential interleave finds that an input has ended only at that input's next turn.
     assert acked == free or (operator.name.startswith("interleave") and acked >= free - 2)
 

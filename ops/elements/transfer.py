@@ -9,6 +9,7 @@ import contextlib
 import copy
 from collections import UserDict
 from collections.abc import Callable
+from functools import cache
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class Transfer:
             self._index = self._gpus.current_device() if given is None else given
         if to_gpu:
             self._device = torch.device(device.type, self._index)
-            self._stream = self._gpus.Stream(self._device)
+            self._stream = _stream_for_copies(self._device)
 
     @property
     def copies(self) -> bool:
@@ -89,6 +90,12 @@ class Transfer:
         return leaf.to(self._device) if is_tensor or _has_method(leaf, "to") else leaf
 
 
+@cache
+def _stream_for_copies(device: Any) -> Any:
+    """One for all passes, since PyTorch gives freed memory only to the stream that allocated it."""
+    return tensors.torch().get_device_module(device).Stream(device)
+
+
 def _as_tensor(value: Any) -> Any:
     """A tensor that shares the memory of a numeric array, where PyTorch can. The rest is kept."""
     dtype = value.dtype
@@ -107,19 +114,35 @@ def _has_method(value: Any, name: str) -> bool:
     return callable(getattr(type(value), name, None))
 
 
+def _moves_itself(value: Any) -> bool:
+    """Whether a structure is better left to its own `to`.
+
+    A part of a `PackedSequence` has to stay on the CPU, and a `TensorDict` would become a dict.
+    """
+    is_special = isinstance(value, tuple) or structure.may_be_lazy(type(value))
+    return is_special and _has_method(value, "to")
+
+
 def _map(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `function` to each leaf, in lists too. What has no leaf changed is not made again."""
+    """Apply `function` to each leaf, also in lists and in arrays of objects.
+
+    What has no leaf changed is not made again.
+    """
     kind = type(value)
     if kind in _LEFT_ALONE:
         return value
-    # A `PackedSequence` is a tuple, but one of its parts has to stay on the CPU.
-    moves_itself = isinstance(value, tuple) and _has_method(value, "to")
-    if moves_itself or not (kind is list or structure.is_structure(kind)):
+    of_objects = kind is np.ndarray and value.dtype == object
+    if kind is list or of_objects:
+        parts = value.ravel().tolist() if of_objects else value
+    elif structure.is_structure(kind) and not _moves_itself(value):
+        parts = structure.parts(value)
+    else:
         return function(value)
-    parts = value if kind is list else structure.parts(value)
     mapped = [_map(function, part) for part in parts]
     if all(map(is_, mapped, parts)):
         return value
+    if of_objects:
+        return np.fromiter(mapped, object, len(mapped)).reshape(value.shape)
     if isinstance(value, UserDict):  # `rebuild` would drop a tokenizer's offsets, which still hold.
         value = copy.copy(value)
         value.data = dict(zip(value.data, mapped, strict=True))

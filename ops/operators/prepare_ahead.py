@@ -1,7 +1,7 @@
 """The last operator of a `Loader`: a prefetch that also prepares each element, in a thread.
 
 What is prepared, such as a copy on a GPU, belongs in no checkpoint. So the elements go on as they
-are, and what was made of them reaches the consumer by a queue of its own.
+are, and what was made of them reaches the consumer beside the stream.
 """
 
 import asyncio
@@ -19,17 +19,16 @@ R = TypeVar("R")
 
 
 class Preparations(Generic[R]):
-    """What `prepare` has made of the elements that have left the stage, in their order."""
+    """Holds what `prepare` has made of the last element to leave the stage, until it is read."""
 
     def __init__(self, prepare: Callable[[Any], R]) -> None:
         self.prepare = prepare
-        self.made: deque[tuple[Any, R | None]] = deque()
+        self.last: tuple[Any, R | None] = (None, None)
 
     def of(self, element: Any) -> R:
         """That of the element just read. If there is none, it is made now, and may raise."""
-        is_next = self.made and self.made[0][0] is element
-        prepared = self.made.popleft()[1] if is_next else None
-        return self.prepare(element) if prepared is None else prepared
+        (original, prepared), self.last = self.last, (None, None)
+        return prepared if original is element and prepared is not None else self.prepare(element)
 
 
 class PrepareAhead(Prefetch):
@@ -69,8 +68,8 @@ class _PrepareAheadStage(ReadAhead):
         self._submit()  # Those from a checkpoint.
         if self._jobs and not self._jobs[0].done():
             await asyncio.wait([self._jobs[0]])
-        if chunk := self.take(1):
-            self._preparations.made.append((chunk[0], self._jobs.popleft().result()))
+        if chunk := self.take(1):  # Only one, so the consumer has it before the next pull.
+            self._preparations.last = chunk[0], self._jobs.popleft().result()
         return chunk
 
     def on_stop(self) -> None:

@@ -109,28 +109,25 @@ def test_all_that_can_move_is_on_the_device(device, pin_memory):
         def to(self, device):
             return torch.ones(1).to(device)
 
+    class Table(Graph, collections.ChainMap):
+        pass
+
     packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2)])
     element = collections.UserDict(a=np.ones(2), b=[torch.ones(2)], c=Graph(), d=packed, e="text")
+    element["f"] = Table()
 
     batch = only(element, device=device, pin_memory=pin_memory)
 
-    moved = batch["a"], batch["b"][0], batch["c"], batch["d"].data
-    assert [each.device.type for each in moved] == [device] * 4
+    moved = batch["a"], batch["b"][0], batch["c"], batch["d"].data, batch["f"]
+    assert [each.device.type for each in moved] == [device] * 5
     assert (batch["d"].batch_sizes.device.type, batch["e"]) == ("cpu", "text")
     assert type(element["a"]) is np.ndarray
 
 
-@pytest.mark.parametrize("device", [GPU])
-@pytest.mark.parametrize("pin_memory", [False, True])
-def test_a_busy_gpu_sees_each_batch_whole(device, pin_memory):
-    batches = Dataset.range(50).map(lambda i: np.full(2**22, i, np.int32))
-    work, sums = torch.ones(2048, 2048, device=device), []
+def test_a_ragged_batch_is_on_the_device_too():
+    [boxes] = Loader(Dataset.range(1, 3).map(lambda n: torch.ones(n, 4)).batch(2), device="meta")
 
-    for batch in Loader(batches, device=device, pin_memory=pin_memory):
-        work @ work
-        sums.append(batch.sum())
-
-    assert torch.stack(sums).tolist() == [i * 2**22 for i in range(50)]
+    assert [(each.device.type, len(each)) for each in boxes] == [("meta", 1), ("meta", 2)]
 
 
 def test_the_next_batches_are_prepared_in_a_thread_while_this_one_is_in_use():

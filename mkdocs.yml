@@ -7,6 +7,8 @@ nav:
   - guide.md
   - operators.md
   - tf-data.md
+  - pytorch.md
+  - training.md
   - files.md
   - random-access.md
   - elements.md

@@ -29,6 +29,7 @@ def name_of(page):
     return page.name
 
 
+@pytest.mark.filterwarnings("ignore:::lightning")  # Its hints, and its use of deprecated names.
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=name_of)
 def test_the_examples_run(page, tmp_path, monkeypatch, serve):
     text, module = page.read_text(), types.ModuleType("__main__")

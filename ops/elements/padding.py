@@ -1,6 +1,6 @@
 """Makes one batch of elements whose leaves differ in length."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 from math import prod
 from operator import sub
@@ -34,7 +34,8 @@ def pad_and_stack(
     """Pad each leaf along each axis, then stack it. This is `padded_batch`'s collate.
 
     `padded_shapes` and `padding_values` have the structure of an element, or give one value
-    for all its leaves. An axis given as `None` or -1 is padded to the longest in the batch.
+    for all its leaves. A dict need only name the keys that differ from the default.
+    An axis given as `None` or -1 is padded to the longest in the batch.
     Numbers are padded with 0 by default, and text and bytes with an empty string. A value that
     the leaf's type cannot hold is an error. `side="left"` pads at the start of each axis.
 
@@ -105,6 +106,8 @@ def _option_for(option: Any, value: Any, key: Any, path: str) -> Any:
         return as_shapes(option[key])
     if not structure.is_structure(type(option)):
         return option
+    if isinstance(option, dict) and isinstance(value, Mapping) and option.keys() <= value.keys():
+        return option.get(key)
     if not structure.alike(option, value):
         raise ValueError(
             f"{path} is {structure.outline(value)}, but its padding is described by "

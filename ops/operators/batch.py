@@ -143,6 +143,8 @@ def padded_spec(spec: Any, shapes: Any, length: int | None) -> Any:
     if structure.is_structure(type(spec)):
         if isinstance(spec, tuple) and isinstance(shapes, Lengths) and len(shapes) == len(spec):
             shapes = tuple(map(as_shapes, shapes))
+        elif isinstance(spec, dict) and isinstance(shapes, dict):
+            shapes = {key: shapes.get(key) for key in spec}
         nested = structure.alike(spec, shapes)
         getters = [structure.getter(spec, key) for key in structure.keys(spec)]
         parts = [

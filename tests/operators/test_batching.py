@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from pipeline import Dataset, pad_and_stack
+from pipeline import Dataset, Spec, pad_and_stack
 from tests.operators.test_sources import Point, Sample
 
 
@@ -132,6 +132,18 @@ def test_padding_can_differ_by_leaf():
         [7],
     )
     assert [leaf.shape for leaf in pad_and_stack([([1], [2])], (2, 3))] == [(1, 2), (1, 3)]
+
+
+async def test_a_dict_of_options_may_leave_keys_to_the_default():
+    rows = Dataset.from_iterable([{"ids": [5] * n, "mask": [1] * n} for n in (1, 2)])
+    rows = rows.ensure_spec({"ids": Spec([None]), "mask": Spec([None])})
+
+    batches = rows.padded_batch(2, {"ids": [3]}, {"ids": 9})
+    [batch] = await batches.collect()
+
+    assert batch["ids"].tolist() == [[5, 9, 9], [5, 5, 9]]
+    assert batch["mask"].tolist() == [[1, 0], [1, 1]]
+    assert [spec.shape[1] for spec in batches.element_spec.values()] == [3, None]
 
 
 @pytest.mark.parametrize(

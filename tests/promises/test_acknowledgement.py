@@ -19,7 +19,7 @@ from tests.reference import Failed
 UNIT = 2520
 MESSAGES = [number + UNIT * 4**number for number in range(20)]
 
-ENDING_EARLY = ("take", "choose_from_datasets", "sample_from_datasets ")
+ENDING_EARLY = ("take", "choose_from_datasets")
 
 
 def oldest_in(event):

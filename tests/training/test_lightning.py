@@ -91,12 +91,11 @@ def test_a_checkpoint_at_the_end_of_an_epoch_resumes_exactly(dataset, limit, val
         assert resumed == unbroken[step:], step
 
 
-def test_an_epoch_that_is_announced_too_late_gets_a_warning(tmp_path):
+def test_an_epoch_that_is_announced_too_late_gets_a_warning(tmp_path, recwarn):
     fit(unsized, tmp_path, save={})
 
-    with pytest.warns(Warning) as warned:
-        resumed = fit(unsized, tmp_path, tmp_path / "step=4.ckpt")
+    resumed = fit(unsized, tmp_path, tmp_path / "step=4.ckpt")
 
     batches = batches_of(unsized)
-    assert any("announced epoch 1 only after" in str(each.message) for each in warned)
+    assert any("announced epoch 1 only after" in str(each.message) for each in recwarn)
     assert [batch for batch, _ in resumed] == batches[:4] + batches[8:]

@@ -74,7 +74,9 @@ class Chain:
     An element's *outcome* is its value, `DROP`, `END`, a `Failure` or `Suspended`.
     """
 
-    def __init__(self, scope: Scope, steps: Sequence[Step], *, aside: bool = False) -> None:
+    def __init__(
+        self, scope: Scope, steps: Sequence[Step], *, aside: bool = False, pace: type[Pace] = Pace
+    ) -> None:
         self.steps = [step.start() for step in steps]
         self.meters = meters_of(scope.meter, steps)
         self._counted = [not step.label.part for step in steps[:-1]] + [False]
@@ -85,7 +87,7 @@ class Chain:
         self.awaits = steps[0].function.is_async
         """Whether a function has been seen to return an awaitable."""
         self.context = scope.run.context.copy()
-        self.pace = scope.meter.paces.setdefault(steps[-1].label.part, Pace())
+        self.pace = scope.meter.paces.setdefault(steps[-1].label.part, pace())
         self.stopwatch = Stopwatch(self.meters[0], scope.run.loop.time) if self.awaits else None
         """Times the calls of an async function, which is always alone in its chain."""
         self._slicer = scope.run.slicer

@@ -23,6 +23,8 @@ from ops.runtime import (
     StageThread,
     take_first,
 )
+from ops.runtime.compat import copy_deque, has_gil
+from ops.runtime.pace import Pace, ParallelPace
 from ops.runtime.threads import post, resolve
 
 _WINDOW_PER_CALL = 4
@@ -50,7 +52,8 @@ class ParallelMapStage(OrderedWindow):
         self._remote = remote
         if remote is not None:
             self.inputs.append(remote)
-        self._chain = Chain(scope, [step])
+        overlaps = options.parallelism not in (None, 1) and not has_gil()
+        self._chain = Chain(scope, [step], pace=ParallelPace if overlaps else Pace)
         self._policy = options.policy
         self._tuner = None
         if options.parallelism == AUTOTUNE:
@@ -88,6 +91,8 @@ class ParallelMapStage(OrderedWindow):
         window = _WINDOW_PER_CALL * self._limit
         if self._can_sweep():
             window = 0 if self._admitted else max(window, self._asked)
+        elif self._threads_go_on and type(pace := self._chain.pace) is ParallelPace:
+            window = max(window, min(self._asked, self._limit * pace.calls_ahead))
         # Only a number of calls that the user gave may exceed the byte limit.
         free = self._places_within(window, 1 if self._tuner else self._limit)
         return min(free, self._limit - self._active) if self._queues_none else free
@@ -234,7 +239,7 @@ class ParallelMapStage(OrderedWindow):
 
     def _has_half_made_call(self) -> bool:
         """Whether a coroutine waits to be run, which a checkpoint could not hold."""
-        return any(type(call.element) is Suspended for call in self._runnable.copy())
+        return any(type(call.element) is Suspended for call in copy_deque(self._runnable))
 
     def _must_yield(self, caller: Caller) -> bool:
         """Count a call that has ended, and say whether its runner has held the loop too long."""

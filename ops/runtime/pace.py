@@ -8,6 +8,11 @@ from ops.runtime.slices import MOMENT
 _TO_WAIT = 64
 _TO_SWEEP = 128
 
+_NOT_WORTH_A_THREAD = 0.00001
+"""A few times what it costs to give a call a place of its own in the window."""
+_SECONDS_AHEAD = 0.005
+"""While all cores are busy, the loop may have to wait about so long for one."""
+
 
 class Pace:
     """Counts the quick calls in a row of one chain of steps, over all passes and inner datasets.
@@ -35,3 +40,22 @@ class Pace:
     def was_late(self) -> None:
         """Note that the loop has waited in vain."""
         self._streak = 0
+
+
+class ParallelPace(Pace):
+    """That of a function whose calls may overlap, on a Python that has no GIL.
+
+    There, two threads beat one for all but the very quickest calls. Only those are waited for.
+    """
+
+    _seconds_per_call = MOMENT
+
+    def record(self, calls: int, seconds: float) -> None:
+        # Threads that race here lose a sample, which does no harm.
+        self._streak = self._streak + calls if seconds <= calls * _NOT_WORTH_A_THREAD else 0
+        self._seconds_per_call += (seconds / calls - self._seconds_per_call) / 8
+
+    @property
+    def calls_ahead(self) -> int:
+        """How many calls a thread needs in line, so as not to run out before the loop adds more."""
+        return int(_SECONDS_AHEAD / (self._seconds_per_call + 1e-9))

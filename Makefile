@@ -4,9 +4,12 @@ BIN := $(VENV)/bin
 
 BENCH := $(VENV)-bench
 OLDEST := $(VENV)-oldest
-BENCHMARKS ?= race engine latency operators large_table files autotune packing service scale
+FREE := $(VENV)-free-threaded
+FREE_PYTHON ?= python3.14t
+BENCHMARKS ?= race engine latency operators large_table files autotune packing service scale free_threads
 
-.PHONY: demo test pytorch test-oldest lint wheel docs bench clean
+.PHONY: demo test pytorch test-oldest test-free-threaded test-threads lint wheel docs
+.PHONY: bench bench-free-threaded clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/word_stats.py
@@ -25,6 +28,17 @@ test-oldest:
 	sed -n '/^dependencies/,/^all =/p' pyproject.toml | sed 's/\[binary\]//' \
 		| grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' | sed 's/>=/==/' > $(OLDEST)/pins.txt
 	$(MAKE) test VENV=$(OLDEST) PINS="--constraint $(OLDEST)/pins.txt"
+
+# PYTHON_GIL=0 keeps an extension from turning the GIL back on.
+test-free-threaded: $(FREE)/.extras
+	$(FREE)/bin/python -m compileall -q pipeline ops tests examples
+	PYTHON_GIL=0 $(FREE)/bin/pytest -q --numprocesses=2 --dist=loadgroup
+
+# The part of that which CI runs: actors, parallel calls and a short stress test.
+test-threads: $(FREE)/.pytest
+	PYTHON_GIL=0 $(FREE)/bin/pytest -q --numprocesses=2 --pipelines 50 tests/threads \
+		tests/state/test_mailbox.py tests/operators/test_blocking_never_hangs.py \
+		tests/promises/test_function_homes.py tests/promises/test_stress.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -47,8 +61,11 @@ bench: $(BENCH)/.installed
 	$(BENCH)/bin/python -m compileall -q pipeline ops examples benchmarks
 	set -e; for name in $(BENCHMARKS); do $(BENCH)/bin/python -m benchmarks.$$name; done
 
+bench-free-threaded: $(FREE)/.pytest
+	$(FREE)/bin/python -m benchmarks.free_threads
+
 clean:
-	rm -rf $(VENV) $(BENCH) $(OLDEST) site
+	rm -rf $(VENV) $(BENCH) $(OLDEST) $(FREE) site
 
 $(VENV)/.made:
 	$(PYTHON) -m venv $(VENV)
@@ -71,6 +88,17 @@ $(VENV)/.pytorch: $(VENV)/.dev
 
 $(VENV)/.docs: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --group docs
+	touch $@
+
+$(FREE)/.pytest: pyproject.toml
+	$(FREE_PYTHON) -m venv $(FREE)
+	$(FREE)/bin/python -m pip install --quiet --only-binary :all: --editable . --group pytest
+	touch $@
+
+# The other extras have no wheels for that build: tests/libraries.py has their tests skip.
+$(FREE)/.extras: $(FREE)/.pytest
+	$(FREE)/bin/python -m pip install --quiet --only-binary :all: --group test \
+		--editable ".[json,metrics,parquet,process,progress,redis,remote]" protobuf
 	touch $@
 
 $(BENCH)/.installed: pyproject.toml

@@ -1,0 +1,61 @@
+"""A pure-Python `map` on two threads against one. It needs a free-threaded Python."""
+
+import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks.harness import race, report
+from benchmarks.workloads import consume
+from pipeline import Dataset
+
+LETTERS = 600_000
+"""How much text each job has, whatever the length of its documents."""
+
+
+def documents(mean_length):
+    rng, made, letters = random.Random(0), [], 0
+    while letters < LETTERS:
+        length = 1 + int(rng.expovariate(1 / mean_length))
+        made.append("".join(rng.choices("etaoin shrdlu", k=length)))
+        letters += length
+    return made
+
+
+def fingerprint(text):
+    """The least hash of the text's words, as near-duplicate detection computes it."""
+    least, value = 2**32, 0
+    for byte in text.encode():
+        if byte == 32:
+            least, value = value if 0 < value < least else least, 0
+        else:
+            value = (value * 31 + byte) & 0xFFFFFFFF
+    return least
+
+
+def in_pool(texts):
+    with ThreadPoolExecutor(2) as pool:
+        for _ in pool.map(fingerprint, texts):
+            pass
+
+
+def main():
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
+        print("map on two threads: not measured with a GIL. Run `make bench-free-threaded`.")
+        return
+    for mean_length in 3000, 300, 50:
+        texts = documents(mean_length)
+        source = Dataset.from_iterable(texts)
+        one, two, pool = race(
+            partial(consume, source.map(fingerprint)),
+            partial(consume, source.map(fingerprint, 2)),
+            partial(in_pool, texts),
+            rounds=5,
+        )
+        job = f"pure-Python map, {one / len(texts) * 1e6:.0f} µs a call"
+        report(f"{job}: two threads against one", one / two, least=1.6)
+        report(f"{job}: against a ThreadPoolExecutor of two", pool / two, least=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -62,6 +62,18 @@ def _register(function: Any, registry: dict[type, Callable[..., Any]]) -> None:
         function.register(kind, implementation)
 
 
+def without_annotations(function: FunctionType) -> FunctionType:
+    """A copy that can be sent even if an annotation names what only a type checker imports.
+
+    From Python 3.14 on, such a name needs no quotes, and fails as cloudpickle reads it.
+    """
+    code, namespace, closure = function.__code__, function.__globals__, function.__closure__
+    copy = FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
+    for name in ("__module__", "__qualname__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(copy, name, getattr(function, name))
+    return copy
+
+
 def with_own_globals(reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     """cloudpickle's way to send a function, changed so that a worker's own globals prevail."""
     make, arguments, state, *_, set_state = reduced

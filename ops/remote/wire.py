@@ -52,7 +52,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_error(value)
         if reduced := arrays.reduce(value, self.out_of_band) or functions.reduce_wrapper(value):
             return reduced
-        reduced = super().reducer_override(value)
+        try:
+            reduced = super().reducer_override(value)
+        except NameError:
+            if type(value) is not FunctionType:
+                raise
+            reduced = super().reducer_override(functions.without_annotations(value))
         by_value = type(value) is FunctionType and reduced is not NotImplemented
         return functions.with_own_globals(reduced) if by_value else reduced
 

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from pipeline import Dataset
+from tests.processes import output_of
 from tests.scale.witness import eventually, is_running
 
 
@@ -116,3 +117,25 @@ async def test_a_worker_that_needs_no_numpy_does_not_take_the_time_to_load_it():
     loaded = Dataset.range(1).map(lambda _: "numpy" in sys.modules, executor="process")
 
     assert await loaded.collect() == [False]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    script = """
+        import dataclasses
+        from pipeline import Dataset
+
+        @dataclasses.dataclass
+        class Sum:
+            value: Tensor
+
+        class Adder:
+            def __call__(self, a: Tensor, b: Tensor, *, more: Tensor = 10) -> Sum:
+                return Sum(a + b + more)
+
+        pairs = Dataset.range(2).enumerate()
+        for executor in "thread", "process":
+            print([each.value for each in pairs.map(Adder(), executor=executor)])
+    """
+
+    assert output_of(script) == ["[10, 12]"] * 2

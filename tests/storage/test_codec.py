@@ -45,7 +45,7 @@ class Service:
 
         def __init__(self, *, status):
             type(self).made += 1
-            super().__init__(f"status {status}", Row(1))
+            ValueError.__init__(self, f"status {status}", Row(1))
             self.status, self.slot, self.lock, self.itself = status, None, threading.Lock(), self
 
 

@@ -136,7 +136,7 @@ def test_padding_can_differ_by_leaf():
 
 async def test_a_dict_of_options_may_leave_keys_to_the_default():
     rows = Dataset.from_iterable([{"ids": [5] * n, "mask": [1] * n} for n in (1, 2)])
-    rows = rows.ensure_spec({"ids": Spec([None]), "mask": Spec([None])})
+    rows = rows.ensure_spec({"ids": Spec([None], int), "mask": Spec([None], int)})
 
     batches = rows.padded_batch(2, {"ids": [3]}, {"ids": 9})
     [batch] = await batches.collect()

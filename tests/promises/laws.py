@@ -7,6 +7,7 @@ The input is the ints from `FIRST`, which tells them from those that an operator
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tests.catalogue import every_operator
@@ -62,17 +63,17 @@ def _check_sample(inputs, outputs):
     assert [event for event in outputs if event in range(5)] == [0, 1, 2, 3, 4]
 
 
-def _check_window_by_time(inputs, outputs):
-    events, window = [], []
+def _check_window_by_time(inputs, outputs, seconds=4, shift=4, partitions=1):
+    events, sums, latest = [], {}, [0] * partitions
     for event in inputs:
         if failed(event):
             events.append(event)
-        elif window and event // 4 > window[0] // 4:
-            events.append(sum(window))
-            window = [event]
-        else:
-            window.append(event)
-    assert outputs == [*events, sum(window)]
+            continue
+        for start in range(event - event % shift, event - seconds, -shift):
+            sums[start] = sums.get(start, 0) + event
+        latest[event % partitions] = event
+        events += [sums.pop(start) for start in sorted(sums) if start + seconds <= min(latest)]
+    assert outputs == [*events, *(sums[start] for start in sorted(sums))]
 
 
 LAWS = {
@@ -81,4 +82,11 @@ LAWS = {
     "split": Law(_check_split, lambda outputs: outputs[-1] - FIRST + 1),
     "sample_from_datasets": Law(_check_sample, lambda outputs: sum(x >= FIRST for x in outputs)),
     "window_by_time": Law(_check_window_by_time, lambda outputs: 4 * len(outputs) + 1),
+    "window_by_time sliding": Law(
+        partial(_check_window_by_time, shift=2), lambda outputs: 2 * len(outputs) + 1
+    ),
+    "window_by_time partitioned": Law(
+        partial(_check_window_by_time, seconds=2, shift=2, partitions=2),
+        lambda outputs: 2 * len(outputs) + 2,
+    ),
 }

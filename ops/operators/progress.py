@@ -60,6 +60,9 @@ class _ProgressStage(ChunkStage[Progress]):
         self._count += len(chunk)
         return chunk
 
+    def held(self) -> int:
+        return 0
+
     def flush(self, n: int) -> list[Any]:
         if self._bar is not None and self.op.is_estimate and self.is_whole():
             self._bar.total = self._count

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from ops.operators.time_windows.grid import Grid
-from ops.runtime import Scope, Snapshot, Stage, State, pull_until, take_first
+from ops.runtime import Holding, Scope, Snapshot, Stage, State, pull_until, take_first
 
 Groups = dict[Hashable, list[Any]]
 """The elements of one window, by key."""
@@ -15,6 +15,7 @@ class WindowsStage(Stage):
     """Holds the open windows. A subclass fills them, and says when they close."""
 
     saved = ("_open", "_out")
+    how_to_hold_less = "make its windows close sooner: with fewer seconds, less lateness, or idle="
 
     def __init__(self, scope: Scope, upstream: Stage, grid: Grid) -> None:
         super().__init__(scope, upstream)
@@ -26,8 +27,6 @@ class WindowsStage(Stage):
         """How many elements have been pulled, and so the position in the input of the next."""
         self._open_since: dict[int, int] = {}
         """For each open window, the position of its oldest element."""
-        self._out_since: list[int] = []
-        """The same for the window of each entry of `_out`."""
         # An element costs a step for each of its windows, and a chunk must fit a time slice.
         self._chunk_size = 1 if scope.on_demand else max(1, self.run.max_chunk // grid.overlap)
 
@@ -36,6 +35,13 @@ class WindowsStage(Stage):
         # Statistics are read from any thread, and a loop in Python would see the dicts change.
         held = sum(sum(map(len, groups.values())) for groups in list(self._open.values()))
         return held + sum(len(group) for _, _, group in self._out[:])
+
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(self._taken - self._oldest_position(), len(self._out))
+
+    def _oldest_position(self) -> int:
+        """That of the oldest element that is in no output yet, or else of the next to come."""
+        return min(self._open_since.values(), default=self._taken)
 
     def _begin(self, number: int, position: int) -> Groups:
         """Open a window for the element at `position`."""
@@ -48,11 +54,12 @@ class WindowsStage(Stage):
         for number in sorted([n for n in self._open if n < before]):
             start, groups = self._grid.start(number), self._open.pop(number)
             self._out += [(key, start, group) for key, group in groups.items()]
-            self._out_since += [self._open_since.pop(number)] * len(groups)
+            del self._open_since[number]
 
-    def _give(self, n: int) -> list[Any]:
-        del self._out_since[:n]
-        return take_first(self._out, n)
+    def _flush(self) -> None:
+        """The input has ended or paused."""
+        if self.may_flush():
+            self._close(math.inf)
 
     def save(self, snapshot: Snapshot) -> State:
         windows = {n: {k: v[:] for k, v in groups.items()} for n, groups in self._open.items()}
@@ -60,8 +67,7 @@ class WindowsStage(Stage):
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
-        self._open_since = dict.fromkeys(self._open, 0)
-        self._out_since = [0] * len(self._out)
+        self._open_since = dict.fromkeys(self._open, -1)
 
 
 class ArrivalTimeStage(WindowsStage):
@@ -82,7 +88,7 @@ class ArrivalTimeStage(WindowsStage):
             else:
                 chunk = await self.upstream.pull(self._chunk_size)
             if not chunk:
-                self._close(math.inf)
+                self._flush()
                 break
             now = max(self._rang_at, self.run.loop.time())
             first, last = grid.span(now)
@@ -92,7 +98,7 @@ class ArrivalTimeStage(WindowsStage):
                     groups.setdefault(key, []).append(element)
             self._taken += len(chunk)
             self._close(first)
-        return self._give(n)
+        return take_first(self._out, n)
 
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
@@ -111,11 +117,11 @@ class LatestTimeStage(WindowsStage):
         window_of = self._grid.last
         while not self._out:
             if not (chunk := await self.upstream.pull(self._chunk_size)):
-                self._close(math.inf)
+                self._flush()
                 break
             for position, (time, key, element) in enumerate(chunk, self._taken):
                 groups = self._open.get(number := window_of(time)) or self._begin(number, position)
                 groups.setdefault(key, []).append(element)
             self._taken += len(chunk)
             self._close(window_of(max([each.time for each in chunk]) - self._lateness))
-        return self._give(n)
+        return take_first(self._out, n)

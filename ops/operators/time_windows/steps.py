@@ -33,7 +33,9 @@ class Event(NamedTuple):
 
 def _as_seconds(timestamp: Any) -> float:
     seconds = math.nan
-    if isinstance(timestamp, datetime):
+    if type(timestamp) is float:
+        seconds = timestamp
+    elif isinstance(timestamp, datetime):
         seconds = timestamp.timestamp()
     elif isinstance(timestamp, np.datetime64):
         seconds = float((timestamp - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
@@ -58,7 +60,7 @@ class EventStep(Step):
         super().__init__(timestamp.on_field("element"), "auto", label, takes=Keyed)
 
     def finish(self, element: Keyed, result: Any) -> Event:
-        return new_record(Event, (_as_seconds(result), *element, None))
+        return new_record(Event, (_as_seconds(result), element[0], element[1], None))
 
 
 class PartitionStep(Step):
@@ -71,7 +73,7 @@ class PartitionStep(Step):
 
     def finish(self, element: Event, result: Any) -> Event:
         hash(result)
-        return new_record(Event, (*element[:3], result))
+        return new_record(Event, (element[0], element[1], element[2], result))
 
 
 class OnTimeStep(Step):

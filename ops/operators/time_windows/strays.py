@@ -26,19 +26,26 @@ class _Suspect:
 
 
 class StrayFilter:
-    """Passes each event to `admit` or to `reject`: at once, unless it is too far ahead.
+    """Passes each event to `let_through` at once, unless it is too far ahead.
 
     Such a suspect waits for the next events of its partition. One that is at most `max_ahead`
-    before it, or later, votes for it, and any other against.
+    before it, or later, votes for it, and any other against. It then goes to `admit` or `reject`.
 
     A new partition is measured against the latest of the others. The very first event has nothing
     to be measured against, and could be a stray too. So it waits for one vote, from any partition.
     """
 
-    def __init__(self, watermark: Watermark, max_ahead: float, admit: Verdict, reject: Verdict):
+    def __init__(
+        self,
+        watermark: Watermark,
+        max_ahead: float,
+        let_through: Verdict,
+        admit: Verdict,
+        reject: Verdict,
+    ) -> None:
         self._watermark = watermark
         self._max_ahead = max_ahead
-        self._admit, self._reject = admit, reject
+        self._let_through, self._admit, self._reject = let_through, admit, reject
         self._suspects: dict[Partition, list[_Suspect]] = {}
 
     def offer(self, partition: Partition, event: Event, position: int) -> None:
@@ -46,7 +53,7 @@ class StrayFilter:
         if self._suspects:
             self._vote(partition, event.time)
         if event.time <= self._reach(partition):
-            self._admit(partition, event, position)
+            self._let_through(partition, event, position)
             if partition in self._suspects:
                 self._judge(partition)
         else:
@@ -108,9 +115,9 @@ class StrayFilter:
         """What a checkpoint holds."""
         return [(tuple(s.event), s.ayes, s.noes) for each in self._suspects.values() for s in each]
 
-    def load(self, state: list[tuple[Any, ...]], position: int) -> None:
-        """Take on what `save` gave. All count as standing at `position`."""
+    def load(self, state: list[tuple[Any, ...]]) -> None:
+        """Take on what `save` gave. They stand before all that the input will give."""
         for fields, ayes, noes in state:
             event = Event(*fields)
             partition = self._watermark.hear(event.partition)
-            self._suspects.setdefault(partition, []).append(_Suspect(event, position, ayes, noes))
+            self._suspects.setdefault(partition, []).append(_Suspect(event, -1, ayes, noes))

@@ -9,7 +9,7 @@ from ops.operators.time_windows.stages import WindowsStage
 from ops.operators.time_windows.steps import Event
 from ops.operators.time_windows.strays import StrayFilter
 from ops.operators.time_windows.watermark import Partition, Watermark
-from ops.runtime import Scope, Snapshot, Stage, State, blame, pull_until
+from ops.runtime import Holding, Scope, Snapshot, Stage, State, blame, pull_until, take_first
 
 
 class _Refusal(NamedTuple):
@@ -17,7 +17,6 @@ class _Refusal(NamedTuple):
 
     reason: str
     element: Any
-    position: int
 
 
 class WatermarkStage(WindowsStage):
@@ -41,18 +40,31 @@ class WatermarkStage(WindowsStage):
         self._refused: deque[_Refusal] = deque()
         self._strays: StrayFilter | None = None
         if max_ahead is not None:
-            self._strays = StrayFilter(watermark, max_ahead, self._admit, self._reject)
+            self._strays = StrayFilter(
+                watermark, max_ahead, self._admit, self._admit_suspect, self._reject
+            )
         self._closed_before = watermark.closed
+        self._was_starved = False
+        """Whether silence has had an effect while a source was kept from reading."""
 
     @property
     def buffered(self) -> int:
         suspects = len(self._strays.positions()) if self._strays else 0
         return super().buffered + len(self._pending) + len(self._refused) + suspects
 
+    def holding(self, supplier: Stage) -> Holding:
+        inputs, windows, _ = super().holding(supplier)
+        return Holding(inputs, windows + len(self._refused))
+
+    def _oldest_position(self) -> int:
+        suspects = self._strays.positions() if self._strays else []
+        return min(super()._oldest_position(), self._taken - len(self._pending), *suspects)
+
     async def _pull(self, n: int) -> list[Any]:
         while not self._out:
             if self._refused:
-                reason, element, _ = self._refused.popleft()
+                self._warn_if_starved()
+                reason, element = self._refused.popleft()
                 raise blame(self.meter, self._error(reason), element)
             if self._pending:
                 self._absorb()
@@ -62,12 +74,12 @@ class WatermarkStage(WindowsStage):
                 self._pending += chunk
                 self._taken += len(chunk)
             elif chunk is not None and not self._settle_suspects():
-                self._close(math.inf)
+                self._flush()
                 break
             if self._closed_before < self._watermark.closed:
                 self._closed_before = self._watermark.closed
                 self._close(self._closed_before)
-        return self._give(n)
+        return take_first(self._out, n)
 
     async def _listen(self) -> list[Event] | None:
         """The next chunk, or `None` if silence has an effect first."""
@@ -91,6 +103,8 @@ class WatermarkStage(WindowsStage):
         watermark = self._watermark
         if watermark.next_change(self._open) > watermark.clock:
             return False
+        if self.run.tracker is not None:
+            self._was_starved |= any(getattr(stage, "is_full", False) for stage in self.walk())
         if silent := watermark.silent():
             if self._strays is not None:
                 self._strays.settle(silent)
@@ -101,9 +115,17 @@ class WatermarkStage(WindowsStage):
             watermark.closed = min(self._open) + 1
         return True
 
+    def _warn_if_starved(self) -> None:
+        if self._was_starved:
+            self._was_starved = False
+            self.meter.label.warn(
+                f"{self.meter.label.name} took its source for idle while that had max_unacked "
+                "messages out, and now elements are late. Raise max_unacked."
+            )
+
     def _settle_suspects(self) -> bool:
         """At the end of the input, decide on those that wait. Return whether there were any."""
-        if self._strays is None or not self._strays.positions():
+        if self._strays is None or not self._strays.positions() or not self.may_flush():
             return False
         self._strays.settle_all()
         return True
@@ -121,30 +143,35 @@ class WatermarkStage(WindowsStage):
     def _admit(self, partition: Partition, event: Event, position: int) -> None:
         """Put an element in those of its windows that are open. If none is, it is late."""
         time, key, element, _ = event
-        watermark, since = self._watermark, self._open_since
-        first, last = self._grid.span(time)
-        if first <= last < watermark.closed:
+        (first, last), closed = self._grid.span(time), self._watermark.closed
+        if first <= last < closed:
             reason = (
                 f"an element with timestamp {time} came after event time had reached "
-                f"{self._grid.end(int(watermark.closed) - 1)}, and closed its window. Raise "
+                f"{self._grid.end(int(closed) - 1)}, and closed its window. Raise "
                 "lateness=, or pass on_late= to take such elements."
             )
-            self._refused.append(_Refusal(reason, element, position))
+            self._refused.append(_Refusal(reason, element))
         else:
-            for number in range(int(max(first, watermark.closed)), last + 1):
-                groups = self._open.get(number) or self._begin(number, position)
+            windows = self._open
+            for number in range(first if first > closed else int(closed), last + 1):
+                groups = windows.get(number) or self._begin(number, position)
                 groups.setdefault(key, []).append(element)
-                if position < since[number]:  # It has been waiting as a suspect.
-                    since[number] = position
         if time > partition.latest:
-            watermark.advance(partition, time)
+            self._watermark.advance(partition, time)
+
+    def _admit_suspect(self, partition: Partition, event: Event, position: int) -> None:
+        """As `_admit`, for an element that may be older than those in its windows."""
+        (first, last), since = self._grid.span(event.time), self._open_since
+        for number in since.keys() & range(first, last + 1):
+            since[number] = min(since[number], position)
+        self._admit(partition, event, position)
 
     def _reject(self, partition: Partition, event: Event, position: int) -> None:
         reason = (
             f"the timestamp {event.time} is more than max_ahead={self._max_ahead:g} seconds beyond "
             "those around it. Raise max_ahead=, or pass on_late= to take such elements."
         )
-        self._refused.append(_Refusal(reason, event.element, position))
+        self._refused.append(_Refusal(reason, event.element))
 
     def on_stop(self) -> None:
         self._pending.clear()
@@ -154,7 +181,7 @@ class WatermarkStage(WindowsStage):
     def save(self, snapshot: Snapshot) -> State:
         return super().save(snapshot) | {
             "pending": list(map(tuple, self._pending)),
-            "refused": [(each.reason, each.element) for each in self._refused],
+            "refused": list(map(tuple, self._refused)),
             "watermark": self._watermark.save(),
             "suspects": self._strays.save() if self._strays else [],
         }
@@ -162,7 +189,7 @@ class WatermarkStage(WindowsStage):
     async def _restore(self, state: State) -> None:
         await super()._restore(state)
         self._pending += map(Event._make, state["pending"])
-        self._refused += [_Refusal(reason, element, 0) for reason, element in state["refused"]]
+        self._refused += map(_Refusal._make, state["refused"])
         self._watermark.load(state["watermark"])
         if self._strays is not None:
-            self._strays.load(state["suspects"], 0)
+            self._strays.load(state["suspects"])

@@ -14,12 +14,27 @@ from ops.files.encoders import FileEncoder
 from ops.files.listing import missing
 from ops.files.locations import Location
 from ops.files.waiting import Waiter
-from ops.plan import Op, opaque
-from ops.runtime import MOMENT, ChunkSizer, Failure, Scope, Snapshot, Stage, State, annotate, blame
+from ops.plan import Op, opaque, tuning
+from ops.runtime import (
+    MOMENT,
+    ChunkSizer,
+    Failure,
+    Holding,
+    Scope,
+    Snapshot,
+    Stage,
+    State,
+    annotate,
+    blame,
+)
+from ops.runtime.deadline import Deadline
 from ops.urls import ARCHIVES, WEB, is_url, protocol, shown, split_options
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
 _NUMBER = re.compile(r"[ \d]*\d")
+
+_CHECKPOINT_SECONDS = 1.0
+"""How long messages that gave no element wait for the checkpoint that lets them be acknowledged."""
 
 
 def shard_path(path: str, shard: int) -> str:
@@ -66,6 +81,7 @@ class WriteFiles(Op):
 
     target: Location = opaque()
     rows_per_file: int | None
+    seconds_per_file: float | None = tuning()
     compression: str | None
     new_encoder: Callable[[], FileEncoder] = opaque()
     """Not compared, so that a run which failed for want of a schema can resume with one."""
@@ -75,7 +91,12 @@ class WriteFiles(Op):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_target(self.target, sharded=self.rows_per_file is not None)
+        _check_target(self.target, sharded=self.rotates)
+
+    @property
+    def rotates(self) -> bool:
+        """Whether a file can be complete before the run ends."""
+        return self.rows_per_file is not None or self.seconds_per_file is not None
 
     def arguments(self) -> dict[str, Any]:
         return {"path": shown(self.target.path)} | super().arguments()
@@ -85,7 +106,7 @@ class WriteFiles(Op):
 
 
 class WriterStage(Stage):
-    """Each pull writes one whole file.
+    """Each pull writes one whole file: until it is full or old, or the input ends or pauses.
 
     A checkpoint is taken only between pulls, and so after the file is in place. If the process
     dies between the two, the next run writes that file again, and replaces it.
@@ -94,12 +115,21 @@ class WriterStage(Stage):
     """
 
     saved = ("written", "_shard")
+    how_to_hold_less = "pass seconds_per_file=, with which a file is then completed early"
 
     def __init__(self, scope: Scope, upstream: Stage, op: WriteFiles) -> None:
         super().__init__(scope, upstream)
         self.written = 0
         self._target = op.target
         self._rows_per_file = op.rows_per_file
+        self._seconds_per_file = op.seconds_per_file
+        self._is_sharded = SHARD.search(op.target.path) is not None
+        self._unpublished = 0
+        """How many elements have been taken for the file that is being written."""
+        self._deadline = Deadline(self.run.loop)
+        """When that file is to be completed or, before it has begun, a checkpoint taken."""
+        self._has_ended = False
+        """Whether the input has ended or paused."""
         self._encoder = op.new_encoder()
         self._encoder.warn = self.meter.label.warn
         self._shard = 0
@@ -112,13 +142,21 @@ class WriterStage(Stage):
         self._tidied = False
         self._waiter = Waiter()
 
+    def holding(self, supplier: Stage) -> Holding:
+        return Holding(self._unpublished)
+
     async def _pull(self, n: int) -> list[int]:
+        self._deadline.clear()
         if not self._tidied:
-            self._tidied = True
+            self._tidied, self.run.on_hold_up = True, self._hold_up
             await self._thread.call(self._tidy)
-        room = self._rows_per_file or (0 if self._shard else sys.maxsize)
+        room = self._rows_per_file or (sys.maxsize if self._is_sharded or not self._shard else 0)
         elements = await self._gather(room)
-        if not elements and self._shard:  # Only an empty dataset makes an empty file.
+        if room and not (elements or self._has_ended):
+            return [self.written]  # No file is due, but a checkpoint is.
+        # Only an empty dataset makes an empty file. A run that is stopped before its first element
+        # must not replace a file with one.
+        if not elements and (self._shard or self.is_paused()):
             return []
         await self._in_thread(self._begin)
         await self._jobs_done()
@@ -135,6 +173,7 @@ class WriterStage(Stage):
         await self._in_thread(self._commit)
         await self._jobs_done()
         self._shard += 1
+        self._unpublished = 0
         return [self.written]
 
     async def _gather(self, most: int) -> list[Any]:
@@ -142,9 +181,33 @@ class WriterStage(Stage):
         least = min(most, self._least)
         most = min(most, max(least, self._sizer.size))
         elements: list[Any] = []
-        while len(elements) < least and (more := await self.upstream.pull(most - len(elements))):
+        while len(elements) < least and (more := await self._take(most - len(elements))):
             elements += more
         return elements
+
+    async def _take(self, n: int) -> list[Any] | None:
+        """Up to `n` more elements for this file, or `None` if its time is up."""
+        if (chunk := await self._deadline.pull(self.upstream, n)) is None:
+            return None
+        self._has_ended = not chunk
+        if self._has_ended and (error := self.run.final_error) is not None:
+            # A source has failed. Unless a later run will add the rest, the file is not whole.
+            if not (self.run.is_durable and self._is_sharded):
+                self.run.abort(error)
+                raise error
+        if not self._unpublished:
+            self._deadline.clear()
+            if self._seconds_per_file is not None:
+                self._deadline.within(self._seconds_per_file)
+        self._unpublished += len(chunk)
+        return chunk
+
+    def _hold_up(self, is_full: bool, needs_checkpoint: bool) -> None:
+        if self._unpublished:
+            if is_full and self._seconds_per_file is not None:
+                self._deadline.within(0)
+        elif needs_checkpoint:
+            self._deadline.within(0 if is_full else _CHECKPOINT_SECONDS)
 
     def _encode(self, elements: list[Any]) -> tuple[Any, int]:
         start = perf_counter()
@@ -206,6 +269,7 @@ class WriterStage(Stage):
         self._file.__exit__(Failure, Failure(RuntimeError("the writer was stopped")), None)
 
     def on_stop(self) -> None:
+        self.run.on_hold_up = None
         self._waiter.stop()
         if self._writing is not None:
             self._thread.submit(self._discard)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -128,6 +129,8 @@ class ArrowFiles(Writers[T]):
         path: Path,
         *,
         rows_per_file: int | None = None,
+        seconds_per_file: checks.Seconds | None = None,
+        stop: asyncio.Event | None = None,
         schema: Any = None,
         compression: ParquetCompression | None = "snappy",
         storage_options: StorageOptions = None,
@@ -151,12 +154,10 @@ class ArrowFiles(Writers[T]):
         if not isinstance(schema, pyarrow.Schema | None):
             raise TypeError(f"schema must be a pyarrow.Schema, not a {type(schema).__name__}")
         checks.one_of("compression", compression, (*get_args(ParquetCompression), None))
-        target, rows, packing = target_fields(path, storage_options, rows_per_file, None)
+        files = target_fields(path, storage_options, rows_per_file, seconds_per_file, None)
         encoder = partial(ParquetEncoder, schema, compression)
-        op = WriteFiles(
-            writer_label("to_parquet", name), (self._op,), target, rows, packing, encoder
-        )
-        return await self._write(op, checkpoint, state, allow_pickle)
+        op = WriteFiles(writer_label("to_parquet", name), (self._op,), *files, encoder)
+        return await self._write(op, stop, checkpoint, state, allow_pickle)
 
 
 def _checked_paths(source: Any) -> Any:

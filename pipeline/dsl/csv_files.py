@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -91,6 +92,8 @@ class CsvFiles(Writers[T]):
         delimiter: str = ",",
         escape_formulas: bool = True,
         rows_per_file: int | None = None,
+        seconds_per_file: checks.Seconds | None = None,
+        stop: asyncio.Event | None = None,
         compression: Compression = "infer",
         storage_options: StorageOptions = None,
         checkpoint: Path | None = None,
@@ -122,15 +125,13 @@ class CsvFiles(Writers[T]):
         names = None if columns is None else file_checks.texts("columns", columns)
         if names is not None and not 0 < len(names) == len(set(names)):
             raise ValueError(f"columns must name at least one column, and each once, not {names}")
-        target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
-        encoder = partial(CsvEncoder, names, delimiter, escape_formulas, packing)
+        files = target_fields(path, storage_options, rows_per_file, seconds_per_file, compression)
+        encoder = partial(CsvEncoder, names, delimiter, escape_formulas, files.compression)
         if names is not None:
             encoder().use_columns(names)  # So that a bad name fails before anything runs.
         label = writer_label("to_csv", name)
-        op = WriteCsv(
-            label, (self._op,), target, rows, packing, encoder, delimiter, escape_formulas
-        )
-        return await self._write(op, checkpoint, state, allow_pickle)
+        op = WriteCsv(label, (self._op,), *files, encoder, delimiter, escape_formulas)
+        return await self._write(op, stop, checkpoint, state, allow_pickle)
 
 
 def _check_flag(name: str, value: Any) -> None:

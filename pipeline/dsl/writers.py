@@ -1,9 +1,10 @@
 """Running a dataset into files. As for the readers, each format is imported where it is used."""
 
+import asyncio
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from ops.files.compression import CHOICES, resolve
 from ops.files.encoders import ByteEncoder
@@ -25,6 +26,8 @@ class Writers(Base[T]):
         path: Path,
         *,
         rows_per_file: int | None = None,
+        seconds_per_file: checks.Seconds | None = None,
+        stop: asyncio.Event | None = None,
         nan: Literal["NaN", "null"] = "NaN",
         compression: Compression = "infer",
         storage_options: StorageOptions = None,
@@ -35,9 +38,12 @@ class Writers(Base[T]):
     ) -> int:
         """Write each element as a line of JSON, and return how many there were.
 
-        With `rows_per_file`, `"{shard}"` in the path becomes each file's number. A local file
-        appears whole or not at all. With `checkpoint`, which is saved with `state` after each
-        file, a run that was stopped in any way resumes with no row lost or written twice.
+        A file is complete when it has `rows_per_file` elements, or `seconds_per_file` after its
+        first, and `"{shard}"` in the path becomes its number. A local file appears whole or not at
+        all. Setting `stop` finishes the run gracefully, and completes the last file.
+
+        With `checkpoint`, which is saved with `state` after each file, a run that was stopped in
+        any way resumes with no row lost or written twice. Without it, each run starts at file 0.
         With `nan="null"` the output is strict JSON, which every reader takes.
 
         >>> folder = getfixture("tmp_path")
@@ -48,17 +54,19 @@ class Writers(Base[T]):
         """
         from ops.files.jsonl import json_lines
 
-        target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
+        files = target_fields(path, storage_options, rows_per_file, seconds_per_file, compression)
         checks.one_of("nan", nan, ("NaN", "null"))
-        encoder = partial(ByteEncoder, partial(json_lines, nan=nan), packing)
-        op = WriteFiles(writer_label("to_jsonl", name), (self._op,), target, rows, packing, encoder)
-        return await self._write(op, checkpoint, state, allow_pickle)
+        encoder = partial(ByteEncoder, partial(json_lines, nan=nan), files.compression)
+        op = WriteFiles(writer_label("to_jsonl", name), (self._op,), *files, encoder)
+        return await self._write(op, stop, checkpoint, state, allow_pickle)
 
     async def to_tfrecord(
         self,
         path: Path,
         *,
         rows_per_file: int | None = None,
+        seconds_per_file: checks.Seconds | None = None,
+        stop: asyncio.Event | None = None,
         compression: Compression = "infer",
         storage_options: StorageOptions = None,
         checkpoint: Path | None = None,
@@ -75,19 +83,28 @@ class Writers(Base[T]):
         from ops.files.tfrecord import crc32c, framed
 
         crc32c()
-        target, rows, packing = target_fields(path, storage_options, rows_per_file, compression)
-        encoder = partial(ByteEncoder, framed, packing)
-        op = WriteFiles(
-            writer_label("to_tfrecord", name), (self._op,), target, rows, packing, encoder
-        )
-        return await self._write(op, checkpoint, state, allow_pickle)
+        files = target_fields(path, storage_options, rows_per_file, seconds_per_file, compression)
+        encoder = partial(ByteEncoder, framed, files.compression)
+        op = WriteFiles(writer_label("to_tfrecord", name), (self._op,), *files, encoder)
+        return await self._write(op, stop, checkpoint, state, allow_pickle)
 
-    async def _write(self, op: WriteFiles, checkpoint: Any, state: Any, allow_pickle: bool) -> int:
-        if not op.rows_per_file and self._op.properties.cardinality == INFINITE:
-            raise ValueError("an endless dataset never completes a file: pass rows_per_file=")
+    async def _write(
+        self, op: WriteFiles, stop: Any, checkpoint: Any, state: Any, allow_pickle: bool
+    ) -> int:
+        if not isinstance(stop, asyncio.Event | None):
+            raise TypeError(f"stop must be an asyncio.Event, not a {type(stop).__name__}")
+        if not op.rotates and stop is None and self._op.properties.cardinality == INFINITE:
+            raise ValueError(
+                "an endless dataset never completes a file: pass rows_per_file=, "
+                "seconds_per_file= or stop="
+            )
+        if stop is not None and checkpoint is not None:
+            _check_sharded(op.target, "going on from a checkpoint after stop")
         given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle)
         # It counts as a run of `self`.
         async with Stream[int](Plan(op), self._epochs, checks.run_options(given, state)) as stream:
+            if stop is not None:
+                await stream._finish_on(stop)
             while True:
                 more = await stream._pull(1)
                 # At the end too: functions may have run for elements that were then dropped.
@@ -105,15 +122,36 @@ def writer_label(operator: str, name: str | None) -> Label:
     return declare(operator, name)._replace(file=frame.f_code.co_filename, line=frame.f_lineno)
 
 
+class TargetFields(NamedTuple):
+    """The fields of `WriteFiles` that say where the elements go."""
+
+    target: Location
+    rows_per_file: int | None
+    seconds_per_file: float | None
+    compression: str | None
+
+
 def target_fields(
-    path: Path, storage_options: StorageOptions, rows_per_file: int | None, compression: Compression
-) -> tuple[Location, int | None, str | None]:
-    """The fields of `WriteFiles` that say where the elements go, checked."""
+    path: Path,
+    storage_options: StorageOptions,
+    rows_per_file: int | None,
+    seconds_per_file: checks.Seconds | None,
+    compression: Compression,
+) -> TargetFields:
+    """The arguments that all writers share, checked."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"path must be a path or a URL, not a {type(path).__name__}")
     [target] = locations("path", path, storage_options)
     checks.one_of("compression", compression, CHOICES)
     rows = checks.optional_integer("rows_per_file", rows_per_file, least=1)
-    if rows and not SHARD.search(target.path):
-        raise ValueError('rows_per_file needs "{shard}" in the path, as in "part-{shard}.x"')
-    return target, rows, resolve(compression, target.path)
+    if rows is not None:
+        _check_sharded(target, "rows_per_file")
+    if seconds_per_file is not None:
+        seconds_per_file = checks.seconds("seconds_per_file", seconds_per_file, positive=True)
+        _check_sharded(target, "seconds_per_file")
+    return TargetFields(target, rows, seconds_per_file, resolve(compression, target.path))
+
+
+def _check_sharded(target: Location, reason: str) -> None:
+    if not SHARD.search(target.path):
+        raise ValueError(f'{reason} needs "{{shard}}" in the path, as in "part-{{shard}}.x"')

@@ -31,11 +31,12 @@ def windows_by_hand(events):
         for number in range(max(last - SECONDS // SHIFT + 1, closed), last + 1):
             windows.setdefault(number, {}).setdefault(sensor, []).append(event)
         latest[partition] = max(latest[partition], time)
-        if (least := min(latest)) > -math.inf:
-            if (first := int((least - LATENESS - SECONDS) // SHIFT) + 1) > closed:
-                closed = first
-                for number in sorted(n for n in windows if n < closed):
-                    yield from ((k, number * SHIFT, v) for k, v in windows.pop(number).items())
+        if (least := min(latest)) == -math.inf:
+            continue
+        if (first := int((least - LATENESS - SECONDS) // SHIFT) + 1) > closed:
+            closed = first
+            for number in sorted(n for n in windows if n < closed):
+                yield from ((k, number * SHIFT, v) for k, v in windows.pop(number).items())
     for number in sorted(windows):
         yield from ((k, number * SHIFT, v) for k, v in windows[number].items())
 

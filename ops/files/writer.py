@@ -190,11 +190,11 @@ class WriterStage(Stage):
         if (chunk := await self._deadline.pull(self.upstream, n)) is None:
             return None
         self._has_ended = not chunk
-        if self._has_ended and (error := self.run.final_error) is not None:
-            # A source has failed. Unless a later run will add the rest, the file is not whole.
-            if not (self.run.is_durable and self._is_sharded):
-                self.run.abort(error)
-                raise error
+        # After a source has failed, the file is not whole, unless a later run will add the rest.
+        can_resume = self.run.is_durable and self._is_sharded
+        if self._has_ended and not can_resume and (error := self.run.final_error) is not None:
+            self.run.abort(error)
+            raise error
         if not self._unpublished:
             self._deadline.clear()
             if self._seconds_per_file is not None:

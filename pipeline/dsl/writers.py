@@ -108,8 +108,7 @@ class Writers(Base[T]):
             while True:
                 more = await stream._pull(1)
                 # At the end too: functions may have run for elements that were then dropped.
-                if checkpoint is not None:
-                    await stream.save()
+                await stream._save_progress(optional=bool(more))
                 if not more:
                     return cast(WriterStage, stream._root).written
 

@@ -1,6 +1,6 @@
 """Calls a function for an inner dataset, and opens, saves and closes what it returns."""
 
-from collections.abc import AsyncIterable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterable, Coroutine, Iterable, Iterator, Sequence
 from itertools import chain
 from types import GeneratorType
 from typing import Any, Literal, NamedTuple, Self
@@ -148,6 +148,13 @@ class OpenerStage(MapStage):
             scope, upstream, [_CopyingOpenStep(step) if scope.run.checkpoints else step]
         )
         self._step = step
+
+    def weigh(self, samples: Iterable[Any], *, forget: bool = True) -> None:
+        """A `Dataset` counts as large: to look through its plan would cost more than to open it."""
+        if any(isinstance(each.inner, InnerDataset) for each in samples):
+            self.assume_large_items()
+        else:
+            super().weigh(samples, forget=forget)
 
     def reader_for(self, scope: Scope, opened: Opened, *, in_flight: bool) -> Stage:
         """The stage that reads a result: if it needs a thread, the one that made it."""

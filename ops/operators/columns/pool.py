@@ -26,14 +26,18 @@ class _Shelf:
         self.cells = like[:0]
         self.used = 0
         """How many cells have ever held a row."""
-        self.free: Array = np.empty(0, np.int64)
+        self._free: Array = np.empty(0, np.int64)
+        """A stack, with room for every cell. The cell that was read last is still in the cache."""
+        self.free_count = 0
 
     def put(self, block: Block, capacity: int) -> Array:
-        reused, self.free = self.free[: len(block)], self.free[len(block) :]
+        reused = self._free[max(0, self.free_count - len(block)) : self.free_count]
+        self.free_count -= len(reused)
         first, self.used = self.used, self.used + len(block) - len(reused)
         if self.used > len(self.cells):
             most = capacity + 2 * len(block)
             self.cells.arrays = [grown(array, self.used, most) for array in self.cells.arrays]
+            self._free = np.empty(len(self.cells), np.int64)  # It has just been used up.
         cells = np.concatenate([reused, np.arange(first, self.used)])
         for array, values in zip(self.cells.arrays, block.arrays, strict=True):
             array[cells] = values
@@ -41,6 +45,11 @@ class _Shelf:
 
     def read(self, cells: Array) -> Block:
         return Block(self.cells.layout, [array.take(cells) for array in self.cells.arrays])
+
+    def take(self, cells: Array) -> Block:
+        self._free[self.free_count : self.free_count + len(cells)] = cells
+        self.free_count += len(cells)
+        return self.read(cells)
 
 
 class Pool:
@@ -69,21 +78,19 @@ class Pool:
 
     def take(self, cells: Array) -> Block:
         """The rows in these cells, which are then free."""
-        parts = list(self.read(cells))
-        for number, _, own in self._by_shelf(cells):
-            shelf = self._shelves[number]
-            shelf.free = np.concatenate([shelf.free, own])
-            if len(shelf.free) == shelf.used and len(self._shelves) > 1:
+        if len(self._numbers) == 1:
+            return self._shelves[0].take(cells)
+        parts = []
+        for number, places, own in self._by_shelf(cells):
+            parts.append((places, (shelf := self._shelves[number]).take(own)))
+            if shelf.free_count == shelf.used and len(self._shelves) > 1:
                 del self._shelves[number]
         if len(parts) == 1:
             return parts[0][1]
-        places, blocks = zip(*parts, strict=True)
-        return Block.join(blocks)[np.concatenate(places).argsort()]
+        every_place, blocks = zip(*parts, strict=True)
+        return Block.join(blocks)[np.concatenate(every_place).argsort()]
 
     def _by_shelf(self, cells: Array) -> Iterator[tuple[int, Array, Array]]:
-        if len(self._numbers) == 1:
-            yield 0, np.arange(len(cells)), cells
-            return
         numbers = cells >> _SHELF_BITS
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
             places = np.flatnonzero(numbers == number)

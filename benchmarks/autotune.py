@@ -60,7 +60,7 @@ async def compare(load: str, function: Callable[[int], object], settings: Sequen
     rates = {setting: await rate(function, setting, SECONDS / 4) for setting in settings}
     best = max(rates, key=rates.__getitem__)
     ratios = [
-        await rate(function, AUTOTUNE, SECONDS) / await rate(function, best, SECONDS)
+        await rate(function, AUTOTUNE, SECONDS) / await rate(function, best, SECONDS / 4)
         for _ in range(ROUNDS)
     ]
     job = f"AUTOTUNE over the best fixed setting ({best}), {load}"

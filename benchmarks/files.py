@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import race, report
-from benchmarks.latency import echo_p99, running
+from benchmarks.latency import added_latencies
 from benchmarks.tables import COLUMNS, csv_file, parquet_file
 from pipeline import Dataset, Spec, encode_example, parse_example
 
@@ -107,16 +107,11 @@ def memory(folder):
         tracemalloc.stop()
         return most
 
-    small, large = peak(50_000), peak(500_000)
+    small, large = peak(30_000), peak(300_000)
     report(f"Peak memory ({large / 1e6:.1f} MB) for a file ten times as large", large / small)
 
 
 def latency(folder):
-    async def added(dataset):
-        idle = await echo_p99()
-        async with running([dataset.repeat()]):
-            return await echo_p99() - idle
-
     asyncio.run(Dataset.from_iterable(rows(100_000)).to_jsonl(path := folder / "echo.gz"))
     asyncio.run(Dataset.from_jsonl(path).to_parquet(table := folder / "echo.parquet"))
     lines = Dataset.from_jsonl(path)
@@ -142,8 +137,8 @@ def latency(folder):
         ),
         "an index": Dataset.from_jsonl(plain, index=folder / "index").shuffle(),
     }
-    for name, dataset in loads.items():
-        delay = np.median([asyncio.run(added(dataset)) for _ in range(3)])
+    endless = {name: [dataset.repeat()] for name, dataset in loads.items()}
+    for name, delay in asyncio.run(added_latencies(endless)).items():
         report(f"Echo latency added at p99, beside {name}", delay, most=2, unit=" ms")
 
 

@@ -4,22 +4,36 @@ import asyncio
 import gc
 import inspect
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 
+@contextmanager
+def timer() -> Iterator[Callable[[Callable[[], object]], float]]:
+    """Gives a function that times one run of a contender, sync or async."""
+
+    def seconds_of(contender: Callable[[], object]) -> float:
+        gc.collect()
+        start = perf_counter()
+        if inspect.iscoroutine(result := contender()):
+            runner.run(result)
+        return perf_counter() - start
+
+    gc.collect()
+    gc.freeze()  # Or each collection would go through the peers' modules and all the data again.
+    try:
+        with asyncio.Runner() as runner:
+            yield seconds_of
+    finally:
+        gc.unfreeze()
+
+
 def race(*contenders: Callable[[], object], rounds: int = 7) -> list[float]:
-    """The median seconds of each contender, sync or async, after a round to warm up."""
-    times: list[list[float]] = [[] for _ in contenders]
-    with asyncio.Runner() as runner:
-        for _ in range(rounds + 1):
-            for contender, seconds in zip(contenders, times, strict=True):
-                gc.collect()
-                start = perf_counter()
-                if inspect.iscoroutine(result := contender()):
-                    runner.run(result)
-                seconds.append(perf_counter() - start)
-    return [statistics.median(seconds[1:]) for seconds in times]
+    """The median seconds of each contender, after a round to warm up."""
+    with timer() as seconds_of:
+        _, *times = [list(map(seconds_of, contenders)) for _ in range(rounds + 1)]
+    return list(map(statistics.median, zip(*times, strict=True)))
 
 
 def report(

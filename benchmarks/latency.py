@@ -61,6 +61,18 @@ async def echo_p99():
         return float((await process.communicate())[0])
 
 
+async def added_latencies(loads):
+    """What each list of datasets adds to the p99, by name, in alternating rounds."""
+    rounds = []
+    for _ in range(ROUNDS):
+        idle, added = await echo_p99(), []
+        for datasets in loads.values():
+            async with running(datasets):
+                added.append(await echo_p99() - idle)
+        rounds.append(added)
+    return dict(zip(loads, np.median(rounds, axis=0), strict=True))
+
+
 async def slowest_thread_call():
     calls = []
     for _ in range(200):
@@ -77,14 +89,10 @@ async def main():
         "eight such pipelines": [cheap] * 8,
         "a function that blocks for 200 ms": [Dataset.counter().map(lambda _: time.sleep(0.2))],
     }
-    for name, datasets in loads.items():
-        added, calls = [], []
-        for _ in range(ROUNDS):
-            idle = await echo_p99()
-            async with running(datasets):
-                added.append(await echo_p99() - idle)
-                calls.append(await slowest_thread_call())
-        report(f"echo latency added at p99, beside {name}", np.median(added), most=2, unit=" ms")
+    for name, added in (await added_latencies(loads)).items():
+        async with running(loads[name]):
+            calls = [await slowest_thread_call() for _ in range(ROUNDS)]
+        report(f"echo latency added at p99, beside {name}", added, most=2, unit=" ms")
         report("  the host's slowest 1 ms to_thread call", np.median(calls), most=20, unit=" ms")
 
 

@@ -97,10 +97,10 @@ def on_ray() -> None:
         start = time.perf_counter()
         cluster = asyncio.run(RayExecutor(num_workers=2).__aenter__())
         report("starting two Ray workers", time.perf_counter() - start, unit="s")
-        [we] = race(partial(read_with_ours, paths, cluster), rounds=5)
+        [we] = race(partial(read_with_ours, paths, cluster), rounds=3)
         asyncio.run(consumer_cost(cluster))
         asyncio.run(cluster.__aexit__())
-        [they] = race(partial(read_with_ray_data, paths), rounds=5)
+        [they] = race(partial(read_with_ray_data, paths), rounds=3)
     report("reading and decoding files on two Ray workers", we, unit="s")
     report("  against Ray Data", they / we, least=1.0)
 

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 import pipeline
-from benchmarks.harness import race, report
+from benchmarks.harness import report, timer
 from benchmarks.unmetered import unmetered_pipeline
 
 CLIENTS = 64
@@ -183,11 +183,10 @@ def stats() -> None:
     for name, job in jobs.items():
         ours, theirs = job(pipeline.Dataset), job(bare.Dataset)
         # The difference is small, so many short rounds, in both orders.
-        ratios = []
-        for _ in range(20):
-            a, b, c, d = race(ours.drain, theirs.drain, theirs.drain, ours.drain, rounds=1)
-            ratios.append((a + d) / (b + c))
-        cost = statistics.median(ratios) - 1
+        runs = ours.drain, theirs.drain, theirs.drain, ours.drain
+        with timer() as seconds_of:
+            _, *rounds = [list(map(seconds_of, runs)) for _ in range(21)]
+        cost = statistics.median((a + d) / (b + c) for a, b, c, d in rounds) - 1
         report(f"Time that statistics add: {name}", 100 * cost, most=5, unit="%")
 
 

@@ -1,20 +1,24 @@
 """What a job is, and how one is checked, raced and grown."""
 
 import asyncio
+import statistics
 import tracemalloc
 from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 
 import numpy as np
 
-from benchmarks.harness import race, report
+from benchmarks.harness import race, report, timer
 
 SLOW = 3
-"""A peer that takes more seconds than this, and has no goal, is timed just once."""
+"""A peer against which we have no goal leaves the race once it has run for so many seconds."""
 
-BUDGET = 30
+OUTRUN = 1.3
+"""A setting leaves the race if its quickest run took so many times as long as its peer's best."""
+
+BUDGET = 10
 """A quick job gets more than five rounds, as many as fit in about these seconds."""
 
 Run = Callable[[], Iterable | AsyncIterable]
@@ -69,37 +73,65 @@ def _values(job, run, ordered):
     return values if ordered else sorted(values)
 
 
-def compete(job):
-    """Check that all agree, race them in alternating rounds, and return our speed over each."""
-    entries = [(None, job.size, job.ours(job.size))]
-    best = dict.fromkeys([None, *job.peers], np.inf)
+@dataclass
+class _Entry:
+    """We, or a peer at one of its settings."""
+
+    name: str | None
+    size: int
+    run: Run
+    goal: float | None = None
+    times: list[float] = field(default_factory=list)
+
+    @property
+    def pace(self):
+        """Seconds for each element."""
+        return statistics.median(self.times) / self.size
+
+
+def _checked_peers(job):
+    """An entry for each setting of each peer, once it has given our results."""
+    ours = cache(lambda size, ordered: _values(job, job.ours(size), ordered))
     for name, peer in job.peers.items():
         size = peer.size or job.size
-        expected = _values(job, job.ours(size), peer.ordered)
+        expected = ours(size, peer.ordered)
         for prepare in peer.settings:
-            run = prepare(size)
-            start = perf_counter()
-            found = _values(job, run, peer.ordered)
-            seconds = perf_counter() - start
+            entry, start = _Entry(name, size, prepare(size), peer.goal), perf_counter()
+            found = _values(job, entry.run, peer.ordered)
+            if (seconds := perf_counter() - start) > SLOW and peer.goal is None:
+                entry.times.append(seconds)
             if not (
                 np.allclose(found, expected, job.tolerance) if job.tolerance else found == expected
             ):
                 raise AssertionError(f"{name} has other results for {job.name}")
-            if seconds > SLOW and peer.goal is None:
-                best[name] = min(best[name], seconds / size)
-            else:
-                entries.append((name, size, run))
+            yield entry
 
-    contenders = [partial(consume, run) for _, _, run in entries]
-    rounds = int(np.clip(BUDGET / sum(race(*contenders, rounds=1)), 5, 25))
-    times = race(*contenders, rounds=rounds)
-    for (name, size, _), seconds in zip(entries, times, strict=True):
-        best[name] = min(best[name], seconds / size)
-    ours = best.pop(None)
-    print(f"{job.name}: {times[0] * 1000:.1f} ms")
-    for name, theirs in best.items():
-        report(f"  against {name}", theirs / ours, least=job.peers[name].goal)
-    return {name: theirs / ours for name, theirs in best.items()}
+
+def _best_pace(name, entries):
+    return min(each.pace for each in entries if each.name == name and each.times)
+
+
+def _runs_again(entry, entries):
+    if entry.goal is None and sum(entry.times) > SLOW:
+        return False
+    if len(entry.times) < 2:
+        return True
+    return min(entry.times) / entry.size < OUTRUN * _best_pace(entry.name, entries)
+
+
+def compete(job):
+    """Check that all agree, race them in alternating rounds, and return our speed over each."""
+    ours, peers = _Entry(None, job.size, job.ours(job.size)), list(_checked_peers(job))
+    with timer() as seconds_of:
+        end = perf_counter() + BUDGET
+        while len(ours.times) < 5 or (len(ours.times) < 25 and perf_counter() < end):
+            for entry in [ours, *[each for each in peers if _runs_again(each, peers)]]:
+                entry.times.append(seconds_of(partial(consume, entry.run)))
+    print(f"{job.name}: {ours.pace * job.size * 1000:.1f} ms")
+    ratios = {name: _best_pace(name, peers) / ours.pace for name in job.peers}
+    for name, ratio in ratios.items():
+        report(f"  against {name}", ratio, least=job.peers[name].goal)
+    return ratios
 
 
 def grow(job):

@@ -65,9 +65,24 @@ def read(
         return InlineIteratorStage(scope, value, "replay")
     if isinstance(value, AsyncIterable):
         return AsyncIteratorStage(scope, value, resume)
+    if resume is None and scope.run.checkpoints:
+        value = _for_one_pass(value)
     if executor == "inline":
         return InlineIteratorStage(scope, value, resume)
     return ThreadIteratorStage(scope, value, resume, home)
+
+
+def _for_one_pass(iterable: Any) -> Any:
+    """A shallow copy of a streaming dataset of Hugging Face's, or else the iterable itself.
+
+    Such a dataset starts every later pass at the state that was once loaded into it, and reports
+    the end of the last pass until the next has given an item.
+    """
+    if not isinstance(iterable, getattr(sys.modules.get("datasets"), "IterableDataset", ())):
+        return iterable
+    copy = object.__new__(type(iterable))  # With `copy.copy`, the two would share one `__dict__`.
+    vars(copy).update(vars(iterable))
+    return copy
 
 
 def _hashes_alike(items: Iterable[Any]) -> bool:

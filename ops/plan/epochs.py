@@ -6,6 +6,7 @@ the same parent in the same way, starts after the last epoch that its twin has r
 """
 
 import os
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -37,6 +38,16 @@ _histories: weakref.WeakKeyDictionary[Op, OrderedDict[Hashable, _History]]
 _histories = weakref.WeakKeyDictionary()
 """For each source, those of the datasets that were made from it, the least recently used first."""
 
+_counting = threading.RLock()
+"""Guards the histories and all counts, since several threads may open a dataset or its twins."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_counting.acquire,
+        after_in_parent=_counting.release,
+        after_in_child=_counting.release,
+    )
+
 
 class Epochs:
     """Numbers the runs of one dataset."""
@@ -54,27 +65,30 @@ class Epochs:
 
     def upcoming(self) -> int:
         """The epoch of the next run that is given none."""
-        return self._next(self._history or self._find_twins(warn=False))
+        with _counting:
+            return self._next(self._history or self._find_twins(warn=False))
 
     def begin(self, epoch: int | None, *, resumed: bool = False) -> int:
         """The epoch of a run that is starting: the given one, or else the next.
 
         The count goes on from a checkpoint's epoch, but not from one that the user passed.
         """
-        if self._history is None:
-            self._history = self._find_twins(warn=epoch is None)
-            self._upcoming = self._next(self._history)
+        counted = epoch is None or resumed
+        with _counting:
+            if self._history is None:
+                self._history = self._find_twins(warn=epoch is None)
+                self._upcoming = self._next(self._history)
+            number = self._next(self._history) if epoch is None else epoch
+            self._history.last_epoch = number
+            if counted:
+                self._upcoming = number + 1
         if epoch is None and self._made_by - {os.getpid()}:
             self._plan.root.label.warn(
                 "This dataset is reshuffled in each epoch, but runs in a forked process, whose "
                 "count of epochs never reaches its parent. Workers that are forked for each "
                 "epoch would all repeat one order. Pass the epoch: dataset.open_sync(epoch=)."
             )
-        counted = epoch is None or resumed
-        self._history.last_epoch = epoch = self._next(self._history) if epoch is None else epoch
-        if counted:
-            self._upcoming = epoch + 1
-        return epoch
+        return number
 
     def _next(self, history: _History) -> int:
         return history.last_epoch + 1 if self._upcoming is None else self._upcoming

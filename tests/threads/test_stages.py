@@ -2,10 +2,12 @@
 
 import random
 import time
+from collections import Counter
 
 import pytest
 
 from pipeline import Dataset
+from tests.threads.together import THREADS, together
 
 
 def spin(seconds):
@@ -77,3 +79,16 @@ async def test_the_consumer_may_change_an_element_that_a_thread_has_just_given(p
             del row["extra"]
 
     assert count == 300
+
+
+def test_threads_that_open_one_dataset_get_an_epoch_each(pause_in):
+    def shuffled():
+        return Dataset.range(30).shuffle(30, seed=1)
+
+    dataset, alone = shuffled(), shuffled()
+    expected = [tuple(alone) for _ in range(3 * THREADS)]
+
+    pause_in("begin", seconds=0.01)
+    orders = together(lambda _: [tuple(dataset) for _ in range(3)])
+
+    assert Counter(order for each in orders for order in each) == Counter(expected)

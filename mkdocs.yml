@@ -16,6 +16,8 @@ nav:
   - state.md
   - checkpoints.md
   - services.md
+  - event-time.md
+  - bulk-api.md
   - bottlenecks.md
   - executors.md
   - performance.md

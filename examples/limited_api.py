@@ -47,8 +47,9 @@ class Allowance:
 
 
 class Api:
-    def __init__(self, requests: int, tokens: int, per: float) -> None:
+    def __init__(self, requests: int, tokens: int, per: float, busy: int) -> None:
         self._limits = Allowance(requests, per), Allowance(tokens, per)
+        self._busy = busy
         self._luck = random.Random(0)
         self._log: list[dict[str, Any]] = []
 
@@ -56,7 +57,10 @@ class Api:
         texts, now = await request.json(), time.monotonic()
         costs = 1, sum(len(text.split()) for text in texts)
         charges = list(zip(self._limits, costs, strict=True))
-        if wait := max(limit.seconds_until(cost, now) for limit, cost in charges):
+        wait = max(limit.seconds_until(cost, now) for limit, cost in charges)
+        if len(self._log) < self._busy:
+            wait = 1
+        if wait:
             response = web.Response(status=429, headers={"Retry-After": str(math.ceil(wait))})
         else:
             for limit, cost in charges:
@@ -79,9 +83,9 @@ class Api:
 
 
 @contextlib.asynccontextmanager
-async def serving(requests: int, tokens: int, per: float) -> AsyncIterator[str]:
+async def serving(requests: int, tokens: int, per: float, busy: int = 0) -> AsyncIterator[str]:
     """The URL of a running API."""
-    api, app = Api(requests, tokens, per), web.Application()
+    api, app = Api(requests, tokens, per, busy), web.Application()
     app.add_routes([web.post("/embed", api.embed), web.get("/log", api.log)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
@@ -97,8 +101,9 @@ async def main() -> None:
     parser.add_argument("--requests", type=int, default=200, help="the most in any period")
     parser.add_argument("--tokens", type=int, default=100_000, help="the most in any period")
     parser.add_argument("--per", type=float, default=1.0, help="the period, in seconds")
+    parser.add_argument("--busy", type=int, default=0, help="answer 429 to the first so many")
     options = parser.parse_args()
-    async with serving(options.requests, options.tokens, options.per) as url:
+    async with serving(options.requests, options.tokens, options.per, options.busy) as url:
         print(url, flush=True)
         await asyncio.Event().wait()
 

@@ -17,7 +17,7 @@ pytest.importorskip("aiohttp")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROWS = 20_000
 BAD = list(range(500, ROWS, 997))
-LIMITS = ["--requests=100", "--tokens=30000", "--per=0.25"]
+LIMITS = ["--requests=200", "--tokens=60000", "--per=0.25"]
 
 
 @contextlib.contextmanager
@@ -53,12 +53,11 @@ def test_each_row_ends_once_and_is_paid_for_again_only_if_a_kill_lost_its_answer
     def requests_so_far():
         return httpx.get(f"{url}/log", trust_env=False, verify=False, timeout=60).json()
 
-    with started("limited_api.py", *LIMITS) as server:
+    with started("limited_api.py", *LIMITS, "--busy=3") as server:
         url = server.stdout.readline().strip()
         arguments = "bulk_api.py", tmp_path, url, *LIMITS
 
-        # This run overrates the limits, so that it is told to wait.
-        with started(*arguments, "--requests=400", "--tokens=90000") as job:
+        with started(*arguments, "--batch-size=40") as job:
             await_parts(job, 1)
             job.send_signal(signal.SIGTERM)
             assert job.wait() == 1
@@ -91,5 +90,5 @@ def test_each_row_ends_once_and_is_paid_for_again_only_if_a_kill_lost_its_answer
 
 
 def test_it_starts_an_api_of_its_own_if_given_none(tmp_path):
-    with started("bulk_api.py", tmp_path, "--rows=600") as job:
+    with started("bulk_api.py", tmp_path / "new", "--rows=600") as job:
         assert job.stdout.read() == "599 embedded, 1 dead letters, 0 left\n"

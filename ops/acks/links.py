@@ -8,7 +8,7 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from ops.runtime import NOTHING, Stage
+from ops.runtime import Holding, Stage
 
 
 class Output:
@@ -76,13 +76,17 @@ class Link:
         # A stage that has stopped has thrown away what it held, and none of that is done.
         if stage.stopped and not stage.reports_when_stopped:
             return
+        held = stage.holding(self.supplier.stage)
         # What is left at the very end, such as a remainder, has been dropped on purpose.
-        drained = self.output.ended and self.supplier.ended and len(stage.suppliers()) == 1
-        inputs, outputs, one_each = NOTHING if drained else stage.holding(self.supplier.stage)
-        self.holds, self._one_each = inputs > 0, one_each
-        if inputs == math.inf:
+        if self.output.ended and self.supplier.ended and len(stage.suppliers()) == 1:
+            held = Holding(one_each=held.one_each)
+        self.holds, self._one_each = held.inputs > 0 or held.failure, held.one_each
+        if held.inputs == math.inf:
             return
-        new = Mark(self.output.position + outputs, self.supplier.before_latest(inputs))
+        taken = self.supplier.before_latest(held.inputs)
+        if held.failure:
+            taken = min(taken, self.supplier.position - 1)
+        new = Mark(self.output.position + held.outputs, taken)
         while marks and marks[-1].given >= new.given and marks[-1].taken < new.taken:
             marks.pop()
         if not marks or marks[-1].taken < new.taken:
@@ -107,4 +111,8 @@ class Link:
         """Nobody will ask again about what lies before `done` in the stage's output."""
         marks = self._marks
         while len(marks) > 1 and marks[1].given <= done:
-            marks.popleft()
+            given, taken = marks.popleft()
+            if self._one_each:  # The older mark can say more, if a thread was at work at the next.
+                marks[0] = marks[0]._replace(
+                    taken=max(marks[0].taken, taken + marks[0].given - given)
+                )

@@ -73,6 +73,9 @@ class MapStage(Buffered):
         outputs = len(self.items) + (self.failure is not None) + len(self._backlog)
         return Holding(inputs, outputs, one_each=not self._has_had_feed)  # A feed is one input.
 
+    def failures(self) -> list[Failure]:
+        return [*super().failures(), *(each for _, each in self._backlog if type(each) is Failure)]
+
     def is_working(self) -> bool:
         return self._working and self._costly  # It may be waiting between attempts.
 

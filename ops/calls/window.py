@@ -97,6 +97,10 @@ class OrderedWindow(Buffered):
             return Holding(len(self._pending) + self._admitted, made, one_each=True)
         return Holding(len(self._pending) + self._numbered - oldest, made + len(self._delivery))
 
+    def failures(self) -> list[Failure]:
+        outcomes = (call.outcome for call in self._calls())
+        return [*super().failures(), *(each for each in outcomes if type(each) is Failure)]
+
     def is_working(self) -> bool:
         return self._admitted > 0
 

@@ -27,7 +27,10 @@ class OnErrorStage(Stage):
         self._handled = Signal(self.run)
 
     def holding(self, supplier: Stage) -> Holding:
-        return Holding(self._handling or self._failure is not None, one_each=True)
+        return Holding(one_each=True, failure=self._handling or self._failure is not None)
+
+    def failures(self) -> list[Failure]:
+        return [] if self._failure is None or self.drops(self._failure) else [self._failure]
 
     async def _pull(self, n: int) -> list[Any]:
         while not self.stopped:
@@ -37,7 +40,7 @@ class OnErrorStage(Stage):
                 try:
                     return await self.upstream.pull(n)
                 except Failure as failure:
-                    if not self._takes(failure):
+                    if not self.drops(failure):
                         raise
                     self._failure = failure
             elif self._failure.meter is self.meter:
@@ -47,7 +50,7 @@ class OnErrorStage(Stage):
                 raise self._take_failure()
         return []
 
-    def _takes(self, failure: Failure) -> bool:
+    def drops(self, failure: Failure) -> bool:
         error = failure.error
         # As for `ignore_errors`: no element is to blame for these.
         of_the_run = is_fault(error) or isinstance(error, ImportError)

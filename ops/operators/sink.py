@@ -43,7 +43,7 @@ class WriteStage(Stage):
         self._failure: Failure | None = None
 
     def holding(self, supplier: Stage) -> Holding:
-        return Holding(len(self._batch) + (self._failure is not None))
+        return Holding(len(self._batch), failure=self._failure is not None)
 
     async def _pull(self, n: int) -> list[list[Any]]:
         if self._failure is not None:

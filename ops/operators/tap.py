@@ -109,7 +109,7 @@ class Branch(ReadAhead):
 
     orphaned = False
     """Whether its tap has stopped, so that no snapshot of the main graph includes it."""
-    failures = 0
+    failure_count = 0
     """How many it has had."""
     _restored = False
     _on_failure: asyncio.Timeout | None = None
@@ -126,7 +126,7 @@ class Branch(ReadAhead):
     async def fetch(self, n: int) -> int:
         count = await super().fetch(n)
         self.items.clear()
-        self.failures += self.failure is not None
+        self.failure_count += self.failure is not None
         if self.failure is not None and self._on_failure is not None:
             self._on_failure.reschedule(0)
         if self.upstream.stopped and self.ended:
@@ -154,7 +154,7 @@ class Branch(ReadAhead):
     async def restore(self, state: State | None) -> None:
         self._restored = True
         await super().restore(state)
-        self.failures += self.failure is not None
+        self.failure_count += self.failure is not None
 
 
 class _TapStage(Stage):
@@ -181,7 +181,7 @@ class _TapStage(Stage):
     def holding(self, supplier: Stage) -> Holding:
         if supplier is self.upstream:
             return NOTHING
-        if self._branch.failures > self._failures_given:
+        if self._branch.failure_count > self._failures_given:
             return EVERYTHING
         # Only the branch's failures go on from here, so its progress waits for no later output.
         # Once it has ended, as after a `take`, it needs no element at all.
@@ -192,8 +192,8 @@ class _TapStage(Stage):
         try:
             chunk = await self._pull_and_feed(n)
         except Failure:
-            if self._branch.failure is None and self._failures_given < self._branch.failures:
-                self._failures_given, self._given_since_failure = self._branch.failures, 0
+            if self._branch.failure is None and self._failures_given < self._branch.failure_count:
+                self._failures_given, self._given_since_failure = self._branch.failure_count, 0
             raise
         self._given_since_failure += len(chunk)
         return chunk

@@ -50,6 +50,9 @@ class _ZipStage(Stage):
             return EVERYTHING
         return Holding(column.holding(supplier).inputs, len(self._failures))
 
+    def failures(self) -> list[Failure]:
+        return self._failures
+
     async def _pull(self, n: int) -> list[Any]:
         if not self._failures:
             for column in self._columns:

@@ -48,6 +48,9 @@ class RemoteInnerStage(InnerStage):
     def buffered(self) -> int:
         return sum(len(piece) for piece in self._arrived if isinstance(piece, list))
 
+    def failures(self) -> list[Failure]:
+        return [piece for piece in self._arrived if isinstance(piece, Failure)]
+
     @property
     def pauses(self) -> bool:
         return not self._over

@@ -71,7 +71,8 @@ class ChunkStage(Stage, Generic[OpT]):
             self.out = self.flush(n) if ended else self.absorb(chunk)
             self.meter.busy += perf_counter() - start
             if ended:
-                if not self.run.finishing:  # Flushing may take long, and needs no thread of theirs.
+                # Flushing may take long, and needs no thread of theirs.
+                if not (self.run.finishing or self.run.keeps_ended_inputs):
                     self.upstream.stop()
                 break
         return take_first(self.out, n)

@@ -21,6 +21,8 @@ class Holding(NamedTuple):
     one_each: bool = False
     """Whether it has never made more than one output of an input, nor changed their order. It is
     then known where each output of a chunk came from."""
+    failure: bool = False
+    """Whether the last thing that the supplier gave was a failure, which it still has."""
 
 
 EVERYTHING: Final = Holding(math.inf)

@@ -1,6 +1,7 @@
 """Calls the methods of a user's source or sink, each of which may be sync or async."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
@@ -11,8 +12,6 @@ from ops.runtime.failure import explain_threads
 from ops.runtime.shielding import see_through
 from ops.runtime.threads import Worker
 
-InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
-
 _THREAD_ADVICE = (
     "The sync methods of a source or a sink run in a thread of their own. If one needs the event "
     "loop, or an object that belongs to the thread of the loop, make it async. Or let it make "
@@ -20,19 +19,13 @@ _THREAD_ADVICE = (
 )
 
 
-async def call_method(in_thread: InThread, method: Callable[..., Any], *args: object) -> Any:
-    """An async method runs in this task, and a sync one in a thread, since it may block."""
-    if inspect.iscoroutinefunction(method):
-        return await method(*args)
-    outcome = await in_thread(partial(_outcome, method, args))
-    if outcome[0]:
-        explain_threads(outcome[1], _THREAD_ADVICE)
-        raise outcome.pop()
-    return await outcome[1] if inspect.isawaitable(outcome[1]) else outcome[1]
+def entered(target: Any) -> contextlib.AbstractAsyncContextManager[object]:
+    """`target`, if it is an async context manager, and otherwise one that does nothing."""
+    return target if hasattr(target, "__aenter__") else contextlib.nullcontext()
 
 
 def _outcome(method: Callable[..., Any], args: tuple[object, ...]) -> list[Any]:
-    """Whether it raised, and what it raised or returned. A stage's job may not raise itself."""
+    """Whether it raised, and what it raised or returned. A thread's job may not raise itself."""
     try:
         return [False, method(*args)]
     except Exception as error:
@@ -44,18 +37,24 @@ class Methods:
 
     def __init__(self, target: object) -> None:
         self._target = target
-        self._context = contextvars.copy_context()
         self._worker: Worker | None = None
 
     async def call(self, name: str, *args: object) -> Any:
-        """The result of one of them."""
-        return await call_method(self._in_thread, getattr(self._target, name), *args)
+        """An async method runs in this task, and a sync one in the thread, since it may block."""
+        if inspect.iscoroutinefunction(method := getattr(self._target, name)):
+            return await method(*args)
+        outcome = await self._in_thread(partial(_outcome, method, args))
+        if outcome[0]:
+            explain_threads(outcome[1], _THREAD_ADVICE)
+            raise outcome.pop()
+        return await outcome[1] if inspect.isawaitable(outcome[1]) else outcome[1]
 
     def _in_thread(self, job: Callable[[], Any]) -> Awaitable[Any]:
         self._worker = self._worker or Worker(asyncio.get_running_loop())
         return asyncio.shield(self._worker.submit(partial(self._context.run, job)))
 
     async def __aenter__(self) -> Self:
+        self._context = contextvars.copy_context()
         return self
 
     async def __aexit__(self, *_: object) -> None:

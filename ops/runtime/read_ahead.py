@@ -95,7 +95,7 @@ class ReadAhead(Buffered):
             self.items += chunk
             self.weigh(chunk[:: len(chunk) // 2] if len(chunk) > 64 else chunk[-1:])
         else:
-            if not self.upstream.is_paused():
+            if not (self.upstream.is_paused() or self.run.keeps_ended_inputs):
                 await self.upstream.close()
             self.ended = True
         return len(chunk)

@@ -176,6 +176,15 @@ class Run:
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
 
+    @property
+    def keeps_ended_inputs(self) -> bool:
+        """Whether a stage must leave an input open that has ended.
+
+        A checkpoint holds nothing of a closed stage, so a resumed run could not acknowledge the
+        last messages of a source above it.
+        """
+        return self.is_durable and self.tracker is not None
+
     def is_calling(self) -> bool:
         """Whether the present code is one of this run's functions, or was started by one."""
         return any(run() is self for run in _calling_runs.get(()))

@@ -260,8 +260,12 @@ async def test_with_a_checkpoint_acknowledgement_waits_for_it(virtual_clock, tmp
         await asyncio.sleep(1)
         assert 0 < len(broker.acked) <= 9  # The consumer is not done with 9.
         [x async for x in stream]
+        await asyncio.sleep(1)
+        assert len(broker.acked) <= 11
 
-    assert 9 < len(broker.acked) <= 11
+        await stream.save()
+
+    assert broker.acked == list(range(100))
 
 
 async def test_a_run_that_never_saves_says_why_it_has_stopped(virtual_clock, tmp_path):

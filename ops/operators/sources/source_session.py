@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ops.calls import is_interruption, retry_delay
 from ops.checkpoint.named_state import has_state
 from ops.runtime import Owner, Scope, Signal, annotate, blame
-from ops.runtime.methods import call_method
+from ops.runtime.methods import Methods, entered
 
 if TYPE_CHECKING:
     from ops.operators.sources.from_source import FromSource
@@ -36,7 +36,8 @@ class Session(Owner):
         """The messages that are to be acknowledged, those of a call that is under way included."""
         self.reading: asyncio.Task[None] | None = None
         self.acknowledged = 0
-        self._thread = self.thread()
+        self._methods = Methods(op.source)
+        """Not a thread of the run, as those exit before the last acknowledgement."""
         self._started = self._leaving = False
         # Unlike a `Signal`, these still work once the run has ended.
         self._wake, self._stopping = asyncio.Event(), asyncio.Event()
@@ -74,10 +75,7 @@ class Session(Owner):
 
     async def read(self, may_retry: Callable[[float], Awaitable[bool]]) -> Any:
         """The source's next page. See `_with_retries`."""
-        return await self._with_retries(partial(self._call, "read"), may_retry)
-
-    def _call(self, name: str, *args: object) -> Awaitable[Any]:
-        return call_method(self._thread.call, getattr(self.op.source, name), *args)
+        return await self._with_retries(partial(self._methods.call, "read"), may_retry)
 
     async def _with_retries(
         self, call: Callable[[], Awaitable[Any]], may_retry: Callable[[float], Awaitable[bool]]
@@ -106,7 +104,7 @@ class Session(Owner):
     async def _live(self) -> None:
         source = self.op.source
         try:
-            async with source if hasattr(source, "__aenter__") else contextlib.nullcontext():
+            async with entered(source), self._methods:
                 for state in self.state:
                     await _result(source.load_state_dict(copy.deepcopy(state)))
                 self.state = await self.current_state()
@@ -125,7 +123,6 @@ class Session(Owner):
         finally:
             if self.op.acknowledges and self.scope.nested:  # There may be any number of those.
                 del self.run.services[Session, id(source)]
-            self.release_threads()
 
     def _begin_serving(self) -> None:
         self.entered = True
@@ -145,7 +142,7 @@ class Session(Owner):
                 await self._wake.wait()
 
     def _ack(self, count: int) -> Awaitable[Any]:
-        return self._call("ack", self.unsent[:count])
+        return self._methods.call("ack", self.unsent[:count])
 
     async def _may_retry_ack(self, seconds: float) -> bool:
         """Once the run has ended, only half of `close_timeout` goes to that."""
@@ -164,7 +161,6 @@ class Session(Owner):
             self.reading = None  # Its traceback would tie it to this stage in a cycle.
             self.cancel(reading)
             await asyncio.wait([reading])
-        await self._thread.idle()
 
 
 async def _result(value: Any) -> Any:

@@ -53,8 +53,8 @@ class WatermarkStage(WindowsStage):
         return super().buffered + len(self._pending) + len(self._refused) + suspects
 
     def holding(self, supplier: Stage) -> Holding:
-        inputs, windows, _ = super().holding(supplier)
-        return Holding(inputs, windows + len(self._refused))
+        held = super().holding(supplier)
+        return Holding(held.inputs, held.outputs + len(self._refused))
 
     def _oldest_position(self) -> int:
         suspects = self._strays.positions() if self._strays else []

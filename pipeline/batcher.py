@@ -46,7 +46,9 @@ class _List(Protocol[T]):
     def pop(self) -> T: ...
 
 
-Results: TypeAlias = _List[Out | BaseException] | Awaitable[_List[Out | BaseException]]
+# Pyright keeps `Exception` out of `Out` only if it is named here itself.
+_Answers: TypeAlias = _List[Out | Exception | BaseException]
+Results: TypeAlias = _Answers[Out] | Awaitable[_Answers[Out]]
 Cost: TypeAlias = Callable[[Any], float | Awaitable[float]]
 
 

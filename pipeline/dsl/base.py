@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, TypeVarTuple, cast
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, TypeAlias, TypeVar, TypeVarTuple, cast
 
 from ops.calls import Function
 from ops.plan import Epochs, InnerDataset, Op, Plan
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 Fields = TypeVarTuple("Fields")
+
+Result: TypeAlias = Awaitable[U] | U
+"""What a function returns, in the overload after the one for `Awaitable[U]`.
+
+With a bare `U` there, mypy finds that a coroutine fits the two in different ways, and infers `Any`.
+"""
+
+OfElement: TypeAlias = Callable[[T], U] | Callable[Concatenate[Any, Any, ...], U]
+"""A function of an element, or of a tuple's fields. Only overloads could check the fields."""
 
 
 class Base(InnerDataset, Generic[T]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,7 +12,7 @@ from ops.operators.grouping import BucketBySequenceLength, GroupByWindow
 from ops.operators.unbatch import Rebatch, Unbatch
 from ops.operators.window import Window
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.base import Base, OfElement, Result, T, U, declare
 from pipeline.dsl.nesting import Inner
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Batching(Base[T]):
         drop_remainder: bool = False,
         *,
         timeout: checks.Seconds | None = None,
-        collate: Callable[[list[T]], Coroutine[Any, Any, U]],
+        collate: Callable[[list[T]], Awaitable[U]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     @overload
@@ -47,7 +47,7 @@ class Batching(Base[T]):
         drop_remainder: bool = False,
         *,
         timeout: checks.Seconds | None = None,
-        collate: Callable[[list[T]], U],
+        collate: Callable[[list[T]], Result[U]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     def batch(
@@ -101,7 +101,7 @@ class Batching(Base[T]):
 
     def bucket_by_sequence_length(
         self,
-        element_length_func: Callable[..., Any],
+        element_length_func: OfElement[T, object],
         bucket_boundaries: Sequence[int],
         bucket_batch_sizes: Sequence[int],
         *,
@@ -185,7 +185,7 @@ class Batching(Base[T]):
 
     def group_by_window(
         self,
-        key_func: Callable[..., Any],
+        key_func: OfElement[T, object],
         reduce_func: Callable[[Any, list[T]], Inner[U]],
         window_size: int | None = None,
         window_size_func: Callable[[Any], Any] | None = None,

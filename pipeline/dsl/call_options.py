@@ -1,11 +1,12 @@
 """The options that `map` and its relatives share: their types, and their checks."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypedDict
+from typing import Any, Generic, TypedDict
 
 from ops.calls import Backoff, Policy, options
 from ops.calls.limits import Limits, too_costly
 from pipeline.dsl import checks
+from pipeline.dsl.base import OfElement, U
 from pipeline.dsl.checks import AnyExecutor, Seconds
 from pipeline.dsl.rate_limit import RateLimit
 
@@ -14,28 +15,28 @@ AnyLimit = RateLimit | Sequence[RateLimit] | None
 OnError = Callable[[Any, Any], object] | None
 
 
-class KeywordOptions(TypedDict, total=False):
+class KeywordOptions(TypedDict, Generic[U], total=False):
     """The keyword-only options of `map`."""
 
     executor: AnyExecutor
-    key: Callable[..., Hashable] | None
+    key: OfElement[U, Hashable] | None
     timeout: Seconds | None
     retries: int
     retry_on: ErrorMatch
     backoff: Backoff | None
     limit: AnyLimit
-    on_error: OnError
+    on_error: Callable[[Any, U], object] | None
     name: str | None
 
 
-class MapOptions(KeywordOptions, total=False):
+class MapOptions(KeywordOptions[U], total=False):
     """All the options of `map`."""
 
     num_parallel_calls: int | None
     deterministic: bool | None
 
 
-class BatchOptions(MapOptions, total=False):
+class BatchOptions(MapOptions[U], total=False):
     """The options of `map_batch`, but for `collate`, which decides the function's type."""
 
     wait: Seconds | None

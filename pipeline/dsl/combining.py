@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
 V = TypeVar("V")
 W = TypeVar("W")
+X = TypeVar("X")
 
 Weights: TypeAlias = Sequence[float] | NDArray[Any]
-Schedule: TypeAlias = Callable[[int], Weights | Coroutine[Any, Any, Weights]]
+Schedule: TypeAlias = Callable[[int], Weights | Awaitable[Weights]]
 
 
 class Combining(Base[T]):
@@ -39,6 +40,28 @@ class Combining(Base[T]):
     @classmethod
     def zip(
         cls, a: Dataset[U], b: Dataset[V], c: Dataset[W], /, *, name: str | None = None
+    ) -> Dataset[tuple[U, V, W]]: ...
+    @overload
+    @classmethod
+    def zip(
+        cls,
+        a: Dataset[U],
+        b: Dataset[V],
+        c: Dataset[W],
+        d: Dataset[X],
+        /,
+        *,
+        name: str | None = None,
+    ) -> Dataset[tuple[U, V, W, X]]: ...
+    @overload
+    @classmethod
+    def zip(
+        cls, datasets: tuple[Dataset[U], Dataset[V]], *, name: str | None = None
+    ) -> Dataset[tuple[U, V]]: ...
+    @overload
+    @classmethod
+    def zip(
+        cls, datasets: tuple[Dataset[U], Dataset[V], Dataset[W]], *, name: str | None = None
     ) -> Dataset[tuple[U, V, W]]: ...
     @overload
     @classmethod

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, Unpack, overload
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Protocol,
+    TypeAlias,
+    TypeGuard,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 import numpy as np
 
@@ -17,7 +28,7 @@ from ops.operators.scan import Scan
 from ops.operators.transform import UserTransform
 from ops.plan import Seed
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.base import Base, OfElement, Result, T, U, declare
 from pipeline.dsl.call_options import (
     AnyLimit,
     BatchOptions,
@@ -38,38 +49,50 @@ S = TypeVar("S")
 Ts = TypeVarTuple("Ts")
 
 
+class _Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Arrays: TypeAlias = _Array | _Dataclass | Mapping[Any, Any] | tuple[Any, ...]
+"""A batch that is cut along its first axis, into rows of which the types tell nothing."""
+
+
 class Elementwise(Base[T]):
     @overload
     def map(
         self,
-        map_func: Callable[[T], Coroutine[Any, Any, U]],
+        map_func: Callable[[T], Awaitable[U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[KeywordOptions],
+        **options: Unpack[KeywordOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def map(
         self,
-        map_func: Callable[[T], U],
+        map_func: Callable[[T], Result[U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[KeywordOptions],
+        **options: Unpack[KeywordOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def map(
         self: Elementwise[tuple[*Ts]],
-        map_func: Callable[[*Ts], Coroutine[Any, Any, U]],
+        map_func: Callable[[*Ts], Awaitable[U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[KeywordOptions],
+        **options: Unpack[KeywordOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def map(
         self: Elementwise[tuple[*Ts]],
-        map_func: Callable[[*Ts], U],
+        map_func: Callable[[*Ts], Result[U]],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = True,
-        **options: Unpack[KeywordOptions],
+        **options: Unpack[KeywordOptions[T]],
     ) -> Dataset[U]: ...
     def map(
         self,
@@ -122,16 +145,23 @@ class Elementwise(Base[T]):
     @overload
     def map_batch(
         self,
-        batch_func: Callable[[list[T]], Coroutine[Any, Any, Sequence[U | Exception]]],
+        batch_func: Callable[[list[T]], Arrays | Awaitable[Arrays]],
         batch_size: int,
-        **options: Unpack[BatchOptions],
+        **options: Unpack[BatchOptions[T]],
+    ) -> Dataset[Any]: ...
+    @overload
+    def map_batch(
+        self,
+        batch_func: Callable[[list[T]], Awaitable[Sequence[U | Exception]]],
+        batch_size: int,
+        **options: Unpack[BatchOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def map_batch(
         self,
         batch_func: Callable[[list[T]], Sequence[U | Exception]],
         batch_size: int,
-        **options: Unpack[BatchOptions],
+        **options: Unpack[BatchOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def map_batch(
@@ -139,8 +169,8 @@ class Elementwise(Base[T]):
         batch_func: Callable[[Any], Any],
         batch_size: int,
         *,
-        collate: Callable[[list[T]], Any] | None = list,
-        **options: Unpack[BatchOptions],
+        collate: Callable[[list[T]], Any] | None,
+        **options: Unpack[BatchOptions[T]],
     ) -> Dataset[Any]: ...
     def map_batch(
         self,
@@ -191,15 +221,23 @@ class Elementwise(Base[T]):
         label = declare("map_batch", name, function)
         return self._then(label, MapBatch, function, options, size, seconds)
 
+    @overload  # For a predicate that returns `Any`, which would otherwise pass for a `TypeGuard`.
+    def filter(
+        self, predicate: Callable[[T], None], **options: Unpack[MapOptions[T]]
+    ) -> Dataset[T]: ...
+    @overload
+    def filter(  # type: ignore[overload-overlap]
+        self, predicate: Callable[[T], TypeGuard[U]], **options: Unpack[MapOptions[T]]
+    ) -> Dataset[U]: ...
     @overload
     def filter(
-        self, predicate: Callable[[T], object], **options: Unpack[MapOptions]
+        self, predicate: Callable[[T], object], **options: Unpack[MapOptions[T]]
     ) -> Dataset[T]: ...
     @overload
     def filter(
         self: Elementwise[tuple[*Ts]],
         predicate: Callable[[*Ts], object],
-        **options: Unpack[MapOptions],
+        **options: Unpack[MapOptions[T]],
     ) -> Dataset[tuple[*Ts]]: ...
     def filter(
         self,
@@ -232,16 +270,16 @@ class Elementwise(Base[T]):
     @overload
     def random_map(
         self,
-        map_func: Callable[[T, np.random.Generator], Coroutine[Any, Any, U]],
+        map_func: Callable[[T, np.random.Generator], Awaitable[U]],
         seed: int | None = None,
-        **options: Unpack[MapOptions],
+        **options: Unpack[MapOptions[T]],
     ) -> Dataset[U]: ...
     @overload
     def random_map(
         self,
-        map_func: Callable[[T, np.random.Generator], U],
+        map_func: Callable[[T, np.random.Generator], Result[U]],
         seed: int | None = None,
-        **options: Unpack[MapOptions],
+        **options: Unpack[MapOptions[T]],
     ) -> Dataset[U]: ...
     def random_map(
         self,
@@ -282,7 +320,7 @@ class Elementwise(Base[T]):
     def scan(
         self,
         initial_state: S,
-        scan_func: Callable[[S, T], Coroutine[Any, Any, tuple[S, U]]],
+        scan_func: Callable[[S, T], Awaitable[tuple[S, U]]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     @overload
@@ -293,7 +331,7 @@ class Elementwise(Base[T]):
     def scan(
         self,
         initial_state: Collection[Any] | None,
-        scan_func: Callable[[S, T], tuple[S, U] | Coroutine[Any, Any, tuple[S, U]]],
+        scan_func: Callable[[S, T], tuple[S, U] | Awaitable[tuple[S, U]]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     def scan(
@@ -311,7 +349,7 @@ class Elementwise(Base[T]):
 
     def transform(
         self,
-        factory: Callable[[], Transform[T, U] | Coroutine[Any, Any, Transform[T, U]]],
+        factory: Callable[[], Transform[T, U] | Awaitable[Transform[T, U]]],
         *,
         executor: Executor = "auto",
         name: str | None = None,
@@ -339,7 +377,15 @@ class Elementwise(Base[T]):
         label = declare("transform", name, function)
         return self._then(label, UserTransform, function, checks.executor(executor))
 
-    def take_while(self, predicate: Callable[..., object], name: str | None = None) -> Dataset[T]:
+    @overload
+    def take_while(
+        self, predicate: Callable[[T], object], name: str | None = None
+    ) -> Dataset[T]: ...
+    @overload
+    def take_while(
+        self: Elementwise[tuple[*Ts]], predicate: Callable[[*Ts], object], name: str | None = None
+    ) -> Dataset[tuple[*Ts]]: ...
+    def take_while(self, predicate: Callable[..., object], name: str | None = None) -> Dataset[Any]:
         """End at the first element for which `predicate` is false, and stop the work upstream.
 
         >>> list(Dataset.counter().take_while(lambda x: x < 3))
@@ -351,7 +397,7 @@ class Elementwise(Base[T]):
     def unique(
         self,
         *,
-        key: Callable[..., Hashable] | None = None,
+        key: OfElement[T, Hashable] | None = None,
         max_size: int | None = None,
         name: str | None = None,
     ) -> Dataset[T]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack, overload
 
 from ops.operators.fan_in import Schedule
 from ops.operators.flat_map import FlatMap
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 Elements: TypeAlias = Iterable[U] | AsyncIterable[U]
-Inner: TypeAlias = Elements[U] | Coroutine[Any, Any, Elements[U]]
+Inner: TypeAlias = Elements[U] | Awaitable[Elements[U]]
 
 _DEFAULT_CYCLE = 16
 

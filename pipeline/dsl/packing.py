@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ops.operators.batch_by_cost import BatchByCost
 from ops.operators.pack import Pack
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.base import Base, OfElement, Result, T, U, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -61,7 +61,7 @@ class Packing(Base[T]):
     def batch_by_cost(
         self,
         budget: float,
-        cost: Callable[[T], Any] | Callable[..., Any] = len,
+        cost: OfElement[T, object] = ...,
         *,
         collate: None = None,
         name: str | None = None,
@@ -70,18 +70,18 @@ class Packing(Base[T]):
     def batch_by_cost(
         self,
         budget: float,
-        cost: Callable[[T], Any] | Callable[..., Any] = len,
+        cost: OfElement[T, object] = ...,
         *,
-        collate: Callable[[list[T]], Coroutine[Any, Any, U]],
+        collate: Callable[[list[T]], Awaitable[U]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     @overload
     def batch_by_cost(
         self,
         budget: float,
-        cost: Callable[[T], Any] | Callable[..., Any] = len,
+        cost: OfElement[T, object] = ...,
         *,
-        collate: Callable[[list[T]], U],
+        collate: Callable[[list[T]], Result[U]],
         name: str | None = None,
     ) -> Dataset[U]: ...
     def batch_by_cost(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ops.operators.distribute import Distribute
 from ops.operators.partition import Shard, Split, SplitByKey
@@ -14,7 +14,7 @@ from ops.operators.slicing import Enumerate, Skip, Take
 from ops.plan import INFINITE, UNKNOWN, Op, Rank, Remainder, Seed
 from ops.runtime import Label, Varies
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, declare
+from pipeline.dsl.base import Base, OfElement, T, declare
 
 if TYPE_CHECKING:
     from pipeline.dataset import Dataset
@@ -174,7 +174,7 @@ class Slicing(Base[T]):
         self,
         fractions: Sequence[float],
         *,
-        key: Callable[..., Any] | None = None,
+        key: OfElement[T, object] | None = None,
         seed: int = 0,
         name: str | None = None,
     ) -> tuple[Dataset[T], ...]:

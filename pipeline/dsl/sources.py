@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import io
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from ops.calls import Backoff, Executor
@@ -17,7 +17,7 @@ from ops.operators.sources.from_queue import NO_SENTINEL, FromQueue
 from ops.operators.sources.in_memory import Counter, FromTensors, FromTensorSlices, Range
 from ops.operators.sources.iterator_position import Resume
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, U, declare
+from pipeline.dsl.base import Base, Result, T, U, declare
 from pipeline.dsl.checks import AnyExecutor
 
 if TYPE_CHECKING:
@@ -97,12 +97,12 @@ class Sources(Base[T]):
     @overload
     @classmethod
     def from_indexable(
-        cls, source: Indexable[Coroutine[Any, Any, U]], **options: Unpack[IndexableOptions]
+        cls, source: Indexable[Awaitable[U]], **options: Unpack[IndexableOptions]
     ) -> Dataset[U]: ...
     @overload
     @classmethod
     def from_indexable(
-        cls, source: Indexable[U], **options: Unpack[IndexableOptions]
+        cls, source: Indexable[Result[U]], **options: Unpack[IndexableOptions]
     ) -> Dataset[U]: ...
     @classmethod
     def from_indexable(
@@ -201,15 +201,35 @@ class Sources(Base[T]):
         reading = checks.executor(executor), checks.resume(resume)
         return cls._of(FromGenerator(label, (), function, tuple(args), output_signature, *reading))
 
+    @overload
+    @classmethod
+    def from_queue(
+        cls,
+        queue: asyncio.Queue[U | None],
+        *,
+        sentinel: None,
+        ack: bool = False,
+        name: str | None = None,
+    ) -> Dataset[U]: ...
+    @overload
     @classmethod
     def from_queue(
         cls,
         queue: asyncio.Queue[U],
         *,
+        sentinel: object = ...,
+        ack: bool = False,
+        name: str | None = None,
+    ) -> Dataset[U]: ...
+    @classmethod
+    def from_queue(
+        cls,
+        queue: asyncio.Queue[Any],
+        *,
         sentinel: object = NO_SENTINEL,
         ack: bool = False,
         name: str | None = None,
-    ) -> Dataset[U]:
+    ) -> Dataset[Any]:
         """What is put in an `asyncio.Queue`, until `sentinel` or the queue's shutdown.
 
         `task_done` is called as each item is taken; or with `ack`, once all that was made from it

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from datetime import datetime
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from pipeline.dsl import checks
-from pipeline.dsl.base import Base, T, declare
+from pipeline.dsl.base import Base, OfElement, T, declare
 from pipeline.dsl.checks import Seconds
 
 if TYPE_CHECKING:
@@ -23,14 +22,14 @@ class TimeWindows(Base[T]):
         self,
         seconds: Seconds,
         *,
-        key: Callable[..., Hashable] | None = None,
-        timestamp: Callable[..., float | datetime | Any] | None = None,
+        key: OfElement[T, Hashable] | None = None,
+        timestamp: OfElement[T, object] | None = None,
         lateness: Seconds = 0.0,
-        on_late: Callable[..., object] | None = None,
+        on_late: OfElement[T, object] | None = None,
         shift: Seconds | None = None,
         idle: Seconds | None = None,
         max_ahead: Seconds | None = None,
-        partition: Callable[..., Hashable] | None = None,
+        partition: OfElement[T, Hashable] | None = None,
         num_partitions: int | None = None,
         name: str | None = None,
     ) -> Dataset[tuple[Any, float, list[T]]]:

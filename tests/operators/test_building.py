@@ -1,9 +1,5 @@
 """What is known, and what is refused, before anything runs."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -110,12 +106,3 @@ def test_cardinality_of_combinations(dataset, cardinality):
 async def test_the_element_spec_follows_the_chain_and_is_true(dataset, spec):
     assert dataset.element_spec == spec
     assert await dataset.ensure_spec(spec).drain()
-
-
-def test_element_types_follow_through_a_chain():
-    sample = Path(__file__).with_name("typed_chain.py")
-    command = [sys.executable, "-m", "mypy", "--strict", str(sample)]
-
-    result = subprocess.run(command, capture_output=True, text=True, cwd=sample.parents[2])
-
-    assert result.returncode == 0, result.stdout

@@ -1,7 +1,16 @@
-"""Libraries that some Pythons cannot install. A test that gets to one that is missing skips."""
+"""What the free-threaded build lacks. A test that gets to a library that is missing skips."""
 
 import importlib
 import importlib.util
+import sys
+
+import pytest
+
+FREE_THREADED = "free-threading" in sys.version
+
+needs_gil_build = pytest.mark.skipif(
+    FREE_THREADED, reason="an object that another thread made is freed only when that one next runs"
+)
 
 NOT_EVERYWHERE = {"aiokafka", "farmhash", "google_crc32c", "polars", "psycopg", "ray"}
 """These have no wheels for the free-threaded build."""

@@ -37,8 +37,10 @@ def estimate_bytes(value: Any, budget: int = 256) -> int:
         return _extrapolate(value[::step], len(value), budget) if budget else _UNKNOWN_BYTES
     try:
         if isinstance(value, (dict, MappingProxyType)):
+            if not budget:
+                return _UNKNOWN_BYTES
             sample = list(islice(value.values(), min(budget + 7, _DICT_SAMPLES)))
-            return _extrapolate(sample, len(value), budget) if budget else _UNKNOWN_BYTES
+            return _extrapolate(sample, len(value), budget)
         return _estimate_object(value, budget)
     except Exception:
         # An object's odd attributes are no reason to fail its element. Nor is a change to it: a

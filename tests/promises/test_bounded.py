@@ -12,6 +12,7 @@ import pytest
 
 from pipeline import Dataset
 from tests.catalogue import every_operator
+from tests.libraries import needs_gil_build
 from tests.promises.laws import LAWS, every_operator_without_a_reference, shifted
 from tests.promises.rows import BATCH_SIZE, batched, light_and_heavy, table
 from tests.sources import Probe, every_kind
@@ -237,6 +238,7 @@ async def test_memory_is_flat_over_epochs(operator, virtual_clock):
     assert sizes[1] - sizes[0] < 50_000  # One pass's stages take more than 2,000 bytes.
 
 
+@needs_gil_build
 @every_operator(lambda operator: operator.name != "progress")
 async def test_a_pass_leaves_nothing_to_the_cycle_collector(operator, virtual_clock):
     async with operator.apply(Dataset.range(8)).batch(99).repeat().open() as stream:

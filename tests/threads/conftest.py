@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import ops
+from tests.libraries import FREE_THREADED
 
-FREE_THREADED = "free-threading" in sys.version
 OURS = str(Path(ops.__file__).parent)
 
 

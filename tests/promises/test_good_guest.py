@@ -17,6 +17,7 @@ import pytest
 from ops.runtime import slices
 from pipeline import Dataset
 from tests.catalogue import every_caller, every_operator
+from tests.libraries import FREE_THREADED
 from tests.promises.rows import batched, light_and_heavy, table
 from tests.sources import Probe, every_kind
 
@@ -184,6 +185,7 @@ async def test_calls_that_fill_every_turn_are_kept_supplied(monkeypatch):
     assert statistics.mean(seen) > 512 * 3 / 4
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="without the GIL, the loop takes no nap")
 def test_a_loop_can_be_used_again_after_an_exception_between_slices(monkeypatch):
     def interrupted(_):  # As by a signal handler that raises, in the nap that lets threads run.
         monkeypatch.undo()

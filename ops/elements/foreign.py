@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ops import tensors
+from ops.elements import structure
 from ops.elements.arrays import Array, object_array
 
 EXACT_IN_A_FLOAT = 2**53
@@ -19,11 +20,16 @@ EXACT_IN_A_FLOAT = 2**53
 
 
 def as_numpy(value: Any) -> Array:
-    """As `np.asarray`, but it takes a tensor of any dtype or device, and rounds no integer."""
+    """As `np.asarray`, but it takes a tensor of any dtype or device, and changes no value.
+
+    Raises `TypeError` for a table whose columns one array cannot hold.
+    """
     if type(value) is np.ndarray:
         return value
     if tensors.is_tensor(value):
         return np.asarray(tensors.to_numpy(value))
+    if is_table(value):
+        return _table_as_numpy(value)
     array = np.asarray(value)
     return _integers_with_nulls(value, array) if _may_be_rounded(value, array) else array
 
@@ -77,7 +83,19 @@ def is_table(value: object) -> bool:
     return hasattr(kind, "__array__") and hasattr(kind, "columns")
 
 
-def table_as_numpy(table: Any) -> Array:
+def doubt_of_iterating(value: object) -> str | None:
+    """A warning, if iterating over `value` is unlikely to give what the user meant."""
+    if is_table(value):
+        return "Iterating over a table gives its columns. For its rows, use from_arrow."
+    if structure.is_other_mapping(type(value)):
+        return (
+            "Iterating over a mapping gives its keys. For its rows, use from_tensor_slices; for "
+            "one element, a list of one; and for the keys, keys()."
+        )
+    return None
+
+
+def _table_as_numpy(table: Any) -> Array:
     """A table as one array. Raises `TypeError` if that would change a value."""
     try:
         array = np.asarray(table)
@@ -89,7 +107,7 @@ def table_as_numpy(table: Any) -> Array:
             return array
         why = f"one array of {array.dtype} would change the values of its column {changed!r}"
     raise TypeError(
-        f"cannot slice this {type(table).__name__}: {why}. Use Dataset.from_arrow(table), which "
+        f"cannot convert this {type(table).__name__}: {why}. Use Dataset.from_arrow(table), which "
         "gives each row as a dict, or flat_map(Dataset.from_arrow) if the elements are tables."
     )
 

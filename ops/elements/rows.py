@@ -25,7 +25,7 @@ def sliceable(leaf: Any) -> Any:
         return leaf
     if tensors.is_tensor(leaf) and tensor_batches.has_tensor_rows(leaf):
         return leaf
-    return foreign.table_as_numpy(leaf) if foreign.is_table(leaf) else foreign.as_numpy(leaf)
+    return foreign.as_numpy(leaf)
 
 
 def own_copy(leaf: Any) -> Any:
@@ -55,7 +55,7 @@ def count(value: Any, name: str = "element") -> int:
 
 def _length(path: str, leaf: Any) -> int:
     if foreign.is_table(leaf):
-        return len(foreign.table_as_numpy(leaf))  # So that one which cannot be cut fails here.
+        return len(foreign.as_numpy(leaf))  # So that one which cannot be cut fails here.
     if not foreign.is_hugging_face_dataset(leaf) and (shape := getattr(leaf, "shape", None)):
         return int(shape[0])
     if foreign.is_array_type(type(leaf)) and (array := foreign.as_numpy(leaf)).ndim:

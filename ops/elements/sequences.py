@@ -12,7 +12,7 @@ import numpy as np
 
 from ops.elements.arrays import Array, Shape
 from ops.elements.collate import leaf_array
-from ops.elements.foreign import as_numpy
+from ops.elements.foreign import as_numpy, is_table
 from ops.elements.padding_values import for_array
 from ops.pieces import PIECE, pieces
 
@@ -71,6 +71,14 @@ def _as_field(value: Any, key: Hashable) -> Array:
     elif isinstance(value, str):
         cure = "Tokenize it first." if key is None else _ONLY_SEQUENCES
         raise TypeError(f"{_path(key)} is text, but pack takes sequences of numbers. {cure}")
+    elif is_table(value):
+        raise TypeError(
+            f"{_path(key)} is a table, whose columns would lose their names. Make a dict of the "
+            "columns to pack, or take its rows with flat_map(Dataset.from_arrow)."
+        )
+    elif hasattr(type(value), "getbands"):
+        cure = "Make an array of its patches first." if key is None else _ONLY_SEQUENCES
+        raise TypeError(f"{_path(key)} is an image, not a sequence. {cure}")
     else:
         field = as_numpy(value)
     if not field.ndim:

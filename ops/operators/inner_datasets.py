@@ -9,6 +9,7 @@ from ops.calls import Executor, Function, MapStage, Step
 from ops.calls.copies import copy_of
 from ops.calls.steps import new_record
 from ops.checkpoint.outline import Outlined, difference, outline
+from ops.elements.foreign import doubt_of_iterating
 from ops.errors import CheckpointError
 from ops.operators.preloading import Preloaded, preload
 from ops.operators.sources.async_reading import AsyncIteratorStage
@@ -102,6 +103,8 @@ class OpenStep(Step):
             pass
         elif not isinstance(result, InnerDataset):
             check_gives_elements(result, "a Dataset, an iterable or an async iterable")
+            if type(result) is not GeneratorType and (doubt := doubt_of_iterating(result)):
+                self.label.warn(doubt)
         elif compat.running_loop() is None:  # The function has run in a thread, so this may block.
             preloaded = preload(result)
         return new_record(Opened, (result, element, preloaded))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ops.calls import Executor, Function, MapStage, Step, is_interruption
 from ops.checkpoint.named_state import has_state
+from ops.elements.foreign import doubt_of_iterating
 from ops.errors import CheckpointError
 from ops.operators.inner_datasets import check_gives_elements
 from ops.plan import Op, opaque, tuning
@@ -83,6 +84,8 @@ def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
     if type(result) is list:
         return _Outputs(result[:])
     check_gives_elements(result, "an iterable or an async iterable")
+    if doubt := doubt_of_iterating(result):
+        raise TypeError(f"the function returned a {type(result).__name__}. {doubt}")
     elements: list[Any] = []
     try:
         elements.extend(result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import io
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
 from ops.calls import Backoff, Executor
@@ -135,6 +135,11 @@ class Sources(Base[T]):
                 f"indexing a {kind.__name__} does not give its rows by position. Use from_arrow "
                 "for a table or a frame, or from_tensor_slices for one column."
             )
+        if isinstance(source, Mapping) and source and 0 not in source:
+            raise TypeError(
+                f"the keys of this {kind.__name__} are not positions. Use from_tensor_slices if "
+                "its values are columns, or pick one of them if they are datasets."
+            )
         options = checks.call_options(executor, num_parallel_calls)
         label = declare("from_indexable", name)
         return cls._of(FromIndexable(label, (), source, len(source), options))
@@ -162,8 +167,8 @@ class Sources(Base[T]):
             raise TypeError(f"cannot iterate over a {type(iterable).__name__}{advice}")
         fields = iterable, checks.executor(executor), checks.resume(resume), [False]
         label = declare("from_iterable", name)
-        if foreign.is_table(iterable):
-            label.warn("Iterating over a table gives its columns. For its rows, use from_arrow.")
+        if doubt := foreign.doubt_of_iterating(iterable):
+            label.warn(doubt)
         return cls._of(FromIterable(label, (), *fields))
 
     @classmethod

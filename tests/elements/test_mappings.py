@@ -2,7 +2,7 @@
 
 from collections import ChainMap, UserDict
 from collections.abc import MutableMapping
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +93,19 @@ async def test_a_mapping_is_sliced_checked_and_written(mapping, tmp_path):
     assert len(await checked.ensure_spec(Spec((), object)).collect()) == 2
     with pytest.raises(ValueError, match=r"element\['x'\] has shape \(\)"):
         await checked.ensure_spec({"x": Spec([1], "int64")}).collect()
+
+
+async def test_a_mappings_keys_are_not_taken_for_its_rows_in_silence():
+    columns = UserDict(x=[1, 2])
+    once = Dataset.from_tensors(columns)
+
+    with pytest.warns(UserWarning, match="from_tensor_slices"):
+        assert await once.flat_map(lambda columns: columns).collect() == ["x"]
+    with pytest.raises(TypeError, match="from_tensor_slices"):
+        await once.transform(lambda: SimpleNamespace(process=lambda columns: columns)).collect()
+    with pytest.raises(TypeError, match="from_tensor_slices"):
+        Dataset.from_indexable(columns)
+    assert await Dataset.from_indexable({1: "b", 0: "a"}).collect() == ["a", "b"]
 
 
 async def test_the_arrays_of_an_npz_file_are_sliced(tmp_path):

@@ -53,10 +53,28 @@ async def test_a_frame_that_would_be_misread_is_refused(table):
     assert await elements.unbatch().ignore_errors().collect() == [7]
 
 
+async def test_a_frame_in_a_cell_is_not_rounded_by_a_writer(tmp_path):
+    rows = Dataset.from_tensors({"cell": pd.DataFrame({"id": [ID], "price": [0.5]})})
+
+    with pytest.raises(TypeError, match="column 'id'"):
+        await rows.to_parquet(tmp_path / "rows")
+
+
 @pytest.mark.parametrize("column", [lambda x: pd.Series(x, dtype="Int64"), *COLUMNS[1:]])
 async def test_a_null_does_not_round_the_integers_of_a_column(column):
     assert await Dataset.from_tensor_slices(column([ID, None])).collect() == [ID, None]
     assert await Dataset.from_tensors(column([ID, None])).unbatch().collect() == [ID, None]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+async def test_a_frames_columns_are_not_taken_for_its_rows_in_silence(frame):
+    tables = Dataset.from_tensors(table := frame({"a": [1, 2]}))
+
+    with pytest.warns(UserWarning, match="from_arrow"):
+        await tables.flat_map(lambda table: table).collect()
+    with pytest.warns(UserWarning, match="from_arrow"):
+        Dataset.from_iterable(table)
+    assert await tables.flat_map(Dataset.from_arrow).collect() == [{"a": 1}, {"a": 2}]
 
 
 class Wrapped:

@@ -187,6 +187,15 @@ async def test_actors_take_tensors():
     assert (await table.find(torch.tensor([2, 3]))).tolist() == [1.5, 0]
 
 
+async def test_a_table_of_objects_keeps_a_tensor_and_saves_it(tmp_path):
+    table, tensor = LookupTable(str, object, None), torch.ones(2, dtype=torch.bfloat16)
+
+    await table.insert("a", tensor)
+    await table.save(tmp_path / "table")
+
+    same(await LookupTable.load(tmp_path / "table").find("a"), tensor)
+
+
 async def test_a_function_that_changes_its_tensor_gets_the_original_again_on_resuming():
     def twice(tensor):
         return Dataset.from_tensors(int(tensor.add_(1))).repeat(2)

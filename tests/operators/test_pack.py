@@ -4,7 +4,9 @@ from collections import UserDict
 from types import MappingProxyType
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 from pipeline import INFINITE, CheckpointError, Dataset, Spec
 
@@ -217,6 +219,8 @@ async def test_a_corpus_is_cut_only_as_far_as_it_is_read(tmp_path):
         (([1, 2], [3, 4]), "Give them names"),
         (np.ones(2, "uint64"), "no integer type"),
         (np.ones(2, "uint8"), "cannot pad 'tokens', which is uint8, with -1"),
+        (pd.DataFrame({"tokens": [1]}), "dict of the columns"),
+        ({"tokens": [1], "photo": Image.new("L", (1, 1))}, "is an image"),
         ({}, "one length"),
         ({"tokens": [1], "labels": [1, 2]}, "one length"),
         ({"tokens": [1], "text": "a"}, r"element\['text'\] is text"),

@@ -40,11 +40,14 @@ test-threads: $(FREE)/.pytest
 		tests/state/test_mailbox.py tests/operators/test_blocking_never_hangs.py \
 		tests/promises/test_function_homes.py tests/promises/test_stress.py
 
+# The last two check users' programs. The variable keeps pyright from asking for a newer release.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p pipeline -p ops
 	$(BIN)/lint-imports
+	$(BIN)/mypy --config-file tests/typing/mypy.ini
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python --project tests/typing
 
 wheel: $(VENV)/.made
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
@@ -52,7 +55,8 @@ wheel: $(VENV)/.made
 	$(PYTHON) -m venv "$$scratch/env"; \
 	cp examples/word_stats.py "$$scratch"; cd "$$scratch"; \
 	env/bin/python -m pip install --quiet ./*.whl; \
-	env/bin/python word_stats.py
+	env/bin/python word_stats.py; \
+	ls env/lib/*/site-packages/pipeline/py.typed env/lib/*/site-packages/ops/py.typed
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build

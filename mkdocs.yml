@@ -20,6 +20,7 @@ nav:
   - bulk-api.md
   - bottlenecks.md
   - executors.md
+  - types.md
   - performance.md
   - api.md
   - formats.md

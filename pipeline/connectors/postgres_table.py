@@ -1,7 +1,7 @@
 """A sink that writes dicts to a PostgreSQL table."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -67,7 +67,7 @@ class PostgresTable(Connector):
     def __repr__(self) -> str:
         return f"PostgresTable({'.'.join(self._path)!r})"
 
-    async def write(self, elements: list[Mapping[str, Any]]) -> None:
+    async def write(self, elements: Sequence[Mapping[str, Any]]) -> None:
         """Store the rows, or with `job`, keep them for the next commit."""
         if not self._in_use:
             raise RuntimeError(f"{self!r} is not open: pass it to Dataset.write, or use async with")

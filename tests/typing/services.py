@@ -6,10 +6,13 @@ from typing import Any, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
+from redis.asyncio import Redis
 
 from pipeline import Batcher, Dataset, LookupTable, RateLimit, Variable, Vocabulary
+from pipeline.connectors import KafkaTopic, PostgresQuery, PostgresTable, RedisStream
 from pipeline.distributed import ProcessExecutor, host
 from pipeline.extend import Sink, Source, Transform
+from pipeline.torch import Loader
 
 
 class Inbox:
@@ -54,6 +57,25 @@ async def worker(stop: asyncio.Event) -> None:
 
 async def any_worker(source: Source[str], words: Transform[str, int], sink: Sink[int]) -> None:
     await Dataset.from_source(source).transform(lambda: words).write(sink)
+
+
+async def connectors(client: Redis, topic: KafkaTopic, dsn: str) -> None:
+    entries = Dataset.from_source(RedisStream(client, "events", "workers", "first"))
+    rows = Dataset.from_source(PostgresQuery(dsn, "SELECT * FROM events", "id"))
+
+    assert_type(entries, Dataset[tuple[Any, dict[Any, Any]]])
+    assert_type(rows, Dataset[dict[str, Any]])
+    await rows.write(PostgresTable(dsn, "copies", job="copy"))
+    await entries.map(lambda _, fields: {"size": len(fields)}).write(PostgresTable(dsn, "sizes"))
+    await Dataset.from_source(topic).map(lambda record: record.offset).write(Log())
+
+
+def training(samples: Dataset[tuple[str, int]]) -> None:
+    loader = Loader(samples.shuffle().distribute(2, 0).batch(8), device="cpu")
+    loader.set_epoch(len(loader))
+
+    assert_type(loader.state_dict(), dict[str, Any])
+    assert_type([batch for batch in loader], list[Any])  # noqa: C416
 
 
 def lengths(texts: list[str]) -> list[int]:

@@ -66,6 +66,7 @@ class Dataset(
         restore: bytes | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> Stream[T]:
         """Prepare a run, for `async with`. Leaving the block, in any way, stops all its work.
 
@@ -80,6 +81,9 @@ class Dataset(
         `load_state_dict`, that are saved and restored with it. Only with `allow_pickle` can a
         checkpoint hold arbitrary objects, and then loading it runs code.
 
+        `trace` names a local file, which is replaced by a timeline of the run's calls, waits and
+        checkpoints. It is in the Chrome trace format, which Perfetto opens.
+
         >>> async def first(dataset):
         ...     async with dataset.open() as stream:
         ...         return await anext(stream)
@@ -87,7 +91,7 @@ class Dataset(
         7
         """
         grace = checks.seconds("close_timeout", close_timeout)
-        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle)
+        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle, trace=trace)
         acknowledges = any(getattr(op, "acknowledges", False) for op in self._op.walk())
         kind = AcknowledgingStream if acknowledges else Stream
         return kind(self._plan, self._epochs, checks.run_options(options, state))
@@ -102,6 +106,7 @@ class Dataset(
         restore: bytes | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> BlockingStream[T]:
         """As `open`, for a plain `with`. The pipeline runs on a private loop in a thread.
 
@@ -110,7 +115,7 @@ class Dataset(
         [0, 1, 2]
         """
         grace = checks.seconds("close_timeout", close_timeout)
-        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle)
+        options = Options(epoch, read_ahead, grace, checkpoint, restore, allow_pickle, trace=trace)
         return BlockingStream(self._stream(checks.run_options(options, state)))
 
     @classmethod
@@ -220,6 +225,13 @@ class Dataset(
 
     def __repr__(self) -> str:
         return f"<Dataset {self._op.label.name} element_spec={self.element_spec}>"
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows: the plan. With `None`, it falls back on `repr`."""
+        try:
+            return explain.as_html(self._plan.compiled(), self.element_spec)
+        except Exception:  # Showing a value must not fail a cell. `explain` raises the error.
+            return None
 
     def _stream(self, options: Options = _SHORT_FORM) -> Stream[T]:
         return Stream(self._plan, self._epochs, options)

@@ -6,7 +6,7 @@ import contextvars
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from functools import partial
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 from ops.checkpoint.checkpoints import Checkpoints, cannot_save
 from ops.checkpoint.named_state import NamedState
@@ -27,7 +27,11 @@ from ops.runtime import (
     on_loop,
 )
 from ops.runtime.shielding import see_through
+from ops.runtime.tracer import Tracer
 from pipeline.stats import Stats, collect_stats
+
+if TYPE_CHECKING:
+    from ops.runtime.trace_file import TraceFile
 
 T = TypeVar("T", covariant=True)
 
@@ -51,6 +55,7 @@ class Options(NamedTuple):
     """`None` for a run of which nobody can take a checkpoint."""
     commits: bool = False
     """Whether a sink stores the checkpoints."""
+    trace: Any = None
 
 
 class _Reading(Generic[T]):
@@ -86,6 +91,7 @@ class Stream(_Reading[T]):
         self._chunk_seconds = 2 * MOMENT
         """The seconds that the consumer should take over one chunk."""
         self._context: contextvars.Context | None = None
+        self._trace: TraceFile | None = None
         self._ready = []
         self._opened = self._may_warn = False
         self._failed = False
@@ -106,6 +112,8 @@ class Stream(_Reading[T]):
         self._opened = True
         scope = Scope(self._run, self._meter, REWRITES, on_demand=not options.read_ahead)
         try:
+            if options.trace is not None:
+                await self._start_trace(options.trace)
             if options.state is not None and options.state.is_empty:
                 self._run.calls.allow_redoing(expected=options.checkpoint is not None)
             await self._build(scope)
@@ -113,6 +121,13 @@ class Stream(_Reading[T]):
             await self._close(error)
             raise
         return self
+
+    async def _start_trace(self, path: str) -> None:
+        from ops.runtime.trace_file import TraceFile  # So that importing stays quick.
+
+        self._trace = TraceFile(path)
+        self._meter.tracer = Tracer(self._trace.recorder, "consumer")
+        await self._trace.open()
 
     async def _build(self, scope: Scope) -> None:
         options, plan, saved = self._options, self._plan, None
@@ -141,7 +156,8 @@ class Stream(_Reading[T]):
         self._graph.roots.append(self._root)
         self._graph.consumer = Consumer(self._root, self._ready)
         if saved is not None:
-            await self._checkpoints.resume(saved, self._root)
+            with self._meter.span("checkpoint", "restore"):
+                await self._checkpoints.resume(saved, self._root)
             self._ready += reversed(saved["ready"])
 
     def _warn_of_unsavable(self, source: Label | None) -> None:
@@ -220,9 +236,10 @@ class Stream(_Reading[T]):
             when_stored.append(tracker.cut())
             return tracker.readers.waiting + self._ready
 
-        data = await self._checkpoints.take(self._root, unread, self._epoch, path)
-        if commit is not None:
-            await commit(data)
+        with self._meter.span("checkpoint", "checkpoint"):
+            data = await self._checkpoints.take(self._root, unread, self._epoch, path)
+            if commit is not None:
+                await commit(data)
         if when_stored and (path or commit):
             when_stored[-1]()
         return data
@@ -289,6 +306,11 @@ class Stream(_Reading[T]):
         self._ready.clear()
         self._graph.stop()
 
+    async def _join(self) -> None:
+        await self._graph.join()
+        if self._trace is not None:
+            await self._trace.close(self._run.cleanup.timeout)
+
     async def _close(self, pending: BaseException | None, *, cleanly: bool = False) -> None:
         """Stop and wait. `pending` is the exception, if any, with which the consumer is leaving.
 
@@ -298,7 +320,7 @@ class Stream(_Reading[T]):
         if cleanly and self._run.tracker is not None:
             self._run.tracker.readers.leave()
         self._stop()
-        cancelled = await see_through(self._graph.join)
+        cancelled = await see_through(self._join)
         self._root = Owner(Scope(self._run, self._meter, REWRITES))  # It only refuses reads.
         errors = self._run.cleanup.report()
         leaving = cancelled or pending or (errors.pop(0) if errors else None)

@@ -6,7 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from ops.calls.chain import Chain, Suspended
+from ops.calls.chain import Chain, Suspended, span_name
 from ops.calls.options import Policy
 from ops.calls.retries import with_retries
 from ops.calls.steps import DROP, END
@@ -25,6 +25,10 @@ class Caller:
         self._chain = chain
         self._policy = policy
         self._async_step = chain.steps[0] if chain.steps[0].function.is_async else None
+        self.function = chain.steps[0].call
+        """How to call an async function, which is always alone in its chain."""
+        if chain.meters[0].tracer is not None:
+            self.function = partial(_traced_call, chain)
         self._stopwatch = chain.stopwatch if policy is None else None
 
     def start(self) -> None:
@@ -54,7 +58,7 @@ class Caller:
         if (step := self._async_step) is None:
             return await self._attempt(element, first)
         try:  # What `_attempt` does for a lone async function, in one frame instead of three.
-            result = await step.call(element)
+            result = await self.function(element)
             while isinstance(result, STILL_PENDING):
                 result = await result
         except BaseException as error:
@@ -84,7 +88,10 @@ class Caller:
         chain, index, now = self._chain, suspended.index, self._run.loop.time
         start = now()
         try:
-            result = await suspended.take()
+            if chain.meters[index].tracer is None:
+                result = await suspended.take()
+            else:
+                result = await _traced(chain, index, suspended.take())
             while isinstance(result, STILL_PENDING):
                 result = await result
             outcome = chain.finish(index, suspended.element, result)
@@ -146,6 +153,19 @@ class Caller:
         if is_stopping() and isinstance(error.__context__, asyncio.CancelledError):
             self._run.cleanup.errors.append(failure.error)  # A `finally` of the user's raised it.
         return failure
+
+
+async def _traced_call(chain: Chain, element: Any) -> Any:
+    return await _traced(chain, 0, chain.steps[0].call(element))
+
+
+async def _traced(chain: Chain, index: int, awaitable: Any) -> Any:
+    """Await what the function of a step has returned, as a span of the trace."""
+    with chain.meters[index].span("call", span_name(chain.steps[index])):
+        result = await awaitable
+        while isinstance(result, STILL_PENDING):
+            result = await result
+        return result
 
 
 def _release_failure(job: asyncio.Future[Any]) -> None:

@@ -15,6 +15,7 @@ from ops.runtime.failure import explain_threads
 from ops.runtime.meter import Meter, Stopwatch
 from ops.runtime.pace import Pace
 from ops.runtime.stage_thread import Jobs
+from ops.runtime.tracer import Tracer, ended_by
 
 R = TypeVar("R")
 
@@ -66,6 +67,18 @@ def meters_of(last: Meter, steps: Sequence[Step]) -> list[Meter]:
     for step in reversed(steps[:-1]):
         meters.append(meters[-1].child(0, step.label))
     return meters[::-1]
+
+
+def _trace_call(tracer: Tracer, step: Step, start: float, outcome: Any) -> None:
+    if type(outcome) is Failure:
+        tracer.record("call", start, span_name(step), ended_by(type(outcome.error)))
+    elif not step.function.is_async:  # That has not run yet. Awaiting it is the call.
+        tracer.record("call", start, span_name(step))
+
+
+def span_name(step: Step) -> str:
+    """What a trace calls a call. An operator with several functions has a part for each."""
+    return f"{step.label.name}: {step.label.part}" if step.label.part else step.label.name
 
 
 class Chain:
@@ -126,6 +139,9 @@ class Chain:
             before, now = now, perf_counter()
             meter = self.meters[index]
             meter.busy += now - before
+            if meter.tracer is not None:
+                _trace_call(meter.tracer, step, before, element)
+                now = perf_counter()  # Or the next step would be charged for the tracing.
             if not self._aside:
                 meter.executor = where
             self._sampled[index] += now - before
@@ -170,6 +186,9 @@ class Chain:
             self.pace.record(calls, seconds)
             self._stride = min(_MAX_STRIDE, 1 + int(calls * (MOMENT / 4) / (seconds + 1e-9)))
             self._count(calls, scale, dropped, stop[0] if stop else None)
+            if (tracer := self.meters[0].tracer) is not None:
+                names = " + ".join(step.label.name for step in self.steps)
+                tracer.record("call", start, names, {"elements": calls})
         return DROP if stop is None else stop[1]
 
     def finish(self, index: int, element: Any, result: Any) -> Any:

@@ -89,7 +89,8 @@ class CostlyCaller(Caller):
         while limits is not None:
             await self._outlast_checkpoint()
             start = run.loop.time()
-            permit = await limits.lane.acquire(self._costs)
+            with self._scope.meter.span("wait", "wait for rate limit"):
+                permit = await limits.lane.acquire(self._costs)
             self._scope.meter.busy += run.loop.time() - start  # So it shows as the bottleneck.
             if not run.calls.on_hold:
                 return permit

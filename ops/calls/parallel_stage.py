@@ -19,6 +19,7 @@ from ops.runtime import (
     ListFeed,
     ParallelismTuner,
     Scope,
+    Signal,
     Stage,
     StageThread,
     take_first,
@@ -172,7 +173,7 @@ class ParallelMapStage(OrderedWindow):
             caller.stop()
             calls.leave(asyncio.current_task(loop))
             if calls.on_hold:
-                await self._room.until(lambda: not calls.on_hold)
+                await Signal(self.run).until(lambda: not calls.on_hold)
                 calls.enter(self)
             elif not self.stopped:
                 self._active -= 1
@@ -214,7 +215,7 @@ class ParallelMapStage(OrderedWindow):
 
     async def _make_plain_calls(self, caller: Caller) -> None:
         """`_make_calls` for an async `map` with no options, whose quick calls feel every frame."""
-        runnable, calls, function = self._runnable, self.run.calls, self._step.call
+        runnable, calls, function = self._runnable, self.run.calls, caller.function
         while runnable and not (self.stopped or calls.on_hold):
             call = runnable.popleft()
             try:

@@ -38,7 +38,8 @@ async def with_retries(
                 annotate(outcome.error, f"Gave up after {number} attempts")
             break
         withdraw(outcome, meter)
-        await sleep(delay)
+        with meter.span("wait", "wait to retry"):
+            await sleep(delay)
         outcome, number = await attempt(), number + 1
     return outcome
 

@@ -15,7 +15,6 @@ from ops.runtime import (
     Failure,
     Holding,
     Scope,
-    Signal,
     Snapshot,
     Stage,
     State,
@@ -72,7 +71,7 @@ class OrderedWindow(Buffered):
         self._runnable: deque[Call] = deque()
         self._blocked: dict[Hashable, deque[Call]] = {}
         """For each key that has a runnable or running call, the calls that come after it."""
-        self._room = Signal(self.run)
+        self._room = self.room_signal()
         self._asked = 0
         """The size of the consumer's last pull."""
         self._input_ended = False

@@ -132,7 +132,8 @@ class Checkpoints(Owner):
         async with self._lock:
             try:
                 if not self._position_is_enough(root, unread()):
-                    await hold_calls(run)
+                    with self.meter.span("wait", "wait for running calls"):
+                        await hold_calls(run)
                 cut = self._cut(root, unread(), epoch)
                 cut["state"], large = await self._named.export()
                 # Still on hold, as a function may change an element or its state in place.

@@ -192,6 +192,6 @@ class Blocks:
         while not self._ended and len(self._held) <= 1:
             self._held += filter(len, await self._file.read())
             self._ended |= self.content.closed
-            self._stage.meter.busy += self.content.seconds
+            self._stage.meter.add_work(self.content.seconds)
             self._changed.notify()
         self._fetching = False

@@ -224,7 +224,7 @@ class ReaderStage(Stage):
         except Exception as error:
             self._ended, self._damage = True, error
         self._stamp = self._stamp or blocks.stamp
-        self.meter.busy += perf_counter() - start
+        self.meter.add_work(perf_counter() - start)
 
     def _next_piece(self, blocks: Blocks | SmallFile) -> Any:
         try:

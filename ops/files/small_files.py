@@ -145,4 +145,4 @@ class SmallFiles:
                 break
         seconds = perf_counter() - start
         self._pace.record(count, seconds)
-        self._scope.meter.busy += seconds
+        self._scope.meter.add_work(seconds)

@@ -221,7 +221,7 @@ class WriterStage(Stage):
         self._sizer.stop(len(elements))
         self._least = max(1, min(self._encoder.least_rows, 2**16 * len(elements) // encoded[1]))
         self.written += len(elements)
-        self.meter.busy += perf_counter() - start
+        self.meter.add_work(perf_counter() - start)
         return encoded
 
     async def _in_thread(self, job: Callable[..., None], *args: object) -> None:

@@ -44,7 +44,7 @@ class Preloaded:
         meter = scope.meter.child("inner", source.label)
         meter.executor = "thread"
         meter.elements += len(elements)
-        meter.busy += perf_counter() - start
+        meter.add_work(perf_counter() - start)
         return elements
 
     def bind(self, scope: Scope) -> Scope:

@@ -60,4 +60,5 @@ class _ThrottleStage(Stage):
             # hide the limit behind any stage that fills most of the period.
             self.meter.busy += min(self._per, expiries[0] - self._busy_until)
             self._busy_until = expiries[0]
-            await asyncio.sleep(expiries[0] - now)
+            with self.meter.span("wait", "wait for rate limit"):
+                await asyncio.sleep(expiries[0] - now)

@@ -1,9 +1,11 @@
-"""Draws a compiled plan, as text or as a Mermaid diagram."""
+"""Draws a compiled plan, as text, as HTML or as a Mermaid diagram."""
 
 import re
 
 from ops.plan.op import Op
 from ops.runtime import Label
+
+_LINES_AT_EACH_END = 30
 
 # All that Mermaid, Markdown or HTML could take for anything but text.
 _MARKUP = re.compile(
@@ -33,6 +35,19 @@ def as_text(root: Op) -> str:
         lines += ["> " + line for branch in branches for line in branch]
         blocks.append(lines)
     return "\n".join(blocks[0])
+
+
+def as_html(root: Op, spec: object) -> str:
+    """The text, and the spec of an element if that is known. A long plan loses its middle."""
+    import html  # Not at the top, so that importing stays quick.
+
+    lines = as_text(root).split("\n")
+    if (hidden := len(lines) - 2 * _LINES_AT_EACH_END) > 1:
+        lines[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = [f"... {hidden:,} more: see explain()"]
+    heading = "" if spec is None else html.escape(f" of {spec!r}")
+    body = html.escape("\n".join(lines))
+    # All within `pre`, where a notebook does not take dollar signs for mathematics.
+    return f"<pre><b>Dataset</b>{heading}\n{body}</pre>"
 
 
 def as_mermaid(root: Op) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ops.remote import wire
 from ops.remote.pool import Answer
 from ops.runtime import Graph, Label, Meter, Owner, Run, Scope
+from ops.runtime.tracer import Recorder, Tracer, WorkerSpans
 
 CHUNK_DEADLINE = 0.06
 """Seconds after which a chunk is cut short, and what is ready of it is sent."""
@@ -26,13 +27,22 @@ class PortableScope(NamedTuple):
     """Whether large arrays travel beside their pickles."""
     fields: dict[str, Any]
     """Those of the scope's fields that are plain values."""
+    is_traced: bool
 
     @classmethod
     def of(cls, scope: Scope, out_of_band: bool) -> "PortableScope":
         names = "rewrites", "path", "path_varies", "on_demand", "nested", "max_bytes", "restored"
         fields = {name: getattr(scope, name) for name in names}
-        run = scope.run
-        return cls(scope.meter.label, run.max_chunk > 1, run.cleanup.timeout, out_of_band, fields)
+        run, label, tracer = scope.run, scope.meter.label, scope.meter.tracer
+        is_traced = tracer is not None and tracer.recorder.is_on
+        return cls(label, run.max_chunk > 1, run.cleanup.timeout, out_of_band, fields, is_traced)
+
+
+class Traced(NamedTuple):
+    """What a request of a traced session gives."""
+
+    value: Any
+    spans: WorkerSpans
 
 
 class Closed(NamedTuple):
@@ -119,11 +129,15 @@ class Server:
 
     async def _open(self, session: bytes, job: bytes, scope: PortableScope, *args: Any) -> None:
         (kind, content), meter = self._jobs[job]
+        if scope.is_traced and meter.tracer is None:
+            meter.tracer = Tracer(Recorder(), meter.label.name)
         service = self._sessions[session] = kind(scope, meter)
         await service.begin(content, *args)
 
     async def _call(self, session: bytes, method: str, *args: Any) -> Any:
-        return await getattr(self._sessions[session], method)(*args)
+        service = self._sessions[session]
+        value, tracer = await getattr(service, method)(*args), service.meter.tracer
+        return value if tracer is None else Traced(value, tracer.recorder.export())
 
     async def _close(self, session: bytes) -> Closed:
         service = self._sessions.pop(session, None)

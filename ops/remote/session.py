@@ -9,7 +9,7 @@ from typing import Any
 from ops.remote import wire
 from ops.remote.lease import Job
 from ops.remote.pool import Answer, Assignment, RemoteWorker
-from ops.remote.server import Closed, PortableScope
+from ops.remote.server import Closed, PortableScope, Traced
 from ops.runtime import Stage
 
 ATTEMPTS = 3
@@ -106,7 +106,7 @@ class Session:
 
     async def receive(self, answer: asyncio.Future[Answer]) -> Any:
         """What a request gave. It raises `Lost`, or what the request raised."""
-        return _value(await asyncio.shield(answer))
+        return self._result(await asyncio.shield(answer))
 
     async def call(self, method: str, *args: Any) -> Any:
         """`send`, then `receive`."""
@@ -132,7 +132,15 @@ class Session:
                 raise Silent(alone=not any(each.working for each in others))
             await asyncio.wait([answer], timeout=step)
             waited += step
-        return _value(answer.result())
+        return self._result(answer.result())
+
+    def _result(self, answer: Answer) -> Any:
+        """What a request to the service gave. Any spans that came with it go to the trace."""
+        if type(result := _value(answer)) is not Traced:
+            return result
+        if (tracer := self._stage.meter.tracer) is not None:
+            tracer.adopt(result.spans)
+        return result.value
 
     async def outlast(self, method: str, patience: float, *, must_end: bool) -> None:
         """Wait for a request that a timed-out call holds up. If that hangs, replace the worker.

@@ -1,14 +1,31 @@
 """The buffer between a producer, in a task or a thread, and the stage that pulls from it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from time import perf_counter
 from typing import Any, ClassVar
 
 from ops.runtime.failure import Failure, from_entry, to_entry
-from ops.runtime.run import Signal
+from ops.runtime.run import Run, Signal
 from ops.runtime.scope import Scope
 from ops.runtime.sizes import estimate_bytes
 from ops.runtime.snapshots import State
 from ops.runtime.stage import Stage
+from ops.runtime.tracer import Tracer
+
+
+class _TracedRoom(Signal):
+    __slots__ = ("_tracer",)
+
+    def __init__(self, run: Run, tracer: Tracer) -> None:
+        super().__init__(run)
+        self._tracer = tracer
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        start = perf_counter()
+        try:
+            await super().until(condition)
+        finally:
+            self._tracer.got_room(start)
 
 
 class Buffered(Stage):
@@ -35,6 +52,11 @@ class Buffered(Stage):
         """How many items stay within the scope's `max_bytes`, going by those that were weighed."""
         self._item_bytes = 0
         self._weighed_in = -1
+
+    def room_signal(self) -> Signal:
+        """A new signal on which the producer waits for room, so that a trace shows that."""
+        tracer = self.meter.tracer
+        return Signal(self.run) if tracer is None else _TracedRoom(self.run, tracer)
 
     def ready(self) -> bool:
         """Whether `take` has an answer."""

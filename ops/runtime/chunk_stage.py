@@ -69,7 +69,7 @@ class ChunkStage(Stage, Generic[OpT]):
                 break
             start, ended = perf_counter(), not chunk
             self.out = self.flush(n) if ended else self.absorb(chunk)
-            self.meter.busy += perf_counter() - start
+            self.meter.add_work(perf_counter() - start)
             if ended:
                 # Flushing may take long, and needs no thread of theirs.
                 if not (self.run.finishing or self.run.keeps_ended_inputs):

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from ops.runtime.counters import counter
 from ops.runtime.pace import Pace
+from ops.runtime.tracer import Kind, Timing, Tracer
+
+_NOT_TRACED = nullcontext()
 
 _warned: dict[Any, Any] = {}
 """Where `warnings` notes what it has shown, so that a loop does not repeat a warning."""
@@ -59,6 +64,18 @@ class Meter:
     paces: dict[str, Pace] = field(default_factory=dict)
     """One for each part of the operator that calls functions."""
     children: dict[tuple[Hashable, ...], Meter] = field(default_factory=dict)
+    tracer: Tracer | None = None
+    """Only in a run that is traced."""
+
+    def add_work(self, seconds: float) -> None:
+        """Count the stage's own work, which has just ended in this thread."""
+        self.busy += seconds
+        if self.tracer is not None:
+            self.tracer.record("work", perf_counter() - seconds)
+
+    def span(self, kind: Kind, name: str = "") -> AbstractContextManager[None]:
+        """Show the body of a `with` in the trace, if there is one. It is not counted as busy."""
+        return _NOT_TRACED if self.tracer is None else Timing(self.tracer, kind, name)
 
     def child(self, place: Hashable, label: Label) -> Meter:
         """The meter of the operator at `place` among those that feed this one.
@@ -72,6 +89,8 @@ class Meter:
             if not label.file:
                 label = label._replace(file=self.label.file, line=self.label.line)
             meter = self.children[key] = Meter(label)
+            if self.tracer is not None:
+                meter.tracer = self.tracer.for_input(label.name)
         return meter
 
 

@@ -29,7 +29,7 @@ class ReadAhead(Buffered):
         tuned = capacity == AUTOTUNE
         self._tuner = BufferTuner(self._min_tuned, MAX_TUNED_CAPACITY) if tuned else None
         self._capacity = self.wanted = self._min_tuned if tuned else capacity
-        self._room = Signal(self.run)
+        self._room = self.room_signal()
         self.started = False
 
     def start(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextvars import Context
 from functools import partial
 from operator import attrgetter
+from time import perf_counter
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
@@ -21,6 +22,7 @@ from ops.runtime.scope import Scope
 from ops.runtime.snapshots import Snapshot, State
 from ops.runtime.stage_thread import StageThread
 from ops.runtime.threads import Place
+from ops.runtime.tracer import Tracer
 
 T = TypeVar("T")
 
@@ -86,6 +88,7 @@ class Stage(ABC):
         self.stopped = False
         self._closed = False
         self._counted = False
+        self._pull_tracer: Tracer | None = None
         self._owned: set[asyncio.Future[Any]] = set()
         """The tasks and thread jobs that closing waits for."""
         self._uncancellable: set[asyncio.Task[Any]] = set()
@@ -95,6 +98,7 @@ class Stage(ABC):
     def count_output(self) -> None:
         """Count this stage's elements as its operator's, which may be made of several stages."""
         self._counted = True
+        self._pull_tracer = self.meter.tracer
 
     async def pull(self, n: int) -> list[Any]:
         """Return 1 to `n` elements as soon as one is ready, or `[]` at the end and ever after.
@@ -106,6 +110,8 @@ class Stage(ABC):
         if run.tracker is not None:
             run.tracker.changed()
         self.pulled = True
+        if (tracer := self._pull_tracer) is not None:
+            start = perf_counter()
         try:
             if run.slicer.spent():
                 await run.slicer.next_slice()
@@ -120,6 +126,8 @@ class Stage(ABC):
             raise
         finally:
             self.pulled = False
+            if tracer is not None:
+                tracer.pulled(start)
         if self._counted:
             self.meter.elements += len(chunk)
         if run.tracker is not None:

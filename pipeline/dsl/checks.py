@@ -106,7 +106,7 @@ def local_path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not a {type(value).__name__}")
     if "://" in os.fspath(value):
-        raise ValueError(f"{name} must be a local file, which is replaced atomically, not a URL")
+        raise ValueError(f"{name} must be a local file, not a URL")
     from pathlib import Path  # Not at the top, so that importing stays quick.
 
     return str(Path(os.path.expanduser(value)).absolute())
@@ -181,10 +181,15 @@ def run_options(given: Options, state: Any) -> Options:
         raise ValueError("pass either checkpoint or restore: a run resumes from only one")
     if not isinstance(given.restore, bytes | bytearray | memoryview | None):
         raise TypeError("restore takes the bytes of a snapshot; for a file, pass checkpoint=")
+    checkpoint = None if given.checkpoint is None else local_path("checkpoint", given.checkpoint)
+    trace = None if given.trace is None else local_path("trace", given.trace)
+    if trace is not None and checkpoint and os.path.realpath(trace) == os.path.realpath(checkpoint):
+        raise ValueError("the trace would overwrite the checkpoint: give each a file of its own")
     return given._replace(
         epoch=optional_integer("epoch", given.epoch, least=0),
         close_timeout=seconds("close_timeout", given.close_timeout),
-        checkpoint=None if given.checkpoint is None else local_path("checkpoint", given.checkpoint),
+        checkpoint=checkpoint,
+        trace=trace,
         restore=None if given.restore is None else bytes(given.restore),
         state=NamedState(state),
     )

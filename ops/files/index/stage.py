@@ -114,7 +114,7 @@ class FetchingStage(Stage):
     def _fetch(self, rows: list[int]) -> Fetched:
         start = perf_counter()
         fetched = self._fetcher.fetch(np.array(rows))
-        self.meter.busy += perf_counter() - start
+        self.meter.add_work(perf_counter() - start)
         return fetched
 
     def _fetch_done(self, job: asyncio.Future[Fetched]) -> None:
@@ -135,7 +135,7 @@ class FetchingStage(Stage):
         if self._decoded == len(fetched):
             self._fetched.popleft()
             self._decoded = 0
-        self.meter.busy += perf_counter() - start
+        self.meter.add_work(perf_counter() - start)
 
     def on_stop(self) -> None:
         self._fetched.clear()

@@ -62,7 +62,7 @@ class BlockShuffleStage(Stage):
                 self._leaving = self._drain(min(_DRAINED_AT_A_TIME, self._count))
             else:
                 self._leaving = self._exchange(self._fill(self._put(blocks[0])))
-            self.meter.busy += perf_counter() - start
+            self.meter.add_work(perf_counter() - start)
         if self.run.slicer.spent():
             await self.run.slicer.next_slice()
         wanted = self._pool.rows_at_a_time(n)

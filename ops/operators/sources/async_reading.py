@@ -20,7 +20,7 @@ class AsyncIteratorStage(IteratorStage):
 
     def __init__(self, scope: Scope, iterable: AsyncIterable[Any], resume: Resume) -> None:
         super().__init__(scope, iterable, resume)
-        self._room = Signal(self.run)
+        self._room = self.room_signal()
         self._task: asyncio.Task[None] | None = None
         self._begun = self._advancing = False
         self._target: Buffered | None = None
@@ -126,12 +126,14 @@ class AsyncIteratorStage(IteratorStage):
     async def _read(self, iterator: Continuing) -> None:
         run, slicer, out = self.run, self.run.slicer, self._target or self
         items, waiters = out.items, out.changed.waiters
+        tracer = self.meter.tracer
         while not (self.stopped or run.finishing):
             if not self.has_room():
                 await self._room.until(lambda: self.has_room() or run.finishing)
                 continue
             slicer.spent()
             start, turn, deadline = run.loop.time(), slicer.turn, slicer.deadline
+            traced_until = 0.0 if tracer is None else perf_counter()
             self._advancing = True
             try:
                 async for item in iterator:
@@ -146,6 +148,8 @@ class AsyncIteratorStage(IteratorStage):
                         turn, deadline = slicer.turn, max(slicer.deadline, perf_counter() + _BURST)
                         self.meter.busy += (now := run.loop.time()) - start
                         start = now
+                        if tracer is not None:
+                            traced_until = tracer.record("work", traced_until)
                         out.weigh([item])
                         if not self.has_room():
                             break
@@ -159,6 +163,8 @@ class AsyncIteratorStage(IteratorStage):
             finally:
                 self._advancing = False
                 self.meter.busy += run.loop.time() - start
+                if tracer is not None:
+                    tracer.record("work", traced_until)
             del item
             out.weigh_once_a_slice()
             out.changed.notify()

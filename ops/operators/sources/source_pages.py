@@ -66,7 +66,8 @@ class PageStage(Stage):
             if self._is_over():
                 return
             start, self._reading = now(), True
-            await self._read_page()
+            with self.meter.span("work"):
+                await self._read_page()
             self.meter.busy += (took := now() - start)
             self._reading, self._wanted = False, not self.page
             session.changed.notify()

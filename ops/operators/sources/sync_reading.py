@@ -82,7 +82,7 @@ class SyncIteratorStage(IteratorStage):
         except BaseException as error:
             self._fail_unless_ctrl_c(error)
         finally:
-            self.meter.busy += perf_counter() - start
+            self.meter.add_work(perf_counter() - start)
         self._end()
 
     def _continuing(self) -> Continuing:
@@ -129,7 +129,7 @@ class IteratorFeed(Feed):
 
     def count(self, seconds: float = 0.0) -> int:
         count, self._counted = self._source.taken - self._counted, self._source.taken
-        self._source.meter.busy += seconds
+        self._source.meter.add_work(seconds)
         for meter in self.meters:
             meter.elements += count
         return count

@@ -1,9 +1,12 @@
-"""Batches of array rows beside numpy by hand, and what it costs to start."""
+"""Batches of array rows beside numpy by hand, and what it costs to start and to trace."""
 
 import asyncio
 import subprocess
 import sys
+import tempfile
 import threading
+import zlib
+from functools import partial
 
 import numpy as np
 
@@ -62,6 +65,33 @@ def start_up():
     report("  a bare thread, started and joined", bare / plain)
 
 
+def tracing():
+    rng = np.random.default_rng(0)
+    blobs = [rng.bytes(size) for size in rng.integers(2_000, 20_000, 500)]
+
+    async def request(blob):
+        await asyncio.sleep(len(blob) * 1e-7)
+        return blob
+
+    async def at_once(x):
+        return x
+
+    async def read(dataset, trace):
+        async with dataset.open(trace=trace) as stream:
+            await consume(stream)
+
+    requests = Dataset.from_iterable(blobs).map(request, num_parallel_calls=32)
+    jobs = {
+        "requests, then compression in a thread": requests.map(zlib.compress).batch(32).prefetch(),
+        "quick fused calls": Dataset.range(500_000).map(inc).filter(even).batch(256),
+        "async calls that do nothing, the worst case": Dataset.range(20_000).map(at_once),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for job, dataset in jobs.items():
+            off, on = race(partial(read, dataset, None), partial(read, dataset, f"{folder}/trace"))
+            report(f"with trace= over without: {job}", on / off)
+
+
 def importing():
     def fresh(modules):
         return lambda: subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
@@ -73,5 +103,5 @@ def importing():
 
 
 if __name__ == "__main__":
-    for job in (rows_of_arrays, start_up, importing):
+    for job in (rows_of_arrays, start_up, tracing, importing):
         job()

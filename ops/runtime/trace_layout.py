@@ -6,13 +6,16 @@ complete events wrongly if two on one track overlap without nesting. Ours never 
 
 import json
 from bisect import bisect_right, insort
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from time import perf_counter
 
 from ops.runtime.tracer import Details, Process, Recorder, Span, Tracer
 
-TRACKS_PER_STAGE = 100
+_NUMBERS_PER_STAGE = 100
+_WORK_TRACKS, _WAIT_TRACKS = range(64), range(64, 96)
+"""Which of a stage's numbers are for what. Spans that find no free track are stacked instead."""
 
 _FIRST_TID = 5_000_000
 """Above every real pid. Perfetto takes a thread with a process's number for its main thread."""
@@ -28,7 +31,8 @@ class _StageTracks:
     pid: int
     first_tid: int
     """Perfetto lists tracks by their numbers, so a stage has a range of its own."""
-    count: int = 0
+    unused_for_work: Iterator[int] = field(default_factory=_WORK_TRACKS.__iter__)
+    unused_for_waits: Iterator[int] = field(default_factory=_WAIT_TRACKS.__iter__)
     rows: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
     """For each thread, and for `_WAITS`: when each track is free, and its number. Sorted."""
 
@@ -51,7 +55,7 @@ class Layout:
         """A mark across all tracks, which says why nothing follows."""
         mark = {"ph": "i", "s": "g", "pid": self._recorder.process.pid, "tid": 0}
         now = self._microseconds(perf_counter())
-        return [json.dumps(mark | {"ts": now, "name": f"trace cut: {reason}"})]
+        return [_as_json(mark | {"ts": now, "name": f"trace cut: {reason}"})]
 
     def events(self, span: Span) -> list[str]:
         """Those of `span`, after the names of any process and track that are new."""
@@ -59,14 +63,14 @@ class Layout:
         stage = self._stages[span.tracer]
         start, end = self._microseconds(span.start), self._microseconds(span.end)
         group = _WAITS if span.kind == "wait" else span.thread
+        unused = stage.unused_for_waits if group == _WAITS else stage.unused_for_work
         row = stage.rows.setdefault(group, [])
         # Spans come as they end. Taking the track that became free last then needs no more
         # tracks than there were spans at once.
-        if free := bisect_right(row, (start, stage.first_tid + TRACKS_PER_STAGE)):
+        if free := bisect_right(row, (start, stage.first_tid + _NUMBERS_PER_STAGE)):
             _, tid = row.pop(free - 1)
-        elif stage.count < TRACKS_PER_STAGE:
-            tid = stage.first_tid + stage.count
-            stage.count += 1
+        elif (number := next(unused, None)) is not None:
+            tid = stage.first_tid + number
             events += _naming("thread", stage.pid, tid, _track_name(span.tracer, group, len(row)))
         else:
             return events + self._overflow(span, stage, start, end)
@@ -93,7 +97,7 @@ class Layout:
         for tracer in reversed(self._recorder.tracers[len(self._stages) :]):
             if tracer.process not in self._pids:
                 events += self._add_worker(tracer.process)
-            first_tid = _FIRST_TID + TRACKS_PER_STAGE * len(self._stages)
+            first_tid = _FIRST_TID + _NUMBERS_PER_STAGE * len(self._stages)
             self._stages[tracer] = _StageTracks(self._pids[tracer.process], first_tid)
         return events
 
@@ -103,7 +107,7 @@ class Layout:
             pid += 1
         self._pids[process] = pid
         is_here = process.host == self._recorder.process.host
-        name = "worker" if is_here else f"worker {process.pid} on {process.host}"
+        name = "worker" if is_here else f"worker {process.pid} on {_shortened(process.host)}"
         return _naming("process", pid, 0, name)
 
     def _microseconds(self, time: float) -> int:
@@ -118,7 +122,7 @@ def _track_name(tracer: Tracer, group: int, earlier: int) -> str:
 
 def _naming(what: str, pid: int, tid: int, name: str) -> list[str]:
     event = {"ph": "M", "pid": pid, "tid": tid or pid, "name": f"{what}_name"}
-    return [json.dumps(event | {"args": {"name": name}})]
+    return [_as_json(event | {"args": {"name": name}})]
 
 
 def _arguments(details: Details) -> str:
@@ -130,7 +134,12 @@ def _arguments(details: Details) -> str:
 
 @lru_cache(1024)
 def _quoted(name: str) -> str:
-    return json.dumps(_shortened(name))
+    return _as_json(_shortened(name))
+
+
+def _as_json(value: object) -> str:
+    # Perfetto refuses a whole file for one escaped surrogate pair, which is ASCII for an emoji.
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _shortened(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -38,7 +39,7 @@ class Loader(torch.utils.data.IterableDataset):
     A tensor shares its array's memory, unless that is read-only or laid out in a way that PyTorch
     cannot use. With `device` or `pin_memory`, the next batches are copied while you work on this
     one. `stop_together` ends a pass on all ranks of `torch.distributed` when the first runs dry.
-    `state` and `allow_pickle` are those of `Dataset.open`.
+    `state`, `allow_pickle` and `trace` are those of `Dataset.open`. Each pass replaces the trace.
 
     Each pass is the next epoch. One that you break out of stays open, so that `state_dict` can
     tell where it stands, until the next begins or the loader is closed or dropped.
@@ -65,6 +66,7 @@ class Loader(torch.utils.data.IterableDataset):
         state: Mapping[str, object] | None = None,
         stop_together: bool = False,
         allow_pickle: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(
@@ -78,6 +80,7 @@ class Loader(torch.utils.data.IterableDataset):
         self._pin_memory = bool(pin_memory)
         self._stop_together = bool(stop_together)
         self._options: dict[str, Any] = {"state": state, "allow_pickle": allow_pickle}
+        self._trace = None if trace is None else checks.local_path("trace", trace)
         self._next_epoch: int | None = None
         """`None` as long as the dataset's own count of its runs decides."""
         self._epoch_is_set = False
@@ -271,7 +274,10 @@ class _Pass:
         ahead = _COPIES_AHEAD if self._transfer.copies else 0
         dataset = Dataset.range(0) if left == 0 else loader.dataset
         dataset = dataset._then(loader._label, PrepareAhead, ahead, MAX_BYTES, self._preparations)
-        self.stream = dataset.open_sync(epoch=epoch, restore=restore, **loader._options)
+        trace = None if left == 0 else loader._trace
+        self.stream = dataset.open_sync(
+            epoch=epoch, restore=restore, trace=trace, **loader._options
+        )
         self.stream.__enter__()
 
     def read(self) -> Any:

@@ -137,6 +137,7 @@ class ArrowFiles(Writers[T]):
         checkpoint: Path | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: Path | None = None,
         name: str | None = None,
     ) -> int:
         """As `to_jsonl`, for elements that are dicts or dataclasses, each of which is one row.
@@ -157,7 +158,7 @@ class ArrowFiles(Writers[T]):
         files = target_fields(path, storage_options, rows_per_file, seconds_per_file, None)
         encoder = partial(ParquetEncoder, schema, compression)
         op = WriteFiles(writer_label("to_parquet", name), (self._op,), *files, encoder)
-        return await self._write(op, stop, checkpoint, state, allow_pickle)
+        return await self._write(op, stop, checkpoint, state, allow_pickle, trace)
 
 
 def _checked_paths(source: Any) -> Any:

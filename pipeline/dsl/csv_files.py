@@ -99,6 +99,7 @@ class CsvFiles(Writers[T]):
         checkpoint: Path | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: Path | None = None,
         name: str | None = None,
     ) -> int:
         r"""As `to_jsonl`, for dicts, dataclasses or named tuples, with a header in each file.
@@ -131,7 +132,7 @@ class CsvFiles(Writers[T]):
             encoder().use_columns(names)  # So that a bad name fails before anything runs.
         label = writer_label("to_csv", name)
         op = WriteCsv(label, (self._op,), *files, encoder, delimiter, escape_formulas)
-        return await self._write(op, stop, checkpoint, state, allow_pickle)
+        return await self._write(op, stop, checkpoint, state, allow_pickle, trace)
 
 
 def _check_flag(name: str, value: Any) -> None:

@@ -34,6 +34,7 @@ class Sinks(Base[T]):
         checkpoint: str | os.PathLike[str] | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> int:
         """Run to the end, give the elements to `sink.write` in lists, and return their number.
 
@@ -43,7 +44,8 @@ class Sinks(Base[T]):
         With `checkpoint`, a local file, the run saves after each list and resumes from there, so
         a crash repeats one list at most. If the sink has `commit` and `restore`, it stores the
         checkpoints itself, and nothing is repeated. Either way `stop` leaves open windows for
-        the next run, and the number includes what earlier runs have written.
+        the next run, and the number includes what earlier runs have written. `trace` is that of
+        `open`.
 
         >>> class Printer:
         ...     async def write(self, elements):
@@ -65,7 +67,9 @@ class Sinks(Base[T]):
         op = Write(writer_label("write", None), (self._op,), size, seconds)
         if has_state(sink) and isinstance(state, Mapping | None):
             state = {**(state or {}), _SINK: sink}
-        given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle, commits=commits)
+        given = Options(
+            checkpoint=checkpoint, allow_pickle=allow_pickle, commits=commits, trace=trace
+        )
         options = checks.run_options(given, state)
 
         async with _entered(sink), Methods(sink) as methods:
@@ -78,7 +82,8 @@ class Sinks(Base[T]):
                     await stream._finish_on(stop)
                 while True:
                     if writes := any(batches := await stream._pull(1)):
-                        await methods.call("write", batches[0])
+                        with stream._meter.span("call", "sink.write"):
+                            await methods.call("write", batches[0])
                     # At the end too: functions may have run for elements that were dropped.
                     await stream._save_progress(commit, optional=writes)
                     if not batches:

@@ -34,6 +34,7 @@ class Writers(Base[T]):
         checkpoint: Path | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: Path | None = None,
         name: str | None = None,
     ) -> int:
         """Write each element as a line of JSON, and return how many there were.
@@ -44,7 +45,8 @@ class Writers(Base[T]):
 
         With `checkpoint`, which is saved with `state` after each file, a run that was stopped in
         any way resumes with no row lost or written twice. Without it, each run starts at file 0.
-        With `nan="null"` the output is strict JSON, which every reader takes.
+        With `nan="null"` the output is strict JSON, which every reader takes. `trace` is that of
+        `open`.
 
         >>> folder = getfixture("tmp_path")
         >>> asyncio.run(Dataset.range(3).to_jsonl(folder / "{shard}.jsonl", rows_per_file=2))
@@ -58,7 +60,7 @@ class Writers(Base[T]):
         checks.one_of("nan", nan, ("NaN", "null"))
         encoder = partial(ByteEncoder, partial(json_lines, nan=nan), files.compression)
         op = WriteFiles(writer_label("to_jsonl", name), (self._op,), *files, encoder)
-        return await self._write(op, stop, checkpoint, state, allow_pickle)
+        return await self._write(op, stop, checkpoint, state, allow_pickle, trace)
 
     async def to_tfrecord(
         self,
@@ -72,6 +74,7 @@ class Writers(Base[T]):
         checkpoint: Path | None = None,
         state: Mapping[str, object] | None = None,
         allow_pickle: bool = False,
+        trace: Path | None = None,
         name: str | None = None,
     ) -> int:
         """As `to_jsonl`, for elements that are bytes, such as those of `encode_example`.
@@ -86,10 +89,10 @@ class Writers(Base[T]):
         files = target_fields(path, storage_options, rows_per_file, seconds_per_file, compression)
         encoder = partial(ByteEncoder, framed, files.compression)
         op = WriteFiles(writer_label("to_tfrecord", name), (self._op,), *files, encoder)
-        return await self._write(op, stop, checkpoint, state, allow_pickle)
+        return await self._write(op, stop, checkpoint, state, allow_pickle, trace)
 
     async def _write(
-        self, op: WriteFiles, stop: Any, checkpoint: Any, state: Any, allow_pickle: bool
+        self, op: WriteFiles, stop: Any, checkpoint: Any, state: Any, allow_pickle: bool, trace: Any
     ) -> int:
         if not isinstance(stop, asyncio.Event | None):
             raise TypeError(f"stop must be an asyncio.Event, not a {type(stop).__name__}")
@@ -100,7 +103,7 @@ class Writers(Base[T]):
             )
         if stop is not None and checkpoint is not None:
             _check_sharded(op.target, "going on from a checkpoint after stop")
-        given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle)
+        given = Options(checkpoint=checkpoint, allow_pickle=allow_pickle, trace=trace)
         # It counts as a run of `self`.
         async with Stream[int](Plan(op), self._epochs, checks.run_options(given, state)) as stream:
             if stop is not None:

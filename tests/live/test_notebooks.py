@@ -53,7 +53,7 @@ def test_a_long_plan_keeps_its_ends():
 
     lines, whole = Page(dataset).text.splitlines()[1:], dataset.explain().splitlines()
 
-    assert lines == [*whole[:30], "... 140 more: see explain()", *whole[-30:]]
+    assert lines == [*whole[:30], f"... {len(whole) - 60} more: see explain()", *whole[-30:]]
 
 
 def test_a_plan_that_cannot_be_drawn_falls_back_on_repr(monkeypatch):

@@ -31,9 +31,10 @@ def every_wait(monkeypatch):
 
 
 async def traced(dataset, path, **options):
+    before = set(threading.enumerate())
     async with dataset.open(trace=path, **options) as stream:
         elements = [element async for element in stream]
-    assert not [each for each in threading.enumerate() if each.name == "aiodataset-trace"]
+    assert "aiodataset-trace" not in {each.name for each in set(threading.enumerate()) - before}
     return elements, Trace(path)
 
 
@@ -186,6 +187,43 @@ def test_blocking_use(path):
         assert list(stream) == [0, 1, 2, 3, 4]
 
     assert Trace(path).calls("map(doze)") == 5
+
+
+async def test_write_shows_its_sink_and_checkpoints(path, tmp_path):
+    class Sink:
+        async def write(self, elements):
+            pass
+
+    dataset = Dataset.range(6).map(doze)
+
+    await dataset.write(Sink(), batch_size=2, wait=None, checkpoint=tmp_path / "at", trace=path)
+
+    trace = Trace(path)
+    assert (trace.calls("map(doze)"), trace.calls("sink.write")) == (6, 3)
+    assert trace.calls("checkpoint") >= 3
+
+
+@pytest.mark.parametrize("writer", ["to_jsonl", "to_csv", "to_parquet", "to_tfrecord"])
+async def test_file_writers(writer, path, tmp_path):
+    element = b"x" if writer == "to_tfrecord" else {"x": 1}
+    dataset = Dataset.from_iterable([element] * 3).map(doze)
+
+    assert await getattr(dataset, writer)(tmp_path / "out", trace=path) == 3
+
+    assert Trace(path).calls("map(doze)") == 3
+    assert {span.kind for span in Trace(path).named(writer)} == {"work"}
+
+
+def test_a_loader_traces_its_latest_pass(path):
+    pytest.importorskip("torch")
+    from pipeline.torch import Loader
+
+    loader = Loader(Dataset.range(6).map(doze).batch(2), trace=path)
+    for _ in range(2):
+        assert len(list(loader)) == 3
+    loader.load_state_dict(loader.state_dict())
+
+    assert Trace(path).calls("map(doze)") == 6
 
 
 @pytest.mark.parametrize("name", ['"},{"ph":"X', "a\\", "</script>\n\0\ud800", "é😀", "x" * 9999])

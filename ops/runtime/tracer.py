@@ -30,7 +30,7 @@ class Span(NamedTuple):
     kind: Kind
     name: str
     thread: int
-    """The system's number of the thread, or 0 for that of the event loop."""
+    """The system's number of the thread, or 0 for that of the event loop and in a worker."""
     start: float
     end: float
     details: Details
@@ -48,8 +48,9 @@ class WorkerSpans(NamedTuple):
 
     process: Process
     clock_origin: float
-    spans: list[tuple[str, Kind, str, int, float, float, Details]]
-    """Each has the name of its stage in place of the tracer."""
+    spans: list[tuple[str, Kind, str, float, float, Details]]
+    """Each has the name of its stage in place of the tracer. It has no thread: a worker starts new
+    ones for each inner dataset, which must not each get a track."""
 
 
 class Recorder:
@@ -72,7 +73,7 @@ class Recorder:
 
     def export(self) -> WorkerSpans:
         """Remove all spans, for another process."""
-        spans = [(span.tracer.name, *span[1:]) for span in self.take()]
+        spans = [(s.tracer.name, s.kind, s.name, s.start, s.end, s.details) for s in self.take()]
         return WorkerSpans(self.process, self.clock_origin, spans)
 
 
@@ -116,11 +117,11 @@ class Tracer:
     def adopt(self, sent: WorkerSpans) -> None:
         """Record what a worker process has done for this stage."""
         shift = sent.clock_origin - self.recorder.clock_origin
-        for stage, kind, name, thread, start, end, details in sent.spans:
+        for stage, kind, name, start, end, details in sent.spans:
             if (tracer := self._in_workers.get((sent.process, stage))) is None:
                 tracer = self._in_workers[sent.process, stage] = Tracer(self.recorder, stage)
                 tracer.process = sent.process
-            self._add(Span(tracer, kind, name, thread, start + shift, end + shift, details))
+            self._add(Span(tracer, kind, name, 0, start + shift, end + shift, details))
         self._worked_until = perf_counter()
 
     def _add(self, span: Span) -> None:
@@ -141,7 +142,8 @@ class Timing:
         self._start = perf_counter()
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._tracer.record(self._kind, self._start, self._name, error and ended_by(error))
+        details = None if error is None else ended_by(error)
+        self._tracer.record(self._kind, self._start, self._name, details)
 
 
 def ended_by(error: type[BaseException]) -> Details:

@@ -258,7 +258,7 @@ async def test_it_is_complete_wherever_a_cancellation_comes(path):
         if turns is None:
             has_begun.clear()
             await has_begun.wait()
-        while task.cancel():
+        while task.cancel():  # noqa: ASYNC110 - Again at every turn, until it has closed.
             await asyncio.sleep(0)
 
         trace = Trace(path)

@@ -44,4 +44,4 @@ async def test_the_stages_of_inner_datasets_stand_in_their_workers(executor, tmp
     pids, trace = await traced(dataset, tmp_path / "trace.json")
 
     assert sorted(span.pid for span in trace.named("inner")) == sorted(pids)
-    assert len(trace.tracks_of("inner")) <= 4
+    assert trace.tracks_of("inner") <= {"inner", "inner #2"}

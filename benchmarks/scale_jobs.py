@@ -13,7 +13,7 @@ def spin(seed: int) -> int:
 
 
 async def nap(element: int) -> int:
-    await asyncio.sleep(0.03)
+    await asyncio.sleep(0.05)
     return element
 
 

@@ -10,11 +10,14 @@ from ops.checkpoint.cut import hold_calls
 from ops.errors import CheckpointError, fault
 from ops.operators.inner_datasets import InnerStage, OpenStep
 from ops.remote import wire
-from ops.remote.server import CHUNK_DEADLINE, Service
+from ops.remote.server import Service
 from ops.runtime import DETERMINISTIC, Determinism, Failure, Label, ReadAhead, Snapshot, blame
 
 _IDLE_SECONDS = 0.005
 """Seconds without a new element, or work towards one, after which those that are ready are sent."""
+
+_BUSY_SECONDS = 0.06
+"""Seconds after the first element at which they are sent in any case."""
 
 _DID_NOT_REPEAT = (
     "a worker died, and its inner dataset ended early when it was read again. To be replayed, it "
@@ -83,7 +86,7 @@ class InnerService(Service):
 
         buffer.ask(n)
         await buffer.changed.until(lambda: buffer.items or is_full())
-        deadline = perf_counter() + CHUNK_DEADLINE
+        deadline = perf_counter() + _BUSY_SECONDS
         while not is_full() and perf_counter() < deadline:
             held, worked = len(buffer.items), process_time()
             with contextlib.suppress(TimeoutError):

@@ -8,8 +8,7 @@ from typing import Any
 from ops.calls import CallOptions, Step
 from ops.remote import wire
 from ops.remote.lease import Lease
-from ops.remote.map_service import Mapped, MapService
-from ops.remote.server import CHUNK_DEADLINE
+from ops.remote.map_service import CHUNK_DEADLINE, Mapped, MapService
 from ops.remote.session import Lost, Session, Silent
 from ops.runtime import AUTOTUNE, Owner, Scope
 

@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 
 from ops.calls import DROP, Caller, Chain, Policy, Step, Suspended
 from ops.remote import wire
-from ops.remote.server import CHUNK_DEADLINE, Service
+from ops.remote.server import Service
 from ops.runtime import Failure, Signal
+
+CHUNK_SECONDS = 0.08
+"""The work that a chunk should hold. Its round trip wakes seven threads, whose caches that work
+has emptied, and so takes up to 2 ms of processor time."""
+
+CHUNK_DEADLINE = 0.12
+"""Seconds after which a chunk is cut short, and what is ready of it is sent."""
 
 
 class Mapped(NamedTuple):

@@ -7,11 +7,10 @@ from ops.calls import DROP, NO_KEY, Call, CallOptions, OrderedWindow, Step
 from ops.calls.retries import with_retries
 from ops.remote import wire
 from ops.remote.lanes import Lanes
-from ops.remote.server import CHUNK_DEADLINE
+from ops.remote.map_service import CHUNK_SECONDS
 from ops.runtime import MAX_CHUNK, Failure, Scope, Signal, Stage, blame, estimate_bytes, take_first
 
 _CHUNKS_PER_LANE = 3
-_CHUNK_SECONDS = CHUNK_DEADLINE / 2
 
 
 class RemoteMapStage(OrderedWindow):
@@ -71,7 +70,8 @@ class RemoteMapStage(OrderedWindow):
         while True:
             await self._may_send.until(self._can_send)
             # The last elements are shared out, so that no lane is left to do them alone.
-            size = min(self._chunk_size, -(-self._admitted // self._width), len(runnable))
+            left = len(runnable) if self._input_ended else self._admitted
+            size = min(self._chunk_size, -(-left // self._width), len(runnable))
             weight = max(estimate_bytes(runnable[i].element) for i in (0, size - 1))
             size = 1 if self._suspects else min(size, 1 + wire.CHUNK_BYTES // weight)
             self._suspects = max(0, self._suspects - 1)
@@ -143,9 +143,9 @@ class RemoteMapStage(OrderedWindow):
     def _resize(self, count: int, seconds: float, sample: object) -> None:
         """Chunks grow only while calls are quick, results small, and the consumer keeps reading."""
         self.weigh([sample])
-        quick = int(count * _CHUNK_SECONDS / (seconds + 1e-9))
+        quick = int(count * CHUNK_SECONDS / (seconds + 1e-9))
         small = min(self._lanes.fitting, self.fits // (_CHUNKS_PER_LANE * self._width))
-        most = min(self._consumed, 4 * self._chunk_size, MAX_CHUNK)
+        most = min(self._consumed // self._width, 4 * self._chunk_size, MAX_CHUNK)
         self._chunk_size = max(1, min(quick, small, most))
 
     def on_stop(self) -> None:

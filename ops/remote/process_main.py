@@ -25,6 +25,7 @@ def main(end: socket.socket, parent_monitor: socket.socket) -> None:
     `parent_monitor` carries no data. Its other end closes when the parent dies.
     """
     _tie_to_parent(end, parent_monitor)
+    _keep_freed_memory()
     channel = Channel(end)
     threading.Thread(target=channel.write, daemon=True).start()
     request_id, init = channel.receive() or _exit()
@@ -50,6 +51,16 @@ def _tie_to_parent(end: socket.socket, parent_monitor: socket.socket) -> None:
         # the GIL.
         fcntl.fcntl(parent_monitor, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(parent_monitor, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _keep_freed_memory() -> None:
+    """Spare each chunk's results a page fault for every 4 KB.
+
+    glibc gives free memory back to the system once there is twice as much as the largest block
+    that has been freed, up to 32 MiB. A chunk's results are freed together, and would exceed that.
+    So this frees a large block, which costs nothing as its pages are never touched.
+    """
+    bytes(31 * 2**20)
 
 
 def _initialize(data: bytes | None, runner: asyncio.Runner) -> Answer:

@@ -10,9 +10,6 @@ from ops.remote.pool import Answer
 from ops.runtime import Graph, Label, Meter, Owner, Run, Scope
 from ops.runtime.tracer import Recorder, Tracer, WorkerSpans
 
-CHUNK_DEADLINE = 0.06
-"""Seconds after which a chunk is cut short, and what is ready of it is sent."""
-
 KEPT_JOBS = 8
 """For how many stages a worker that outlives runs keeps the function, with all that it holds."""
 

@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 from examples.local_ray import local_ray
-from pipeline.distributed import RayExecutor
+from pipeline.distributed import ProcessExecutor, RayExecutor
 from tests.scale.witness import Log
 
 
@@ -45,6 +45,12 @@ def cluster(opened):
 @pytest.fixture
 def free_cpus(opened):
     close(opened)
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with ProcessExecutor(2) as executor:
+        yield executor
 
 
 @pytest.fixture(params=["process", "ray"])

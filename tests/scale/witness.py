@@ -43,6 +43,15 @@ def is_running(pid):
         return False
 
 
+def segment_at(address):
+    """The inode of the shared memory that is mapped at `address`, if any is."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, stop = (int(each, 16) for each in line.split()[0].split("-"))
+        if start <= address < stop and "memfd:aiodataset" in line:
+            return line.split()[4]
+    return None
+
+
 async def eventually(condition):
     async with asyncio.timeout(60):
         while not condition():  # noqa: ASYNC110

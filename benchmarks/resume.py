@@ -1,0 +1,101 @@
+"""Resuming 90% into a shuffled epoch of 10 million, beside Grain and `StatefulDataLoader`.
+
+Run it with `python -m benchmarks.resume`. The clock runs from building the loader to having its
+first batch. Each peer is raced at several settings, and its best counts.
+"""
+
+import statistics
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from time import perf_counter
+
+import grain
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from benchmarks.harness import report
+from benchmarks.loader_jobs import BATCH, decode, write_images
+from pipeline import AUTOTUNE, Dataset
+
+LENGTH, DONE = 10_000_000, 9_000_000
+
+
+class Samples:
+    def __init__(self, read: Callable[[int], object]) -> None:
+        self._read = read
+
+    def __len__(self) -> int:
+        return LENGTH
+
+    def __getitem__(self, index: int) -> object:
+        return self._read(index)
+
+
+def our_batches(samples: Samples, calls: int | None) -> Dataset:
+    return Dataset.from_indexable(samples, num_parallel_calls=calls).shuffle(seed=0).batch(BATCH)
+
+
+def our_state() -> bytes:
+    with our_batches(Samples(int), None).open_sync() as stream:
+        deque(islice(stream, DONE // BATCH), maxlen=0)
+        return stream.snapshot()
+
+
+def with_ours(samples: Samples, state: bytes, calls: int | None) -> Iterator[object]:
+    with our_batches(samples, calls).open_sync(restore=state) as stream:
+        yield from stream
+
+
+def with_grain(samples: Samples, threads: int) -> Iterator[object]:
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=BATCH if threads else 0)
+    shuffled = grain.MapDataset.source(samples).shuffle(seed=0)
+    with closing(iter(shuffled.to_iter_dataset(options).batch(BATCH))) as batches:
+        batches.set_state({"next_index": DONE})  # Reading that far would take minutes.
+        yield from batches
+
+
+def torchdata_state() -> dict:
+    loader = StatefulDataLoader(Samples(int), BATCH, shuffle=True, collate_fn=len)
+    deque(islice(loader, DONE // BATCH), maxlen=0)
+    return loader.state_dict()
+
+
+def with_torchdata(samples: Samples, state: dict) -> Iterator[object]:
+    loader = StatefulDataLoader(samples, BATCH, shuffle=True)
+    loader.load_state_dict(state)
+    yield from loader
+
+
+def first_batch_seconds(resume: Callable[[], Iterator[object]]) -> float:
+    start = perf_counter()
+    with closing(resume()) as batches:
+        assert len(next(batches)) == BATCH
+        return perf_counter() - start
+
+
+def medians(*contenders: Callable[[], Iterator[object]], rounds: int) -> list[float]:
+    times = [list(map(first_batch_seconds, contenders)) for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
+
+
+def main(paths: list[str]) -> None:
+    ours, theirs = our_state(), torchdata_state()
+    jobs = {
+        "JPEGs": (Samples(lambda index: decode(paths[index % len(paths)]).copy()), AUTOTUNE),
+        "bare numbers": (Samples(int), None),
+    }
+    for name, (samples, calls) in jobs.items():
+        grains = [partial(with_grain, samples, threads) for threads in (0, 2, 16)]
+        we, *others = medians(partial(with_ours, samples, ours, calls), *grains, rounds=15)
+        [loader] = medians(partial(with_torchdata, samples, theirs), rounds=3)
+        report(f"resuming 90% into 10 million {name}, to the first batch", we * 1000, unit="ms")
+        report("  against Grain", min(others) / we, least=1.0)
+        report("  against StatefulDataLoader", loader / we, least=1.0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(write_images(folder))

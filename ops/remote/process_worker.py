@@ -16,6 +16,7 @@ from weakref import WeakSet
 from ops.remote import process_main, wire
 from ops.remote.channel import Channel
 from ops.remote.pool import Answer, RemoteWorker
+from ops.runtime.compat import disown_process
 from ops.runtime.threads import post, resolve
 
 _GRACE_SECONDS = 0.5
@@ -24,14 +25,19 @@ _GRACE_SECONDS = 0.5
 _sockets: WeakSet[socket.socket] = WeakSet()
 """Each side learns of the other's death when these close, so no fork may keep them open."""
 
+_processes: WeakSet[Any] = WeakSet()
+"""A fork inherits these as its own children, and would end them as it exits."""
 
-def _close_sockets() -> None:
-    for each in _sockets:
-        each.close()
+
+def _leave_workers_to_parent() -> None:
+    for end in _sockets:
+        end.close()
+    for process in _processes:
+        disown_process(process)
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_close_sockets)
+    os.register_at_fork(after_in_child=_leave_workers_to_parent)
 
 
 class ProcessWorker(RemoteWorker):
@@ -149,6 +155,7 @@ class ProcessWorker(RemoteWorker):
             process = get_context("loky").Process(
                 target=main, name="aiodataset", daemon=True, env=env
             )
+            _processes.add(process)
             process.start()
         self._process = process
 

@@ -39,9 +39,15 @@ def our_batches(samples: Samples, calls: int | None) -> Dataset:
 
 
 def our_state() -> bytes:
-    with our_batches(Samples(int), None).open_sync() as stream:
-        deque(islice(stream, DONE // BATCH), maxlen=0)
-        return stream.snapshot()
+    """The last stretch reads nothing ahead, or else the state would hold the next batches."""
+    batches, state = our_batches(Samples(int), None), None
+    for count, read_ahead in (DONE // BATCH - 3000, True), (3000, False):
+        with batches.open_sync(restore=state, read_ahead=read_ahead) as stream:
+            deque(islice(stream, count), maxlen=0)
+            state = stream.snapshot()
+    with our_batches(Samples(lambda _: 0), None).open_sync(restore=state) as stream:
+        assert not next(stream).any()
+    return state
 
 
 def with_ours(samples: Samples, state: bytes, calls: int | None) -> Iterator[object]:
@@ -89,8 +95,8 @@ def main(paths: list[str]) -> None:
     }
     for name, (samples, calls) in jobs.items():
         grains = [partial(with_grain, samples, threads) for threads in (0, 2, 16)]
-        we, *others = medians(partial(with_ours, samples, ours, calls), *grains, rounds=15)
-        [loader] = medians(partial(with_torchdata, samples, theirs), rounds=3)
+        we, *others = medians(partial(with_ours, samples, ours, calls), *grains, rounds=11)
+        loader = first_batch_seconds(partial(with_torchdata, samples, theirs))  # It takes seconds.
         report(f"resuming 90% into 10 million {name}, to the first batch", we * 1000, unit="ms")
         report("  against Grain", min(others) / we, least=1.0)
         report("  against StatefulDataLoader", loader / we, least=1.0)

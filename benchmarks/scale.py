@@ -54,13 +54,13 @@ async def consumer_cost(executor: object) -> None:
     """The CPU time of this whole process, for chunks that are known to have one element."""
     name = "processes" if executor == "process" else "Ray"
     async with Dataset.counter().map(scale_jobs.nap, 8, executor=executor).open() as stream:
-        for count in (100, 800):  # The first round starts the workers.
+        for count in (100, 500):  # The first round starts the workers.
             start = time.process_time()
             for _ in range(count):
                 await anext(stream)
     seconds = (time.process_time() - start) / count
     report(f"consumer's cost for a chunk, on {name}", seconds * 1e6, unit="us")
-    report("  workers that it can keep busy with chunks of 30 ms", 0.03 / seconds, unit="")
+    report("  workers that it can keep busy with chunks of 80 ms", 0.08 / seconds, unit="")
 
 
 def write_files(folder: str) -> list[str]:

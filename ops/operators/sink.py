@@ -1,11 +1,10 @@
 """`write`: gathers the batches for a sink of the user's own."""
 
-import asyncio
-import math
 from typing import Any
 
 from ops.plan import Op, tuning
 from ops.runtime import Failure, Holding, Scope, Stage
+from ops.runtime.deadline import Deadline
 
 _CHECKPOINT_SECONDS = 1.0
 """Without `wait`, how long messages that gave no element may wait for a checkpoint."""
@@ -38,8 +37,7 @@ class WriteStage(Stage):
         self.written = 0
         self._op = op
         self._batch: list[Any] = []
-        self._deadline = math.inf
-        self._timeout: asyncio.Timeout | None = None
+        self._deadline = Deadline(self.run.loop)
         self._failure: Failure | None = None
 
     def holding(self, supplier: Stage) -> Holding:
@@ -49,7 +47,6 @@ class WriteStage(Stage):
         if self._failure is not None:
             self._batch.clear()
             raise self._failure
-        self._deadline = math.inf
         try:
             if not await self._gather() and not self._batch:
                 return []
@@ -66,33 +63,24 @@ class WriteStage(Stage):
     async def _gather(self) -> bool:
         """Fill the batch, and return whether the input goes on."""
         size, wait, batch = self._op.batch_size, self._op.wait, self._batch
+        self._deadline.clear()
         self.run.on_hold_up = self._hold_up
         try:
-            async with asyncio.timeout(None) as self._timeout:
-                while len(batch) < size:
-                    if not (chunk := await self.upstream.pull(size - len(batch))):
-                        return False
-                    if not batch and wait is not None:
-                        self._close_in(wait)
-                    batch += chunk
-        except TimeoutError:
-            if self._timeout is None or not self._timeout.expired():
-                raise  # It is what the run was ended with.
+            while len(batch) < size:
+                if not (chunk := await self._deadline.pull(self.upstream, size - len(batch))):
+                    return chunk is None
+                if not batch and wait is not None:
+                    self._deadline.within(wait)
+                batch += chunk
         finally:
-            self._timeout = self.run.on_hold_up = None
+            self.run.on_hold_up = None
         return True
 
     def _hold_up(self, is_full: bool, needs_checkpoint: bool) -> None:
         if is_full and (self._batch or needs_checkpoint):
-            self._close_in(0)
+            self._deadline.within(0)
         elif needs_checkpoint and not self._batch:
-            self._close_in(_CHECKPOINT_SECONDS if self._op.wait is None else self._op.wait)
-
-    def _close_in(self, seconds: float) -> None:
-        deadline = self.run.loop.time() + seconds
-        if self._timeout is not None and not self._timeout.expired() and deadline < self._deadline:
-            self._deadline = deadline
-            self._timeout.reschedule(deadline)
+            self._deadline.within(_CHECKPOINT_SECONDS if self._op.wait is None else self._op.wait)
 
     def on_stop(self) -> None:
         self._failure = None

@@ -136,14 +136,14 @@ async def test_the_factory_may_be_async():
 async def test_the_object_is_made_and_called_where_the_executor_says(executor):
     class Threads:
         def __init__(self):
-            self.seen = {threading.get_ident()}
+            self.pair = {threading.get_ident()}
 
         def process(self, _):
-            self.seen.add(threading.get_ident())
+            self.pair.add(threading.get_ident())
             yield from ()
 
         def flush(self):
-            return {*self.seen, threading.get_ident()}
+            return {*self.pair, threading.get_ident()}
 
     [thread] = await Dataset.range(99).transform(Threads, executor=executor).collect()
 
@@ -321,11 +321,11 @@ async def test_what_is_no_factory_of_a_transform_is_refused():
 async def test_it_resumes_from_every_position_with_another_executor(after):
     class Totals(Connected):
         def process(self, x):
-            self.held.append(x)
-            return [sum(self.held)] * (x % 3)
+            self.pair.append(x)
+            return [sum(self.pair)] * (x % 3)
 
         def flush(self):
-            return [-x for x in self.held]
+            return [-x for x in self.pair]
 
     def build(executor):
         return after(Dataset.range(5).transform(lambda: Totals([]), executor=executor).repeat(2))

@@ -20,6 +20,7 @@ from ops.runtime import (
     State,
     take_first,
 )
+from ops.runtime.compat import copy_deque
 
 _UNFINISHED: Final = object()
 NO_KEY: Final = object()
@@ -63,7 +64,8 @@ class OrderedWindow(Buffered):
         self._delivery: deque[Call] = deque()
         """Calls in the order of delivery. If that is the order of completion, finished ones."""
         self._unfinished: dict[Call, int] = {}
-        """The other calls in that case, each with its number in the order of admission."""
+        """In that case, each call until it is released, with its number in the order of admission.
+        Only the loop changes this."""
         self._numbered = 0
         self._costly = is_costly(options.policy)
         self._copies_inputs = options.workers is None and not self._costly
@@ -152,12 +154,12 @@ class OrderedWindow(Buffered):
             return
         calls = list(map(Call, inputs))
         self._admitted += len(calls)
-        self._runnable += calls
         if self._ordered:
             self._delivery += calls
         else:
             self._unfinished |= zip(calls, numbers_from(self._numbered), strict=False)
             self._numbered += len(calls)
+        self._runnable += calls  # Last, since a thread may take one at once.
 
     def _call_for(self, item: Any) -> Call:
         call = Call(item.element, item.key) if self._keyed else Call(item)
@@ -186,14 +188,13 @@ class OrderedWindow(Buffered):
 
     def _record(self, call: Call, outcome: Any) -> None:
         """Give a call its outcome. A thread may do that while `save` reads, in reverse order."""
+        if type(outcome) is Failure and self.stopped:  # Its traceback leads back to `call`.
+            outcome.release()
+            outcome = DROP
         call.outcome = outcome
         call.element = call.before = None
-        if type(outcome) is Failure and self.stopped:  # Its traceback leads back to `call`.
-            call.outcome = DROP
-            outcome.release()
         if not self._ordered:
             self._delivery.append(call)
-            self._unfinished.pop(call, None)
 
     def _unblock(self, key: Hashable) -> None:
         """Let the next call with this key run."""
@@ -206,7 +207,9 @@ class OrderedWindow(Buffered):
         """Move the finished calls that are next in order to the buffer."""
         calls, items, released = self._delivery, self.items, 0
         while calls and self.failure is None and (outcome := calls[0].outcome) is not _UNFINISHED:
-            calls.popleft()
+            call = calls.popleft()
+            if not self._ordered:
+                self._unfinished.pop(call, None)
             released += 1
             if type(outcome) is Failure:
                 self.failure = outcome
@@ -235,7 +238,7 @@ class OrderedWindow(Buffered):
     def _calls(self) -> list[Call]:
         """All that are admitted and not released, in the order in which they would be."""
         unfinished = list(self._unfinished)
-        return list(dict.fromkeys([*self._delivery.copy(), *unfinished]))
+        return list(dict.fromkeys([*copy_deque(self._delivery), *unfinished]))
 
     def _unfinished_inputs(self) -> list[Running]:
         inputs = [(call.before or running(call.element, False), call) for call in self._calls()]

@@ -31,6 +31,36 @@ async def test_a_call_that_ends_as_the_loop_stops_waiting_loses_and_repeats_noth
     assert results == sorted(calls) == list(range(count))
 
 
+async def test_a_checkpoint_of_an_unordered_map_holds_each_element_once(pause_in):
+    def nap(x):
+        time.sleep(0.0004)
+        return x
+
+    dataset, cuts = Dataset.range(40).map(nap, 3, deterministic=False), []
+    pause_in("_record", "_admit_pending", seconds=0.003)
+    for _ in range(2):
+        async with dataset.open() as stream:
+            seen = []
+            async for x in stream:
+                seen.append(x)
+                if len(seen) > 20:
+                    cuts.append((seen[:], await stream.snapshot()))
+
+    for before, snapshot in cuts:
+        async with Dataset.range(40).map(int, name="map(nap)").open(restore=snapshot) as stream:
+            assert sorted(before + [x async for x in stream]) == list(range(40))
+
+
+async def test_closing_while_calls_fail_raises_nothing(pause_in):
+    def fail_later(x):
+        time.sleep(0.0004)
+        return 1 // (x == 0)
+
+    pause_in("_record", "drop", seconds=0.003)
+    for _ in range(15):
+        assert await Dataset.range(100).map(fail_later, 8).take(1).collect() == [1]
+
+
 async def test_threads_that_fail_at_once_count_every_error():
     def fail_mostly(x):
         if x % 50 == 0:  # So that the calls do not count as quick, and stay on all threads.

@@ -249,7 +249,7 @@ class MapStage(Buffered):
                 return outcome
             with self._handing_in:
                 self._accept(outcome)
-            if (start := perf_counter()) > weigh_at and outcome is not DROP:
+            if (start := perf_counter()) > weigh_at and _is_element(outcome):
                 self.weigh([outcome])
                 weigh_at = start + MOMENT
             # After the last one, the end of the job wakes the consumer.
@@ -324,6 +324,10 @@ class MapStage(Buffered):
             self._backlog += [(index, each) for each in rest]
             [above] = above["inputs"]
         await self.upstream.restore(above)
+
+
+def _is_element(outcome: Any) -> bool:
+    return outcome is not DROP and outcome is not END and type(outcome) is not Failure
 
 
 class SizedMapStage(MapStage):

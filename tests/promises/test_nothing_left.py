@@ -13,6 +13,7 @@ import pytest
 
 from pipeline import CheckpointError, Dataset
 from tests.catalogue import every_caller
+from tests.libraries import needs_gil_build
 
 pytestmark = pytest.mark.usefixtures("virtual_clock")
 
@@ -194,6 +195,7 @@ def no_collector():
 @every_caller
 @pytest.mark.parametrize("dropped_by", ["ignore_errors", "on_error", "the consumer"])
 @pytest.mark.parametrize("awaits", [False, True])
+@needs_gil_build
 async def test_a_dropped_failure_keeps_no_frames(caller, dropped_by, awaits, no_collector):
     alive = weakref.WeakSet()
 

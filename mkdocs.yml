@@ -16,6 +16,7 @@ nav:
   - state.md
   - checkpoints.md
   - services.md
+  - queue-worker.md
   - event-time.md
   - bulk-api.md
   - bottlenecks.md

@@ -53,6 +53,8 @@ class Checkpoints(Owner):
         """The checkpoint in `source`, checked against this run; `None` if there is none yet."""
         saved: State | None = None
         if isinstance(source, str):
+            if (make_room := getattr(self._plan, "make_room_for", None)) is not None:
+                await self._in_thread(make_room, source)
             self._file = await self._in_thread(_checkpoint_file, source)
             # A writer is refused before it has changed any file or actor.
             if getattr(self._plan, "always_saves", False):

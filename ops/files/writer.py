@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -97,6 +98,18 @@ class WriteFiles(Op):
     def rotates(self) -> bool:
         """Whether a file can be complete before the run ends."""
         return self.rows_per_file is not None or self.seconds_per_file is not None
+
+    def make_room_for(self, checkpoint: str) -> None:
+        """Make the checkpoint's folder, if the first file would make it anyway. It blocks.
+
+        Any other that is missing is an error: it may be a volume that is not mounted, and the run
+        would start again from nothing.
+        """
+        folder = os.path.dirname(checkpoint)
+        with suppress(Exception):  # Reading the checkpoint will then say what is wrong.
+            path = self.target.local_path()
+            if path and Path(os.path.abspath(shard_path(path, 0))).is_relative_to(folder):
+                os.makedirs(folder, exist_ok=True)
 
     def arguments(self) -> dict[str, Any]:
         return {"path": shown(self.target.path)} | super().arguments()

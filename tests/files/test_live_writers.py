@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from pipeline import Dataset
+from pipeline import CheckpointError, Dataset
 from tests.files.reading import FORMATS, Format
 from tests.live.feeds import arriving
 
@@ -93,3 +93,14 @@ async def test_bad_options_write_nothing(tmp_path, form):
         with pytest.raises(error, match=text):
             await form.write(Dataset.range(3).map(form.element), tmp_path / "x", **options)
     assert not os.listdir(tmp_path)
+
+
+async def test_a_checkpoints_folder_is_made_only_if_the_files_go_there(tmp_path, form):
+    dataset, path = Dataset.range(3).map(form.element), tmp_path / "new" / "rows" / "{shard}"
+
+    with pytest.raises(CheckpointError, match="folder does not exist"):
+        await form.write(dataset, path, checkpoint=tmp_path / "unmounted" / "saved")
+    assert not os.listdir(tmp_path)
+
+    assert await form.write(dataset, path, checkpoint=tmp_path / "new" / "saved") == 3
+    assert (tmp_path / "new" / "saved").exists()

@@ -39,6 +39,13 @@ def in_pool(texts):
             pass
 
 
+def in_parts(texts, threads):
+    """The least that threads can take: each has its share from the start, and keeps no order."""
+    with ThreadPoolExecutor(threads) as pool:
+        for part in range(threads):
+            pool.submit(list, map(fingerprint, texts[part::threads]))
+
+
 def main():
     if getattr(sys, "_is_gil_enabled", lambda: True)():
         print("map on two threads: not measured with a GIL. Run `make bench-free-threaded`.")
@@ -46,14 +53,17 @@ def main():
     for mean_length in 3000, 300, 50:
         texts = documents(mean_length)
         source = Dataset.from_iterable(texts)
-        one, two, pool = race(
+        one, two, pool, whole, halves = race(
             partial(consume, source.map(fingerprint)),
             partial(consume, source.map(fingerprint, 2)),
             partial(in_pool, texts),
+            partial(in_parts, texts, 1),
+            partial(in_parts, texts, 2),
             rounds=5,
         )
         job = f"pure-Python map, {one / len(texts) * 1e6:.0f} µs a call"
         report(f"{job}: two threads against one", one / two, least=1.6)
+        report(f"{job}: the same for bare threads, on this machine", whole / halves)
         report(f"{job}: against a ThreadPoolExecutor of two", pool / two, least=1)
 
 

@@ -28,7 +28,9 @@ else:
 __all__ = ["Loader"]
 
 _VERSION = 1
-_KEYS = frozenset({"version", "epoch", "epoch_is_set", "seeds", "in_pass", "left", "snapshot"})
+_KEYS = frozenset(
+    {"version", "epoch", "epoch_is_set", "seeds", "in_pass", "length", "left", "snapshot"}
+)
 _COPIES_AHEAD = 2
 _END: Any = object()
 
@@ -149,6 +151,7 @@ class Loader(torch.utils.data.IterableDataset):
             "epoch_is_set": self._epoch_is_set,
             "seeds": [seed.value for seed in self._drawn_seeds()],
             "in_pass": current is not None,
+            "length": self.dataset.cardinality(),
             "left": left,
             "snapshot": snapshot,
         }
@@ -168,6 +171,7 @@ class Loader(torch.utils.data.IterableDataset):
         loaded = None
         if state_dict["in_pass"] and left != 0:
             loaded = _Pass(self, epoch, left, snapshot)
+            loaded.saved_length = state_dict["length"]
         else:
             with self._open_nothing(snapshot):
                 loaded = _Pass(self, epoch, 0, None) if state_dict["in_pass"] else None
@@ -207,6 +211,14 @@ class Loader(torch.utils.data.IterableDataset):
                 )
         if not self._epoch_is_set:
             self._choose_epoch(epoch)
+        saved_length = self._pass and self._pass.saved_length
+        if saved_length not in (None, length := self.dataset.cardinality()):
+            self._label.warn(
+                f"This epoch had {saved_length} batches when it was saved, and has {length} now. "
+                "Lightning goes on from its own count of them, so it may end the epoch early or "
+                "leave out its validation. Keep the batch size times the number of ranks as it "
+                "was, or resume from the end of an epoch."
+            )
 
     def _leave_pass(self) -> None:
         """Let go of the pass. It closes once no iterator has it either."""
@@ -263,6 +275,8 @@ class _Pass:
         self.epoch = epoch
         self.left = left
         """How many elements are still to come, if they are counted."""
+        self.saved_length: int | None = None
+        """If it was loaded, that of a whole pass on the ranks that saved it."""
         self.count = 0
         """How many elements have been read since it was opened."""
         self.last: list[Any] = []

@@ -91,6 +91,21 @@ def test_a_checkpoint_at_the_end_of_an_epoch_resumes_exactly(dataset, limit, val
         assert resumed == unbroken[step:], step
 
 
+def test_an_epoch_that_goes_on_with_another_length_gets_a_warning(tmp_path, recwarn):
+    def batches(size):
+        return lambda: Dataset.range(12).distribute(1, 0).batch(size)
+
+    def warnings_on_resuming(step, size):
+        recwarn.clear()
+        fit(batches(size), tmp_path, tmp_path / f"step={step}.ckpt")
+        return sum("had 4 batches" in str(each.message) for each in recwarn)
+
+    fit(batches(3), tmp_path, save={"every_n_train_steps": 1})
+
+    assert warnings_on_resuming(2, size=3) == warnings_on_resuming(4, size=4) == 0
+    assert warnings_on_resuming(2, size=4) == 1
+
+
 def test_an_epoch_that_is_announced_too_late_gets_a_warning(tmp_path, recwarn):
     fit(unsized, tmp_path, save={})
 

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import pickle
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,6 +281,16 @@ def test_at_the_end_of_a_pass_the_state_of_any_pipeline_fits_another_rank():
 
     assert listed(other) == []
     assert (other.epoch, sorted(np.ravel(listed(other)))) == (1, [1, 3, 5, 7])
+
+
+def test_a_stored_state_of_version_1_goes_on():
+    model = torch.nn.Linear(1, 1)
+    loader = Loader(shuffled(), state={"model": model})
+
+    loader.load_state_dict(torch.load(Path(__file__).with_name("loader-v1.pt"), weights_only=True))
+
+    assert model.weight.item() == 7
+    assert [listed(loader), listed(loader)] == [epoch(1)[1:], epoch(2)]
 
 
 def test_a_state_that_does_not_fit_changes_nothing():

@@ -6,7 +6,7 @@ BENCH := $(VENV)-bench
 OLDEST := $(VENV)-oldest
 FREE := $(VENV)-free-threaded
 FREE_PYTHON ?= python3.14t
-BENCHMARKS ?= race engine latency operators large_table files autotune packing loaders resume service serving bulk_api scale free_threads
+BENCHMARKS ?= race engine latency operators large_table files autotune packing loaders resume service worker serving bulk_api scale free_threads
 
 .PHONY: demo test pytorch test-oldest test-free-threaded test-threads lint wheel docs
 .PHONY: bench bench-free-threaded clean

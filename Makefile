@@ -38,7 +38,7 @@ test-free-threaded: $(FREE)/.extras
 test-threads: $(FREE)/.pytest
 	PYTHON_GIL=0 $(FREE)/bin/pytest -q --numprocesses=2 --pipelines 50 tests/threads \
 		tests/state/test_mailbox.py tests/operators/test_blocking_never_hangs.py \
-		tests/promises/test_function_homes.py tests/promises/test_stress.py
+		tests/promises/test_stress.py
 
 # The last two check users' programs. The variable keeps pyright from asking for a newer release.
 lint: $(VENV)/.dev

@@ -346,6 +346,28 @@ async def test_a_checkpoint_holds_no_rows_that_were_not_asked_for(tmp_path, inde
         assert len(await stream.snapshot()) < 4096
 
 
+async def test_a_checkpoint_at_any_wait_of_a_shuffle_resumes(monkeypatch):
+    monkeypatch.setattr("ops.runtime.slices.SLICE", 2e-5)
+    table = pa.table({"n": range(60), "label": ["a", "b"] * 30})
+    dataset = Dataset.from_arrow(table).shuffle(9, seed=1).batch(20)
+    expected, found, saved = spelled(await dataset.collect()), [], []
+
+    async def read():
+        async for batch in stream:
+            found.append(batch)
+
+    async with dataset.open(epoch=0) as stream:
+        reading = asyncio.create_task(read())
+        while not reading.done():
+            await asyncio.sleep(0)
+            saved.append(await stream.snapshot())
+    assert spelled(found) == expected
+    for snapshot in set(saved):
+        async with dataset.open(restore=snapshot) as stream:
+            rest = [batch async for batch in stream]
+        assert spelled(found[: 3 - len(rest)] + rest) == expected
+
+
 async def test_a_timeout_closes_a_batch_of_a_slow_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     dataset = Dataset.from_csv(path, columns={"a": int, "b": str}).batch(9, timeout=0.01)

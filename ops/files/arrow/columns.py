@@ -1,7 +1,7 @@
 """Turns Arrow data into blocks of columns that stand for the very rows of `convert.py`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -50,8 +50,9 @@ def text_column(array: Any) -> Column:
         encoded = array.dictionary_encode(null_encoding="encode")
         if len(encoded.dictionary) <= len(array) // _SAMPLE:  # Rows share these few strings.
             labels = encoded.dictionary.to_numpy(zero_copy_only=False)
-            return "atom", [labels.take(encoded.indices.to_numpy())]
-    return "atom", [cast(Array, _LateText(array))]
+            indices = encoded.indices.to_numpy()
+            return _late_column(len(array), lambda rows: labels.take(indices[rows]))
+    return _late_column(len(array), lambda rows: array[rows].to_numpy(zero_copy_only=False))
 
 
 def _repeats(array: Any) -> bool:
@@ -59,18 +60,26 @@ def _repeats(array: Any) -> bool:
     return 2 * len(set(array[:_SAMPLE].to_pylist())) <= _SAMPLE
 
 
-class _LateText:
-    """Makes Python's strings only as it is sliced. They are then still in the processor's cache
-    when the batch is used and freed, which saves as much time as making them takes."""
+def _late_column(length: int, make: Callable[[slice], Any]) -> Column:
+    return "atom", [cast(Array, _LateText(length, make))]
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+
+class _LateText:
+    """Makes an array of Python's strings only as it is sliced.
+
+    They are then still in the processor's cache when the batch is used and freed, which saves as
+    much time as making them takes. And the thread does not hold the GIL for a whole block of them.
+    """
+
+    def __init__(self, length: int, make: Callable[[slice], Any]) -> None:
+        self._length = length
+        self._make = make
 
     def __len__(self) -> int:
-        return len(self._array)
+        return self._length
 
     def __getitem__(self, rows: slice) -> Any:
-        return self._array[rows].to_numpy(zero_copy_only=False)
+        return self._make(rows)
 
 
 def to_block(batch: Any) -> Block:

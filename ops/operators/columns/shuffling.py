@@ -33,6 +33,8 @@ class BlockShuffleStage(Stage):
         self._slots: Array = np.empty(0, np.intp)
         self._count = 0
         """How many slots are filled."""
+        self._incoming: Block | Array | None = None
+        """Rows on their way to the slots: first their block, and then their cells."""
         self._leaving: Array = np.empty(0, np.intp)
         """The cells of the rows that have been drawn, and not yet given."""
         self._blocks = 0
@@ -42,35 +44,47 @@ class BlockShuffleStage(Stage):
 
     @property
     def buffered(self) -> int:
-        return self._count + len(self._leaving)
+        incoming = 0 if self._incoming is None else len(self._incoming)
+        return incoming + self._count + len(self._leaving)
 
     def holding(self, supplier: Stage) -> Holding:
         if self._arrivals is None:  # All that it holds is older than the first message.
             return Holding(self.buffered)
-        return Holding(self._blocks - next(iter(self._arrivals.values()), self._blocks))
+        oldest = next(iter(self._arrivals.values()), self._blocks)
+        return Holding(self._blocks - oldest + isinstance(self._incoming, Block))
 
     async def _pull(self, n: int) -> list[Any]:
         ended = False
         while not (len(self._leaving) or ended):
-            blocks = await self.upstream.pull(n + self._size - 1 - self._count)
-            start = perf_counter()
-            if ended := not blocks:
-                if not self.may_flush():
-                    return []
+            if self._incoming is not None:
+                self._admit()
+            elif blocks := await self.upstream.pull(n + self._size - 1 - self._count):
+                [self._incoming] = blocks
+            elif ended := self.may_flush():
                 if not self.run.finishing:
                     self.upstream.stop()
+                start = perf_counter()
                 self._leaving = self._drain(min(_DRAINED_AT_A_TIME, self._count))
+                self.meter.add_work(perf_counter() - start)
             else:
-                self._leaving = self._exchange(self._fill(self._put(blocks[0])))
-            self.meter.add_work(perf_counter() - start)
-        if self.run.slicer.spent():
-            await self.run.slicer.next_slice()
+                return []
+            if self.run.slicer.spent():
+                await self.run.slicer.next_slice()
         wanted = self._pool.rows_at_a_time(n)
         cells, self._leaving = self._leaving[:wanted], self._leaving[wanted:]
         if self._arrivals is not None:
             for cell in cells.tolist():
                 del self._arrivals[cell]
         return [self._pool.take(cells)] if len(cells) else []
+
+    def _admit(self) -> None:
+        """Take the incoming rows a step further. All steps in one go would outlast a slice."""
+        start, incoming, self._incoming = perf_counter(), self._incoming, None
+        if isinstance(incoming, Block):
+            self._incoming = self._fill(self._put(incoming))
+        elif incoming is not None:
+            self._leaving = self._exchange(incoming)
+        self.meter.add_work(perf_counter() - start)
 
     def _put(self, block: Block) -> Array:
         cells = self._pool.put(block)
@@ -131,6 +145,8 @@ class BlockShuffleStage(Stage):
         return pushed_out
 
     def save(self, snapshot: Snapshot) -> State:
+        while self._incoming is not None:
+            self._admit()
         cells = self._held()
         parts = self._pool.read(cells) if len(cells) else ()
         return super().save(snapshot) | {

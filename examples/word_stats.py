@@ -40,9 +40,10 @@ def words_in(text: str) -> list[str]:
 def tally(seen: set[str], lines: list[str]) -> tuple[set[str], Tally]:
     """Count some lines of a file, whose earlier words are in `seen`."""
     counts = Counter(words_in("\n".join(lines)))
-    known = np.fromiter(map(seen.__contains__, counts), bool)
+    size = len(counts)
+    known = np.fromiter(map(seen.__contains__, counts), bool) if seen else np.zeros(size, bool)
     seen.update(counts)
-    return seen, (list(counts), np.fromiter(counts.values(), int), ~known)
+    return seen, (list(counts), np.fromiter(counts.values(), int, size), ~known)
 
 
 def tally_all(seen: set[str], chunks: list[Chunk]) -> tuple[set[str], Tally]:
@@ -74,14 +75,16 @@ class WordStats:
 
     async def report(self, file_count: int) -> str:
         counts, files = await self.counts.read(), await self.files.read()
-        ids = np.arange(len(counts))
-        words = await self.words.tokens(ids)
         means = Variable(counts, "float64")
-        await means.scatter_div(ids, files)
+        await means.scatter_div(np.arange(len(counts)), files)
 
-        lines = [f"{file_count} files, {counts.sum()} words, {len(words)} distinct"]
+        # Only the words that are as common as the twentieth can be in the table.
+        ids = np.flatnonzero(counts >= min(np.sort(counts)[-20:], default=0))
+        ranked = zip((-counts[ids]).tolist(), await self.words.tokens(ids), ids, strict=True)
+
+        lines = [f"{file_count} files, {counts.sum()} words, {len(counts)} distinct"]
         lines.append(f"{'word':<20} {'count':>10} {'files':>7} {'mean':>10}")
-        for _, word, i in heapq.nsmallest(20, zip((-counts).tolist(), words, ids, strict=True)):
+        for _, word, i in heapq.nsmallest(20, ranked):
             lines.append(f"{word:<20} {counts[i]:>10} {files[i]:>7} {await means.gather(i):>10.2f}")
         return "\n".join(lines)
 

@@ -27,7 +27,7 @@ WEB = frozenset({"http", "https"})
 
 def is_url(path: str) -> bool:
     """Whether `path` is for fsspec."""
-    return _URL.match(path) is not None
+    return "://" in path and _URL.match(path) is not None
 
 
 def protocol(url: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ops.operators.scan import Reduce
@@ -156,14 +156,14 @@ class Dataset(
     async def reduce(
         self,
         initial_state: R,
-        reduce_func: Callable[[R, T], R | Coroutine[Any, Any, R]],
+        reduce_func: Callable[[R, T], R | Awaitable[R]],
         name: str | None = None,
     ) -> R: ...
     @overload  # For an empty container, whose type only the function tells.
     async def reduce(
         self,
         initial_state: Collection[Any],
-        reduce_func: Callable[[R, T], R | Coroutine[Any, Any, R]],
+        reduce_func: Callable[[R, T], R | Awaitable[R]],
         name: str | None = None,
     ) -> R: ...
     async def reduce(

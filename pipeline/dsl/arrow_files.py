@@ -168,10 +168,15 @@ def _checked_paths(source: Any) -> Any:
     if isinstance(source, Iterable) and not (
         isinstance(source, Mapping) or hasattr(source, "read")
     ):
-        paths = source if isinstance(source, set | frozenset) else list(source)
-        if all(isinstance(path, str | bytes | os.PathLike) for path in paths):
-            return paths
+        paths = []
+        for path in source:  # No further than the first that is none: a dataset may be endless.
+            if not isinstance(path, str | bytes | os.PathLike):
+                break
+            paths.append(path)
+        else:
+            return source if isinstance(source, set | frozenset) else paths
     raise TypeError(
         "source must be a path, a list of paths, or one object with __arrow_c_stream__, such as a "
         f"pyarrow.Table or a DataFrame (collect() a lazy one), not this {type(source).__name__}"
+        ". For a dataset of Hugging Face or PyTorch, use from_indexable or from_iterable."
     )

@@ -1,6 +1,7 @@
 """The columns and frames of pandas, Polars and Arrow are read unchanged, or refused."""
 
 import datetime as dt
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,11 @@ async def test_frames_and_their_labelled_rows_stay_objects(table):
         assert [row is table for row in await batches.unbatch().collect()] == [True, True]
 
 
+def test_from_arrow_refuses_an_endless_series_of_rows():
+    with pytest.raises(TypeError, match="from_iterable"):
+        Dataset.from_arrow(itertools.repeat({"id": 1}))
+
+
 async def test_datasets_of_hugging_face_and_pytorch_are_refused_with_the_cure():
     torch, datasets = pytest.importorskip("torch"), pytest.importorskip("datasets")
     table = datasets.Dataset.from_dict({"label": [0, 1]})
@@ -120,6 +126,8 @@ async def test_datasets_of_hugging_face_and_pytorch_are_refused_with_the_cure():
     ]:
         with pytest.raises(TypeError, match=cure):
             Dataset.from_tensor_slices(source)
+        with pytest.raises(TypeError, match=cure):
+            Dataset.from_arrow(source)
         with pytest.raises(TypeError, match=cure):
             await Dataset.from_tensors(source).unbatch().collect()
     assert await Dataset.from_tensor_slices(table["label"]).collect() == [0, 1]

@@ -143,7 +143,9 @@ def _block_of(chunk: list[Any]) -> Block:
     kinds = set(map(type, chunk))
     if _Placeholder not in kinds:
         return Block.of_rows(chunk, ())
-    owners = chunk if len(kinds) == 1 else [x if type(x) is _Placeholder else None for x in chunk]
+    owners = chunk
+    if len(kinds) > 1:  # The rows have no owner.
+        owners = [each if type(each) is _Placeholder else None for each in chunk]
     if owners[0] is owners[-1] and owners.count(owners[0]) == len(owners):
         return _Placeholder.take(owners[0], len(owners))
     identities = np.fromiter(map(id, owners), np.uintp, len(owners))

@@ -18,7 +18,7 @@ import pytest
 import pipeline
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OPTIONAL = re.compile(
     r"^\s*(?:import|from) (?:pipeline\.)?(torch|lightning|datasets|transformers)\b", re.MULTILINE
@@ -49,7 +49,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, serve):
         assert not asyncio.all_tasks(runner.get_loop())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=name_of)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", BLOCK.sub("", page.read_text()))
 

@@ -4,7 +4,10 @@ import importlib
 import inspect
 from pathlib import Path
 
-MODULES = ["pipeline", "pipeline.raw_ops", "pipeline.distributed", "pipeline.extend"]
+MODULES = [
+    "pipeline",
+    *[f"pipeline.{m}" for m in ("raw_ops", "distributed", "extend", "connectors")],
+]
 MADE_BY_US = {"Dataset", "Stream", "BlockingStream"}
 PROTOCOLS = {"__call__", "__aenter__", "__enter__", "__aiter__", "__iter__"}
 

@@ -206,7 +206,8 @@ class _TransformStage(Stage):
 
     async def _end(self, task: asyncio.Task[None]) -> list[Any]:
         self.let_finish(task)
-        if not self.is_paused():  # Otherwise a checkpoint may still ask the object for its state.
+        # Otherwise a checkpoint may still ask the object for its state.
+        if not (self.is_paused() or self.run.keeps_ended_inputs):
             self._may_exit.set()
             await self._changed.until(lambda: self._exited)
             await self.close()

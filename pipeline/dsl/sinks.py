@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from ops.checkpoint.named_state import has_state
 from ops.plan import Plan
@@ -57,7 +56,7 @@ class Sinks(Base[T]):
         """
         # Not at the top, so that importing stays quick.
         from ops.operators.sink import Write, WriteStage
-        from ops.runtime.methods import Methods
+        from ops.runtime.methods import Methods, entered
 
         commits = _check_sink(sink, checkpoint)
         if not isinstance(stop, asyncio.Event | None):
@@ -72,7 +71,7 @@ class Sinks(Base[T]):
         )
         options = checks.run_options(given, state)
 
-        async with _entered(sink), Methods(sink) as methods:
+        async with entered(sink), Methods(sink) as methods:
             commit = partial(methods.call, "commit") if commits else None
             if commits:
                 options = options._replace(restore=_snapshot(await methods.call("restore")))
@@ -88,10 +87,6 @@ class Sinks(Base[T]):
                     await stream._save_progress(commit, optional=writes)
                     if not batches:
                         return cast(WriteStage, stream._root).written
-
-
-def _entered(sink: Any) -> contextlib.AbstractAsyncContextManager[object]:
-    return sink if hasattr(sink, "__aenter__") else contextlib.nullcontext()
 
 
 def _check_sink(sink: object, checkpoint: object) -> bool:

@@ -24,8 +24,8 @@ from pipeline.distributed import ProcessExecutor
 THREADS = (2, 4)
 
 
-def read(batches: Iterable[np.ndarray]) -> None:
-    assert sum(len(batch) for batch in batches) == EPOCH
+def read(batches: Iterable[np.ndarray], count: int = EPOCH) -> None:
+    assert sum(len(batch) for batch in batches) == count
 
 
 def first_batch_seconds(batches: Iterable[np.ndarray]) -> float:
@@ -83,8 +83,10 @@ def with_spdl(paths: list[str], threads: int) -> Iterator[np.ndarray]:
 
 
 def threads(paths: list[str]) -> None:
+    paths = paths[: EPOCH // 2]  # There are seven contenders.
+
     def run(peer, threads: int) -> None:
-        read(peer(paths, threads))
+        read(peer(paths, threads), len(paths))
 
     peers = {
         "a bare thread pool": (with_pool, 0.95),
@@ -93,8 +95,8 @@ def threads(paths: list[str]) -> None:
     }
     ours = Dataset.from_tensor_slices(paths).map(decode, AUTOTUNE).batch(BATCH)
     others = [partial(run, peer, count) for peer, _ in peers.values() for count in THREADS]
-    we, *theirs = race(partial(read, ours), *others, rounds=5)
-    report("decoding and resizing with Pillow, on threads with AUTOTUNE", EPOCH / we, unit="/s")
+    we, *theirs = race(partial(read, ours, len(paths)), *others, rounds=5)
+    report("decoding and resizing with Pillow, on threads, AUTOTUNE", len(paths) / we, unit="/s")
     times = iter(theirs)
     for name, (_, goal) in peers.items():
         report(f"  against {name}", min(islice(times, len(THREADS))) / we, least=goal)

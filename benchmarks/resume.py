@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from time import perf_counter
+from time import perf_counter, sleep
 
 import grain
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -64,8 +64,9 @@ def with_grain(samples: Samples, threads: int) -> Iterator[object]:
 
 
 def torchdata_state() -> dict:
-    loader = StatefulDataLoader(Samples(int), BATCH, shuffle=True, collate_fn=len)
-    deque(islice(loader, DONE // BATCH), maxlen=0)
+    """Its state counts samples, so large batches get to the same place sooner."""
+    loader = StatefulDataLoader(Samples(int), DONE // 1000, shuffle=True, collate_fn=len)
+    deque(islice(loader, 1000), maxlen=0)
     return loader.state_dict()
 
 
@@ -76,6 +77,7 @@ def with_torchdata(samples: Samples, state: dict) -> Iterator[object]:
 
 
 def first_batch_seconds(resume: Callable[[], Iterator[object]]) -> float:
+    sleep(0.1)  # Grain's threads go on decoding for a while after it has been closed.
     start = perf_counter()
     with closing(resume()) as batches:
         assert len(next(batches)) == BATCH

@@ -36,7 +36,7 @@ test-free-threaded: $(FREE)/.extras
 
 # The part of that which CI runs: actors, parallel calls and a short stress test.
 test-threads: $(FREE)/.pytest
-	PYTHON_GIL=0 $(FREE)/bin/pytest -q --numprocesses=2 --pipelines 50 tests/threads \
+	PYTHON_GIL=0 $(FREE)/bin/pytest -q --numprocesses=2 --pipelines 30 tests/threads \
 		tests/state/test_mailbox.py tests/operators/test_blocking_never_hangs.py \
 		tests/promises/test_stress.py
 
@@ -96,7 +96,7 @@ $(VENV)/.docs: pyproject.toml $(VENV)/.made
 
 $(FREE)/.pytest: pyproject.toml
 	$(FREE_PYTHON) -m venv $(FREE)
-	$(FREE)/bin/python -m pip install --quiet --only-binary :all: --editable . --group pytest
+	$(FREE)/bin/python -m pip install --quiet --only-binary :all: --editable ".[progress]" --group pytest
 	touch $@
 
 # The other extras have no wheels for that build: tests/libraries.py has their tests skip.

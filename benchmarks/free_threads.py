@@ -22,14 +22,16 @@ def documents(mean_length):
     return made
 
 
-def fingerprint(text):
+def fingerprint(text, bits=32):
     """The least hash of the text's words, as near-duplicate detection computes it."""
-    least, value = 2**32, 0
+    # Not a constant: threads that share a large int take turns at its reference count.
+    least = mask = (1 << bits) - 1
+    value = 0
     for byte in text.encode():
         if byte == 32:
             least, value = value if 0 < value < least else least, 0
         else:
-            value = (value * 31 + byte) & 0xFFFFFFFF
+            value = (value * 31 + byte) & mask
     return least
 
 

@@ -37,7 +37,7 @@ VALUES = [
     ("timestamp", NOON, NOON),
     ("timestamp", dt.datetime.fromisoformat("2020-01-01T14:00:00.000001+02:00"), NOON),
     ("timestamp", np.datetime64(NOON, "ns"), NOON),
-    ("timestamp", np.datetime64("NaT"), None),
+    ("timestamp", np.datetime64("NaT", "us"), None),
     ("timestamptz", NOON.replace(tzinfo=dt.UTC), NOON.replace(tzinfo=dt.UTC)),
     ("date", np.datetime64("2020-01-02"), dt.date(2020, 1, 2)),
     ("interval", np.timedelta64(1500, "ms"), dt.timedelta(seconds=1.5)),

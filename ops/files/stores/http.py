@@ -264,12 +264,20 @@ def open_web_file(system: Any, url: str, retrier: Retrier, gzipped: bool) -> Rem
 
 def _gunzip(chunks: Iterator[bytes]) -> Generator[bytes]:
     """Unlike aiohttp's decoder, this raises `EOFError` if the stream is cut short."""
-    with gzip.GzipFile(fileobj=io.BufferedReader(_ChunkReader(chunks))) as file:
+    with gzip.GzipFile(fileobj=_PromptReader(_ChunkReader(chunks))) as file:
         try:
             while chunk := file.read1(_CHUNK_BYTES):
                 yield chunk
         except gzip.BadGzipFile:
             raise OSError(errno.EIO, "The response is not the gzip that it claims to be") from None
+
+
+class _PromptReader(io.BufferedReader):
+    """Gives gzip what has arrived. From Python 3.12 on, that would wait for 128 KiB at a time."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        # gzip expects the few bytes of a header's field to come whole.
+        return self.read1(size) if size and size > 16 else super().read(size)
 
 
 class _ChunkReader(io.RawIOBase):

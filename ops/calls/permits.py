@@ -88,8 +88,11 @@ class Permit:
         charges = (self.charges or {}).items()
         if any(charge.expired or limit.paused_until > now for limit, charge in charges):
             return False
+        # Permits that were granted together share a charge, but their calls begin one by one. If
+        # all counted from the last of them, each period would be longer by the time that took.
         for limit, charge in charges:
-            limit.begin(charge, now)
+            limit.refund(charge, self.costs[limit])
+        self.charges = {limit: limit.take(cost, now) for limit, cost in self.costs.items()}
         return True
 
 

@@ -66,13 +66,9 @@ class Quota:
         charge.cost += cost
         charge.running += 1
         self._used += cost
-        self.begin(charge, now)
-        return charge
-
-    def begin(self, charge: Charge, now: float) -> None:
-        """Count from `now`, at which a call of `charge` really begins."""
         charge.last = now
         charge.expiry = max(charge.expiry, now + self.per)
+        return charge
 
     def end(self, charge: Charge, now: float) -> None:
         """Take note that a call of `charge` has ended."""

@@ -274,6 +274,7 @@ class Stream(_Reading[T]):
         if run.tracker is not None:
             run.tracker.asks(reader)
         self._warn_of_unsavable(self._run.unresumable)  # Some show that only once they are read.
+        run.begin_read()
         try:
             if not (chunk := await self._root.pull(n)):
                 await run.drain_branches()
@@ -290,6 +291,8 @@ class Stream(_Reading[T]):
             if fault in run.cleanup.errors:  # Closing need not raise it again.
                 run.cleanup.errors.remove(fault)
             raise
+        finally:
+            run.end_read()
         if run.tracker is not None:
             run.tracker.readers.takes(reader, 1)
         self._failed = True

@@ -58,6 +58,13 @@ class Lanes(Owner):
                 deliver([None], {0: error}, 0.0)
         except Lost:
             return False
+        except RuntimeError as closed:
+            if self._lease.pool.closed and self.run.calls.leave():
+                # This may be work ahead that nobody will ask for. A checkpoint need not wait for
+                # it now, and holds its elements as not yet begun.
+                self.run.abort_at_next_read(closed)
+                await self.run.loop.create_future()
+            raise
         finally:
             self._idle.append(session)
             session.pause()

@@ -90,7 +90,10 @@ class Pool(ABC, Generic[W]):
         """Give a session to the least loaded worker, or to a new one if all are in use."""
         with self._lock:
             if self.closed:
-                raise RuntimeError("the executor was closed while a stream was using it")
+                raise RuntimeError(
+                    "the executor was closed while a stream was using it. Read the stream or the "
+                    "Loader inside the executor's `with` block."
+                )
             for worker in [each for each in self.workers if each.lost]:
                 self.workers.remove(worker)
                 self._discard(worker)

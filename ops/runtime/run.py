@@ -173,6 +173,9 @@ class Run:
         """Why the run is finishing, if a source has failed. It is raised in place of the end."""
         self.error: BaseException | None = None
         """Why the run cannot go on. Every wait and every pull raises it."""
+        self._postponed: BaseException | None = None
+        """What becomes `error` at the consumer's next read."""
+        self._between_reads = False
         self.unresumable: Label | None = None
         """A stage that has read an iterator whose position no checkpoint can hold."""
 
@@ -215,6 +218,23 @@ class Run:
         if self.error is None:
             self.error = error
             self.waiters.wake_all()
+
+    def abort_at_next_read(self, error: BaseException) -> None:
+        """As `abort`, but a consumer that reads no more can still take a checkpoint."""
+        if self._between_reads and not self.branches:  # A checkpoint may wait for a branch.
+            self._postponed = error
+        else:
+            self.abort(error)
+
+    def begin_read(self) -> None:
+        """The consumer waits for elements, until it calls `end_read`."""
+        self._between_reads = False
+        if self._postponed is not None:
+            self.abort(self._postponed)
+
+    def end_read(self) -> None:
+        """The consumer has stopped waiting."""
+        self._between_reads = True
 
     async def drain_branches(self) -> None:
         """Wait for the end of every branch. One that has failed raises its `Failure`."""

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline import AUTOTUNE, Dataset
+from pipeline import AUTOTUNE, Dataset, Variable
 from pipeline.distributed import ProcessExecutor
 from tests.processes import output_of, posix
 from tests.scale.witness import eventually, is_running, outcomes_of
@@ -252,3 +252,30 @@ def test_a_forked_child_is_refused_and_leaves_the_workers_to_its_parent():
 
     assert "Open another here" in refusal
     assert same_worker == "True"
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["no state", "named state"])
+async def test_a_stream_that_outlives_it_can_be_saved_but_not_read_on(named, log):
+    def work(number):
+        if number and os.getpid() != parent:
+            log.add(number)
+            time.sleep(60)
+        return number
+
+    def numbers(executor):
+        return Dataset.range(6).map(work, 2, executor=executor).prefetch(2)
+
+    parent, state = os.getpid(), {"steps": Variable(0)} if named else None
+    workers = await ProcessExecutor(2).__aenter__()
+    async with numbers(workers).open(state=state) as stream:
+        try:
+            assert await anext(stream) == 0
+            await eventually(log.lines)
+        finally:
+            await workers.__aexit__()
+        snapshot = await stream.snapshot()
+        with pytest.raises(RuntimeError, match="executor was closed.*inside"):
+            await anext(stream)
+
+    async with numbers("thread").open(restore=snapshot, state=state) as stream:
+        assert [number async for number in stream] == [1, 2, 3, 4, 5]

@@ -4,6 +4,8 @@ import importlib
 import inspect
 from pathlib import Path
 
+import pytest
+
 MODULES = [
     "pipeline",
     *[f"pipeline.{m}" for m in ("raw_ops", "distributed", "extend", "connectors")],
@@ -48,6 +50,25 @@ def test_the_public_names_and_signatures_are_as_pinned():
     pinned = Path(__file__).with_name("public_api.txt").read_text().splitlines()
 
     assert list(current()) == pinned
+
+
+def test_so_are_those_that_need_pytorch():
+    pytest.importorskip("torch")
+    module = importlib.import_module("pipeline.torch")
+
+    assert module.__all__ == ["Loader"]
+    assert list(describe("Loader", module.Loader)) == [
+        "Loader(dataset, *, device=None, pin_memory=False, state=None, stop_together=False, "
+        "allow_pickle=False, trace=None)",
+        "Loader.__iter__()",
+        "Loader.batch_sampler",
+        "Loader.close()",
+        "Loader.epoch",
+        "Loader.load_state_dict(state_dict)",
+        "Loader.sampler",
+        "Loader.set_epoch(epoch)",
+        "Loader.state_dict()",
+    ]
 
 
 if __name__ == "__main__":

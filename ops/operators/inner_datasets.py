@@ -170,7 +170,7 @@ class OpenerStage(MapStage):
         if type(inner) in CONTAINERS or isinstance(inner, InnerDataset | AsyncIterable):
             return read(scope, inner, executor, resume, in_flight=in_flight)
         # A cursor, say, belongs to the thread that made it.
-        return read(scope, inner, executor, resume, home=self.caller.thread)
+        return read(scope, inner, executor, resume, in_flight=in_flight, home=self.caller.thread)
 
     def give_back(self, unread: list[Opened]) -> None:
         """Take back results, just before this stage is stopped, so that it closes them."""

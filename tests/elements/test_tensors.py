@@ -207,3 +207,24 @@ async def test_a_function_that_changes_its_tensor_gets_the_original_again_on_res
 
     async with dataset.open(restore=saved) as stream:
         assert [x async for x in stream] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda make: Dataset.from_iterable(make(0)),
+        lambda make: Dataset.range(3).flat_map(make),
+        lambda make: Dataset.range(3).interleave(make, 2),
+        lambda make: Dataset.range(3).parallel_interleave(make, 2),
+    ],
+    ids=["from_iterable", "flat_map", "interleave", "parallel_interleave"],
+)
+async def test_a_tensor_that_is_iterated_over_resumes_at_every_row(nest, dtype):
+    dataset = nest(lambda number: (torch.arange(6).reshape(3, 2) + 6 * number).to(dtype))
+    rows = await dataset.collect()
+    async with dataset.open() as stream:
+        snapshots = [await stream.snapshot(), *[await stream.snapshot() async for _ in stream]]
+
+    for count, snapshot in enumerate(snapshots):
+        async with dataset.open(restore=snapshot) as stream:
+            same([row async for row in stream], rows[count:])

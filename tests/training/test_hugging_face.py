@@ -1,4 +1,4 @@
-"""A streaming dataset of Hugging Face's, which keeps a position of its own."""
+"""Hugging Face's datasets as iterables. A streaming one keeps a position of its own."""
 
 import pytest
 
@@ -32,3 +32,14 @@ def test_a_snapshot_from_the_start_of_a_later_run_has_all_of_it():
 
     with rows().open_sync(restore=snapshot) as stream:
         assert list(stream) == list(range(6))
+
+
+def test_a_dataset_that_a_function_returns_resumes_at_every_row():
+    table = datasets.Dataset.from_dict({"id": range(6)})
+    ids = Dataset.range(2).flat_map(lambda n: table.shard(2, n)).map(lambda row: row["id"])
+    with ids.open_sync() as stream:
+        snapshots = [stream.snapshot(), *(stream.snapshot() for _ in stream)]
+
+    for count, snapshot in enumerate(snapshots):
+        with ids.open_sync(restore=snapshot) as stream:
+            assert list(stream) == list(range(count, 6))

@@ -16,8 +16,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ops import tensors
 from ops.calls import Executor
 from ops.checkpoint.named_state import has_state
+from ops.elements.foreign import is_hugging_face_dataset
 from ops.errors import fault
 from ops.operators.sources.async_reading import AsyncIteratorStage
 from ops.operators.sources.in_memory import ItemsStage
@@ -52,7 +54,8 @@ def read(
     home: StageThread | None = None,
 ) -> Stage:
     """The stage that reads `value`. See `ItemsStage` for `in_flight`."""
-    if type(value) in SLICEABLE:
+    # With `resume`, a tensor is read by an iterator, whose state released checkpoints hold.
+    if type(value) in SLICEABLE or (resume is None and _is_sliceable_tensor(value)):
         return ItemsStage(scope, value, in_flight=in_flight)
     if isinstance(value, InnerDataset):
         return value._build_inner(scope)
@@ -65,11 +68,17 @@ def read(
         return InlineIteratorStage(scope, value, "replay")
     if isinstance(value, AsyncIterable):
         return AsyncIteratorStage(scope, value, resume)
+    if resume is None and (type(value) is np.memmap or is_hugging_face_dataset(value)):
+        resume = "replay"  # Its rows are stored, and are the same each time.
     if resume is None and scope.run.checkpoints:
         value = _for_one_pass(value)
     if executor == "inline":
         return InlineIteratorStage(scope, value, resume)
     return ThreadIteratorStage(scope, value, resume, home)
+
+
+def _is_sliceable_tensor(value: Any) -> bool:
+    return tensors.is_tensor(value) and tensors.is_dense(value) and value.ndim > 0
 
 
 def _for_one_pass(iterable: Any) -> Any:

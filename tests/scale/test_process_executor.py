@@ -274,7 +274,7 @@ async def test_a_stream_that_outlives_it_can_be_saved_but_not_read_on(named, log
         finally:
             await workers.__aexit__()
         snapshot = await stream.snapshot()
-        with pytest.raises(RuntimeError, match="executor was closed.*inside"):
+        with pytest.raises(RuntimeError, match=r"executor was closed.*inside"):
             await anext(stream)
 
     async with numbers("thread").open(restore=snapshot, state=state) as stream:

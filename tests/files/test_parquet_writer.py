@@ -173,7 +173,7 @@ async def test_refusal_does_not_depend_on_which_values_are_encoded_together(stor
 
 
 async def test_missing_values_of_pandas_and_numpy_are_null(stored):
-    missing = [pd.NaT, pd.NA, np.datetime64("NaT"), None]
+    missing = [pd.NaT, pd.NA, np.datetime64("NaT", "us"), None]
     assert await stored([NOON, *missing]) == [NOON, None, None, None, None]
     assert await stored([[1, pd.NA], np.ma.array([2, 3], mask=[0, 1])]) == [[1, None], [2, None]]
 

@@ -19,9 +19,9 @@ NOT_EVERYWHERE = {"aiokafka", "farmhash", "google_crc32c", "polars", "psycopg", 
 
 def missing_library(error):
     """The name of the one of them whose absence has led to `error`, if any."""
-    for failure in getattr(error, "failures", ()):  # pytest gathers those of a docstring.
-        if isinstance(failure, doctest.UnexpectedException):
-            error = failure.exc_info[1]
+    [error, *_] = getattr(error, "failures", [error])  # pytest may gather those of a docstring.
+    if isinstance(error, doctest.UnexpectedException):
+        error = error.exc_info[1]
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, ModuleNotFoundError) and error.name in NOT_EVERYWHERE:

@@ -92,7 +92,11 @@ class ParallelMapStage(OrderedWindow):
         window = _WINDOW_PER_CALL * self._limit
         if self._can_sweep():
             window = 0 if self._admitted else max(window, self._asked)
-        elif self._threads_go_on and type(pace := self._chain.pace) is ParallelPace:
+        elif (
+            type(pace := self._chain.pace) is ParallelPace
+            and self._threads_go_on
+            and not self._chain.awaits
+        ):
             window = max(window, min(self._asked, self._limit * pace.calls_ahead))
         # Only a number of calls that the user gave may exceed the byte limit.
         free = self._places_within(window, 1 if self._tuner else self._limit)

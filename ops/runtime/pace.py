@@ -48,7 +48,8 @@ class ParallelPace(Pace):
     There, two threads beat one for all but the very quickest calls. Only those are waited for.
     """
 
-    _seconds_per_call = MOMENT
+    _seconds_per_call = _SECONDS_AHEAD
+    """It starts high, so that the window grows only once there are results to weigh."""
 
     def record(self, calls: int, seconds: float) -> None:
         # Threads that race here lose a sample, which does no harm.

@@ -141,7 +141,8 @@ class Combining(Base[T]):
             schedule = checks.function("weights", weights, unpack=False)
             return cls._of(SampleByFunction(label, inputs, drawn, stop_on_empty_dataset, schedule))
         weights = [1] * len(inputs) if weights is None else weights
-        shares = [checks.real("weights", weight) for weight in weights]
+        listed = weights.tolist() if hasattr(weights, "tolist") else weights
+        shares = [checks.real("weights", weight) for weight in listed]
         if len(shares) != len(inputs):
             raise ValueError(f"there are {len(inputs)} datasets, but {len(shares)} weights")
         if not any(shares):

@@ -228,3 +228,12 @@ async def test_a_tensor_that_is_iterated_over_resumes_at_every_row(nest, dtype):
     for count, snapshot in enumerate(snapshots):
         async with dataset.open(restore=snapshot) as stream:
             same([row async for row in stream], rows[count:])
+
+
+def test_mixing_weights_may_be_a_tensor():
+    def mixed(weights):
+        return list(
+            Dataset.sample_from_datasets([Dataset.range(9), Dataset.range(-9, 0)], weights, 0)
+        )
+
+    assert mixed(torch.tensor([0.25, 0.75])) == mixed([0.25, 0.75])

@@ -12,6 +12,7 @@ from ops.checkpoint.resharing import Resharing
 from ops.elements.transfer import Transfer
 from ops.errors import CheckpointError
 from ops.extras import require
+from ops.operators.cache import Memory, refilling
 from ops.operators.prepare_ahead import Preparations, PrepareAhead
 from ops.plan import Seed
 from ops.runtime import MAX_BYTES
@@ -112,6 +113,15 @@ class Loader(torch.utils.data.IterableDataset):
     def __bool__(self) -> bool:
         return True
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a trainer sends to the processes that it spawns, is between passes."""
+        if self._pass is not None and not self._pass.has_begun:
+            raise TypeError(
+                "a Loader cannot be pickled with a pass that has been loaded. Call "
+                "load_state_dict on the copy instead."
+            )
+        return vars(self) | {"_pass": None}
+
     @property
     def epoch(self) -> int:
         """The epoch of the pass that is under way or has been loaded, or else of the next."""
@@ -140,6 +150,8 @@ class Loader(torch.utils.data.IterableDataset):
         current = self._pass
         unread = current.last if current is not None and self._trainer_reads_ahead else []
         left = None if current is None or current.left is None else current.left + len(unread)
+        if current is not None and left == 0 and self._caches():
+            current.read()  # Only the end of its input completes a cache.
         if current is not None and left != 0:
             snapshot = current.snapshot(unread)
         else:  # There is no position to save, so this fits any rank and any batch size.
@@ -150,6 +162,7 @@ class Loader(torch.utils.data.IterableDataset):
             "epoch": self.epoch,
             "epoch_is_set": self._epoch_is_set,
             "seeds": [seed.value for seed in self._drawn_seeds()],
+            "caches": [cache.filled_in for cache in self._caches()],
             "in_pass": current is not None,
             "length": self.dataset.cardinality(),
             "left": left,
@@ -168,13 +181,14 @@ class Loader(torch.utils.data.IterableDataset):
         if len(seeds := self._drawn_seeds()) != len(state_dict["seeds"]):
             raise CheckpointError("the Loader's state is of a pipeline with other seeds")
         epoch, left, snapshot = state_dict["epoch"], state_dict["left"], state_dict["snapshot"]
-        loaded = None
-        if state_dict["in_pass"] and left != 0:
-            loaded = _Pass(self, epoch, left, snapshot)
+        with refilling(self._caches(), state_dict.get("caches", ())):
+            if state_dict["in_pass"] and left != 0:
+                loaded: _Pass | None = _Pass(self, epoch, left, snapshot)
+            else:
+                with self._open_nothing(snapshot):
+                    loaded = _Pass(self, epoch, 0, None) if state_dict["in_pass"] else None
+        if loaded is not None and left != 0:
             loaded.saved_length = state_dict["length"]
-        else:
-            with self._open_nothing(snapshot):
-                loaded = _Pass(self, epoch, 0, None) if state_dict["in_pass"] else None
         # A snapshot brings the seeds for its own run only, and later epochs need them too.
         for seed, value in zip(seeds, state_dict["seeds"], strict=True):
             seed.value = value
@@ -262,6 +276,10 @@ class Loader(torch.utils.data.IterableDataset):
 
     def _drawn_seeds(self) -> list[Seed]:
         return [seed for seed in self.dataset._plan.seeds() if seed.given is None]
+
+    def _caches(self) -> list[Memory]:
+        kept = dict.fromkeys(op.kept for op in self.dataset._op.walk())
+        return [each for each in kept if isinstance(each, Memory)]
 
     def _open_nothing(self, restore: bytes | None) -> BlockingStream[Any]:
         """A run whose snapshots hold only the named state."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ops.elements.views import ViewCopier
@@ -25,15 +27,18 @@ class Memory(Kept):
 
     def __init__(self) -> None:
         self.elements: list[Any] | None = None
+        self.filled_in: tuple[int, ...] | None = None
+        """The path of that pass. If a `Loader` has restored only this, the next pass repeats that
+        one, with its order and its random numbers."""
         self.doubtful_runs: list[int] = []
         """When the last two runs began that discarded a pass which may have been whole."""
         self.first_pass: tuple[int, ...] | None = None
         """The path of the first pass that a `split` has relied on to fill it."""
 
-    def fill(self, elements: list[Any]) -> None:
+    def fill(self, elements: list[Any], path: tuple[int, ...]) -> None:
         """Keep a whole pass, unless another has been first."""
         if self.elements is None:
-            self.elements = elements
+            self.elements, self.filled_in = elements, self.filled_in or path
 
     def save(self) -> list[list[Any] | None]:
         return [self.elements]
@@ -44,6 +49,21 @@ class Memory(Kept):
         memory = self if self.elements is None else Memory()
         (memory.elements,) = saved
         return memory
+
+
+@contextmanager
+def refilling(memories: list[Memory], paths: Sequence[Sequence[int] | None]) -> Iterator[None]:
+    """Have each memory filled as it was in the pass with that path, unless the block fails."""
+    before = [(memory.elements, memory.filled_in) for memory in memories]
+    for memory, path in zip(memories, paths if len(paths) == len(memories) else (), strict=False):
+        if path is not None and tuple(path) != memory.filled_in:
+            memory.elements, memory.filled_in = None, tuple(path)
+    try:
+        yield
+    except BaseException:
+        for memory, state in zip(memories, before, strict=True):
+            memory.elements, memory.filled_in = state
+        raise
 
 
 class Cache(Op):
@@ -112,7 +132,7 @@ class _MemoryCacheStage(Stage):
     def _open(self, elements: list[Any] | None) -> None:
         self._replaying = elements is not None
         self._seen = [] if elements is None else None
-        op, scope = self._op, self.scope
+        op, scope = self._op, self.scope._replace(path=self._memory.filled_in or self.scope.path)
         self._views = ViewCopier(op.sliced_arrays if elements is None else ())
         self.inputs = [op.begin_pass(scope) if elements is None else ItemsStage(scope, elements)]
 
@@ -131,13 +151,13 @@ class _MemoryCacheStage(Stage):
             chunk = self._views.chunk(chunk)
             self._seen += chunk
             if not chunk and self.inputs[0].is_whole():
-                self._memory.fill(self._seen)
+                self._memory.fill(self._seen, self.scope.path)
                 self._seen = None
         return chunk
 
     def on_stop(self) -> None:
         if self._seen is not None and self._op.keeps_stopped_pass(self.scope, len(self._seen)):
-            self._memory.fill(self._seen)
+            self._memory.fill(self._seen, self.scope.path)
 
     def save(self, snapshot: Snapshot) -> State:
         elements = self._memory.elements if self._replaying and not self._bound else None

@@ -317,6 +317,43 @@ def test_a_consumer_that_stops_at_the_length_still_completes_a_cache():
     assert calls == [0, 1, 2, 3]
 
 
+def test_a_resumed_loader_fills_a_cache_as_the_first_epoch_did():
+    def make():
+        noisy = Dataset.range(6).shuffle().random_map(lambda x, rng: x + rng.random())
+        return Loader(noisy.cache().shuffle(2).batch(3))
+
+    def run(loader, first_epoch):
+        batches, states = [], []
+        for number in range(first_epoch, 3):
+            states.append((number, len(batches), stored(loader.state_dict())))
+            for batch in loader:
+                batches.append(batch.tolist())
+                states.append((number, len(batches), stored(loader.state_dict())))
+        return batches, states
+
+    def resume(state, number):
+        (loader := make()).load_state_dict(state)
+        return run(loader, number)
+
+    batches, states = run(make(), 0)
+    for number, count, state in states:
+        rest, later_states = resume(state, number)
+        assert rest == batches[count:]
+        for then, more, later in later_states[1:2]:  # It may be filling the cache again.
+            assert resume(later, then)[0] == rest[more:]
+
+
+def test_a_copy_made_during_a_pass_gives_the_next_epoch():
+    loader, loaded = Loader(shuffled()), Loader(shuffled())
+    next(iter(loader))
+    loaded.load_state_dict(loader.state_dict())
+
+    assert listed(pickle.loads(pickle.dumps(loader))) == listed(loader) == epoch(1)
+    with pytest.raises(TypeError, match="load_state_dict on the copy"):
+        pickle.dumps(loaded)
+    loaded.close()
+
+
 @pytest.mark.parametrize("device", [None, "meta"])
 @pytest.mark.parametrize("end", ["read", "closed", "dropped"])
 def test_no_thread_outlives_a_pass(end, device):

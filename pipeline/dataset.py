@@ -21,6 +21,7 @@ from pipeline.dsl.files import Files
 from pipeline.dsl.flow import Flow
 from pipeline.dsl.nesting import Nesting
 from pipeline.dsl.packing import Packing
+from pipeline.dsl.sequential import Sequential
 from pipeline.dsl.sinks import Sinks
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
@@ -36,6 +37,7 @@ class Dataset(
     Sources[T],
     Files[T],
     Elementwise[T],
+    Sequential[T],
     Nesting[T],
     Slicing[T],
     Batching[T],

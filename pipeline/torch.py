@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ops.checkpoint.named_state import NamedState
 from ops.checkpoint.resharing import Resharing
-from ops.elements.transfer import Transfer
+from ops.elements.transfer import Transfer, available_device
 from ops.errors import CheckpointError
 from ops.extras import require
 from ops.operators.cache import Memory, refilling
 from ops.operators.prepare_ahead import Preparations, PrepareAhead
 from ops.plan import Seed
+from ops.remote.torch_ranks import on_all_ranks
 from ops.runtime import MAX_BYTES
 from pipeline.blocking import BlockingStream
 from pipeline.dataset import Dataset
@@ -79,7 +80,7 @@ class Loader(torch.utils.data.IterableDataset):
         NamedState(state)  # Only to check it now.
         self.dataset = dataset
         self._label = declare("Loader", None)
-        self._device = None if device is None else _available(torch.device(device))
+        self._device = None if device is None else available_device(device)
         self._pin_memory = bool(pin_memory)
         self._stop_together = bool(stop_together)
         self._options: dict[str, Any] = {"state": state, "allow_pickle": allow_pickle}
@@ -155,7 +156,7 @@ class Loader(torch.utils.data.IterableDataset):
         if current is not None and left != 0:
             snapshot = current.snapshot(unread)
         else:  # There is no position to save, so this fits any rank and any batch size.
-            with self._open_nothing(None) as stream:
+            with self._open_empty_run(None) as stream:
                 snapshot = stream.snapshot()
         return {
             "version": _VERSION,
@@ -185,7 +186,7 @@ class Loader(torch.utils.data.IterableDataset):
             if state_dict["in_pass"] and left != 0:
                 loaded: _Pass | None = _Pass(self, epoch, left, snapshot)
             else:
-                with self._open_nothing(snapshot):
+                with self._open_empty_run(snapshot):
                     loaded = _Pass(self, epoch, 0, None) if state_dict["in_pass"] else None
         if loaded is not None and left != 0:
             loaded.saved_length = state_dict["length"]
@@ -209,7 +210,7 @@ class Loader(torch.utils.data.IterableDataset):
         if self._pass is not None and self._pass.epoch != epoch:
             self._leave_pass()
 
-    def _hear_from_trainer(self, epoch: int) -> None:
+    def _set_epoch_for_trainer(self, epoch: int) -> None:
         # To tell which batch is the last of a loader with no length, Lightning always holds the
         # next one. That shows in its having read one already as it announces its first epoch.
         current, is_first = self._pass, not self._trainer_has_set_epoch
@@ -266,7 +267,7 @@ class Loader(torch.utils.data.IterableDataset):
         if not self._epoch_is_set:
             self._next_epoch = max(self._next_epoch or 0, current.epoch + 1)
         element = current.read()
-        if self._stop_together and not _on_all_ranks(element is not _END):
+        if self._stop_together and not on_all_ranks(element is not _END):
             element = _END
         if element is _END:
             self._pass = None
@@ -281,7 +282,7 @@ class Loader(torch.utils.data.IterableDataset):
         kept = dict.fromkeys(op.kept for op in self.dataset._op.walk())
         return [each for each in kept if isinstance(each, Memory)]
 
-    def _open_nothing(self, restore: bytes | None) -> BlockingStream[Any]:
+    def _open_empty_run(self, restore: bytes | None) -> BlockingStream[Any]:
         """A run whose snapshots hold only the named state."""
         return Dataset.range(0).open_sync(restore=restore, **self._options)
 
@@ -366,35 +367,4 @@ class _Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next pass only, unless `Loader.set_epoch` has been called."""
-        self._loader._hear_from_trainer(epoch)
-
-
-def _available(device: Any) -> Any:
-    """The device, having checked that there is one. This does not yet set up CUDA."""
-    module = getattr(torch, device.type, None)
-    if hasattr(module, "is_available") and not module.is_available():  # type: ignore[union-attr]
-        raise ValueError(
-            f"device={str(device)!r}, but PyTorch finds no such device here. To stay on the CPU, "
-            "leave device out."
-        )
-    return device
-
-
-_cpu_groups: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-"""For a default process group that cannot reduce on the CPU, one of the same ranks that can."""
-
-
-def _on_all_ranks(condition: bool) -> bool:
-    """Whether it holds on every rank. All must ask, equally often."""
-    distributed = torch.distributed
-    if not (distributed.is_available() and distributed.is_initialized()):
-        return condition
-    group = world = distributed.group.WORLD
-    if "gloo" not in distributed.get_backend():
-        # To read a flag back from the GPU would wait for all the work that is queued there.
-        if world not in _cpu_groups:
-            _cpu_groups[world] = distributed.new_group(backend="gloo")
-        group = _cpu_groups[world]
-    flag = torch.tensor(int(condition), device="cpu")
-    distributed.all_reduce(flag, distributed.ReduceOp.MIN, group)
-    return bool(flag)
+        self._loader._set_epoch_for_trainer(epoch)

@@ -90,6 +90,18 @@ class Transfer:
         return leaf.to(self._device) if is_tensor or _has_method(leaf, "to") else leaf
 
 
+def available_device(name: Any) -> Any:
+    """That device, having checked that there is one. This does not yet set up CUDA."""
+    device = tensors.torch().device(name)
+    module: Any = getattr(tensors.torch(), device.type, None)
+    if hasattr(module, "is_available") and not module.is_available():
+        raise ValueError(
+            f"device={str(device)!r}, but PyTorch finds no such device here. To stay on the CPU, "
+            "leave device out."
+        )
+    return device
+
+
 @cache
 def _stream_for_copies(device: Any) -> Any:
     """One for all passes, since PyTorch gives freed memory only to the stream that allocated it."""

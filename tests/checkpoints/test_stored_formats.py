@@ -82,6 +82,8 @@ async def check_resumes(case, snapshot, rest):
 
 @every_stored_case("local")
 async def test_a_stored_checkpoint_resumes(archive, name, virtual_clock):
+    if name == "frozen actors":
+        pytest.importorskip("farmhash")
     for snapshot, rest in resumptions(archive, "local", name):
         await check_resumes(LOCAL_CASES[name], snapshot, rest)
 

@@ -1,6 +1,7 @@
 """Runs the calls of an ordered window in this process: in tasks, and in their threads."""
 
 import asyncio
+import os
 from collections import deque
 from functools import cached_property, partial
 from time import perf_counter
@@ -38,6 +39,13 @@ _UNKNOWN = object()
 """Stands for the input of a call that a sweep has begun."""
 
 
+def _tuner_for(step: Step) -> ParallelismTuner:
+    if step.function.is_async:
+        return ParallelismTuner(_MAX_TUNED_TASKS)
+    # More threads than cores would delay the first results of a function that computes.
+    return ParallelismTuner(_MAX_TUNED_THREADS, most_at_first=max(2, os.cpu_count() or 1))
+
+
 class ParallelMapStage(OrderedWindow):
     """Up to `_limit` tasks, the runners, each make one call after another."""
 
@@ -58,8 +66,7 @@ class ParallelMapStage(OrderedWindow):
         self._policy = options.policy
         self._tuner = None
         if options.parallelism == AUTOTUNE:
-            most = _MAX_TUNED_TASKS if step.function.is_async else _MAX_TUNED_THREADS
-            self._tuner = ParallelismTuner(most)
+            self._tuner = _tuner_for(step)
         self._limit = self._tuner.limit if self._tuner else options.parallelism or 1
         self.meter.parallelism = self._limit
         loop_decides = options.policy or options.key or upstream.rate_limited
@@ -79,6 +86,7 @@ class ParallelMapStage(OrderedWindow):
         self._switches = 0
         """How often in that turn of the loop one runner has followed another."""
         self._release_posted = False
+        self._needed_together = 0
         self._timings: deque[tuple[int, float, bool, bool]] = deque()
         """What threads have to tell the tuner: the arguments of `_tune`, for each call."""
 
@@ -283,12 +291,25 @@ class ParallelMapStage(OrderedWindow):
             if tuner is not None:
                 succeeded = type(outcome) is not Failure
                 self._timings.append((round_, perf_counter() - start, succeeded, not self.items))
-            if not (self.items or self._release_posted):
+            if type(outcome) is Failure:
+                self._needed_together = 0
+            if not (self.items or self._release_posted or self._loop_may_sleep()):
                 self._release_posted = True
                 post(self.run.loop, self._posted_release)
             if self._active > self._limit:
                 break
         return None
+
+    def needed_together(self, count: int) -> None:
+        self._needed_together = count
+
+    def _loop_may_sleep(self) -> bool:
+        """Whether waking the loop would gain nothing yet. It costs a tenth of a short call.
+
+        That is so while the threads have work, and too few calls have begun to fill a batch.
+        """
+        queued = len(self._runnable)
+        return queued > self._limit and self._admitted - queued < self._needed_together
 
     def _posted_release(self) -> None:
         self._release_posted = False

@@ -229,6 +229,8 @@ class _BatchStage(ChunkStage[Batch]):
         return len(self._held)
 
     def needs(self, n: int) -> int:
+        if self.op.timeout is None:
+            self.upstream.needed_together(self._size - len(self._held))
         return n * self._size - len(self._held)
 
     def absorb(self, chunk: list[Any]) -> list[Any]:

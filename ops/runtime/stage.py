@@ -166,6 +166,9 @@ class Stage(ABC):
             self.run.tracker.gave(self, 1)  # To whoever takes it, it is one input.
         return feed
 
+    def needed_together(self, count: int) -> None:
+        """Take note that the consumer can give nothing until it has `count` more elements."""
+
     def rewindable(self) -> Stage | None:
         """The stage, if any, that would give the last chunk again if its position moved back."""
         return None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 AUTOTUNE = -1
 
+_FIRST_LIMIT = 4
 _MIN_SAMPLES = 16
 _MIN_SECONDS = 0.02
 _NUDGE = 1.25
@@ -42,8 +43,8 @@ class ParallelismTuner:
     later, since a trial that fails costs throughput.
     """
 
-    def __init__(self, most: int) -> None:
-        self.limit = min(4, most)
+    def __init__(self, most: int, most_at_first: int = _FIRST_LIMIT) -> None:
+        self.limit = min(_FIRST_LIMIT, most_at_first, most)
         self.round = 0
         """Calls report the round in which they started."""
         self._most = most

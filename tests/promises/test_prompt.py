@@ -115,3 +115,26 @@ async def test_results_do_not_wait_for_the_next_blocking_call(pipeline):
             received.set()
 
     assert seen == list(range(100))
+
+
+@pytest.mark.parametrize("bad", [None, 2])
+@pytest.mark.parametrize("size", [1, 3, 5, 30])
+async def test_a_batch_or_an_error_comes_out_while_later_calls_block_their_threads(size, bad):
+    go_on = threading.Event()
+
+    def call(x):
+        if x == bad:
+            raise Stalled
+        if x >= (size if bad is None else bad):
+            go_on.wait()
+        return x
+
+    async with Dataset.range(100).map(call, 2).batch(size, collate=list).open() as stream:
+        try:
+            if bad is None or size <= bad:
+                assert await anext(stream) == list(range(size))
+            else:
+                with pytest.raises(Stalled):
+                    await anext(stream)
+        finally:
+            go_on.set()

@@ -56,6 +56,7 @@ class MapStage(Buffered):
         self._sizer = ChunkSizer(self.run.loop)
         if upstream.passive and not self.chain.inline:  # Each chunk costs a hand-over.
             self._sizer.size = _FIRST_CHUNK
+        self._job_seconds = 0.0
         self._one_by_one = self._costly or (scope.on_demand and any(s.may_end for s in steps))
         self._working = False
         self._feed: Feed | None = None
@@ -149,12 +150,12 @@ class MapStage(Buffered):
         chain = self.chain
         on_loop = self._on_loop() if feed is None else feed.thread is None
         count = len(self._pending)
-        self._sizer.start()
         if sweeps := on_loop or (chain.pace.sweeps and not chain.inline):
             feed = feed or ListFeed(self._pending)
             job = partial(chain.sweep, feed, self.items)
         else:
             job = partial(self._call_one_by_one, feed)
+        job = partial(self._timed, job)
         if on_loop:
             context = feed.context if feed and feed.context is not None else chain.context
             return self._conclude(feed, count, context.run(job))
@@ -163,6 +164,17 @@ class MapStage(Buffered):
         if sweeps and feed is not None and not future.done():
             feed.interrupt()  # A sweep tells nobody of its results, and the next call may be slow.
         return self._follow(future, feed, count)
+
+    def _timed(self, job: Callable[[], Any]) -> Any:
+        """Leave out the wait for the thread to wake, and for the loop to hear of the result.
+
+        On a busy machine those take longer than a chunk should. If they counted, chunks would
+        shrink to one element, which would then pay for all that waiting alone.
+        """
+        self._sizer.start()
+        outcome = job()
+        self._job_seconds = self._sizer.elapsed()
+        return outcome
 
     def _follow(self, job: asyncio.Future[Any], feed: Feed | None, count: int) -> None:
         """Conclude a job that the thread has been given: now if it has ended, or else then."""
@@ -185,7 +197,7 @@ class MapStage(Buffered):
         if isinstance(feed, ListFeed):
             self._pending[:] = feed.rest
         if count:
-            self._sizer.stop(count - len(self._pending))
+            self._sizer.stop(count - len(self._pending), self._job_seconds)
         if type(outcome) is Suspended:
             self._start(self._work(outcome))
         else:

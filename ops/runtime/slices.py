@@ -158,12 +158,17 @@ class ChunkSizer:
         """Start timing a chunk."""
         self._started = perf_counter(), self._loop_time()
 
-    def stop(self, count: int) -> None:
-        """Take note that `count` elements have been dealt with since `start`."""
+    def elapsed(self) -> float:
+        """The seconds since `start`."""
         # A loop's clock may stand still within a turn, or be virtual and skip ahead.
         real, looped = self._started
         seconds, looped = perf_counter() - real, self._loop_time() - looped
-        seconds = seconds if seconds > looped else looped
+        return seconds if seconds > looped else looped
+
+    def stop(self, count: int, seconds: float | None = None) -> None:
+        """Take note that `count` elements have been dealt with, in `seconds` or since `start`."""
+        if seconds is None:
+            seconds = self.elapsed()
         fitting = count * self._target / (seconds + 1e-9)
         if fitting > 4 * self.size:
             self.size *= 4

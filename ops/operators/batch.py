@@ -16,7 +16,7 @@ from ops.operators.columns.rewrite import on_columns
 from ops.operators.shuffle import Shuffle
 from ops.operators.sources.in_memory import FromTensorSlices, RowNumbers
 from ops.plan import GATHER_ROWS, KEEP_COLUMNS, UNKNOWN, Op, Properties, opaque, reshape, tuning
-from ops.runtime import ChunkStage, Determinism, Scope, Stage, estimate_bytes, pull_until
+from ops.runtime import ChunkStage, Determinism, Label, Scope, Stage, estimate_bytes, pull_until
 
 STACK = Function(stack, unpack=False)
 PAD_AND_STACK = Function(pad_and_stack, unpack=False)
@@ -112,11 +112,16 @@ class Batch(Op):
         return GroupStage(scope, upstream, self.batch_size, self.drop_remainder, self.timeout)
 
     def _collating(self, scope: Scope, groups: Stage) -> Stage:
-        if self.collate.original is list:
-            return groups
-        if self.collate.original in (stack, pad_and_stack):
-            return SizedMapStage(scope, groups, Step(self.collate, "inline", self.label), is_heavy)
-        return MapStage(scope, groups, [Step(self.collate, "auto", self.label)])
+        return collating(scope, groups, self.collate, self.label)
+
+
+def collating(scope: Scope, groups: Stage, collate: Function, label: Label) -> Stage:
+    """The stage that makes a batch of each list. Our own functions run on the loop if quick."""
+    if collate.original is list:
+        return groups
+    if collate.original in (stack, pad_and_stack):
+        return SizedMapStage(scope, groups, Step(collate, "inline", label), is_heavy)
+    return MapStage(scope, groups, [Step(collate, "auto", label)])
 
 
 class PaddedBatch(Batch):

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ops.calls import Function, MapStage, SizedMapStage, Step
+from ops.calls import Function, Step
 from ops.calls.steps import new_record
-from ops.elements import pad_and_stack, stack
-from ops.operators.batch import is_heavy, padded_spec
+from ops.operators.batch import PAD_AND_STACK, collating, padded_spec
 from ops.operators.stepwise import Apply
 from ops.plan import INFINITE, UNKNOWN, Op, Properties
 from ops.runtime import ChunkStage, Scope, Stage
@@ -46,12 +45,7 @@ class BatchByCost(Op):
 
     def lower(self, scope: Scope, priced: Stage) -> Stage:
         groups = _BudgetStage(scope, priced, self)
-        collate = self.collate or Function(pad_and_stack, unpack=False)
-        if collate.original is list:
-            return groups
-        if collate.original in (stack, pad_and_stack):
-            return SizedMapStage(scope, groups, Step(collate, "inline", self.label), is_heavy)
-        return MapStage(scope, groups, [Step(collate, "auto", self.label)])
+        return collating(scope, groups, self.collate or PAD_AND_STACK, self.label)
 
 
 def _length(element: Any) -> int:

@@ -99,7 +99,8 @@ class Step:
 
 def remake(record: Record, saved: Any) -> Any:
     """A record of this type, if any, from the plain tuple that a checkpoint held."""
-    return saved if record is None else record._make(saved)
+    # Not `_make`: an older checkpoint lacks the fields added since, which take their defaults.
+    return saved if record is None else record(*saved)
 
 
 class FilterStep(Step):

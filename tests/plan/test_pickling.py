@@ -58,7 +58,18 @@ class Doubler:
         return 2 * x
 
 
+class OnePage:
+    """A source that starts again after its end."""
+
+    given = False
+
+    def read(self):
+        self.given = not self.given
+        return [1, 2] if self.given else None
+
+
 SOURCES = {
+    "from_source": lambda: Dataset.from_source(OnePage()),
     "range": lambda: Dataset.range(2, 20, 3),
     "counter": lambda: Dataset.counter(5, 2).take(4),
     "from_tensors": lambda: Dataset.from_tensors({"x": np.arange(3)}),
@@ -96,6 +107,7 @@ APPLIED = {
     "skip": lambda d: d.skip(5),
     "repeat": lambda d: d.repeat().take(30),
     "shard": lambda d: d.shard(2, 1).shuffle(4, seed=1),
+    "distribute": lambda d: d.shuffle(seed=1).distribute(5, 4, remainder="pad"),
     "enumerate": lambda d: d.enumerate(3),
     "batch": lambda d: d.batch(5),
     "batch collated": lambda d: d.batch(2, timeout=60, collate=list).batch(2, collate=tuple),
@@ -103,6 +115,8 @@ APPLIED = {
     "bucket_by_sequence_length": lambda d: d.map(np.arange).bucket_by_sequence_length(
         len, [4, 20], [2, 3, 1], padded_shapes=[None], pad_to_bucket_boundary=True
     ),
+    "pack": lambda d: d.map(np.arange).pack(16, mode="first_fit"),
+    "batch_by_cost": lambda d: d.map(np.arange).batch_by_cost(16),
     "unbatch": lambda d: d.map(copies).unbatch(),
     "rebatch": lambda d: d.batch(5).rebatch([2, 3]),
     "window": lambda d: d.window(3, 2),

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ops.extras import require
 from pipeline.connectors.base import IDLE_WAIT, Connector
@@ -13,6 +13,26 @@ if TYPE_CHECKING:
 
 Partition = tuple[str, int]
 """A topic and a number. It equals aiokafka's `TopicPartition`, which is a named tuple."""
+
+
+class _Settings(NamedTuple):
+    """What we have to know of a consumer, and aiokafka has no public way to ask."""
+
+    has_group: bool
+    commits_by_itself: bool
+    starts_at_earliest: bool
+    """Where it starts in a partition that has no committed offset."""
+    is_started: bool
+
+    @classmethod
+    def of(cls, consumer: "AIOKafkaConsumer") -> "_Settings":
+        """The only place that reads private attributes of aiokafka's."""
+        return cls(
+            has_group=consumer._group_id is not None,
+            commits_by_itself=consumer._enable_auto_commit,
+            starts_at_earliest=consumer._auto_offset_reset == "earliest",
+            is_started=consumer._fetcher is not None,
+        )
 
 
 class KafkaTopic(Connector):
@@ -49,8 +69,8 @@ class KafkaTopic(Connector):
         if not isinstance(consumer, self._kafka.AIOKafkaConsumer):
             kind = type(consumer).__name__
             raise TypeError(f"consumer must be an aiokafka.AIOKafkaConsumer, not a {kind}")
-        # aiokafka has no public way to ask for a consumer's settings, or whether it is started.
-        if consumer._group_id is None or consumer._enable_auto_commit:
+        settings = _Settings.of(consumer)
+        if settings.commits_by_itself or not settings.has_group:
             raise ValueError(
                 "KafkaTopic commits offsets when their records are done, so its consumer must be "
                 "made as AIOKafkaConsumer(..., group_id=NAME, enable_auto_commit=False)"
@@ -99,12 +119,14 @@ class KafkaTopic(Connector):
 
     async def _open(self) -> None:
         self._forget(assignment=None)
-        self._started_here = self._consumer._fetcher is None
-        if self._consumer._closed:
+        self._started_here = not _Settings.of(self._consumer).is_started
+        try:
+            aiter(self._consumer)  # This reads nothing, and `start` would not notice.
+        except self._kafka.errors.ConsumerStoppedError:
             raise RuntimeError(
                 f"the consumer of {self!r} has been stopped. To use one for several runs, "
                 "start it yourself: async with AIOKafkaConsumer(...) as consumer"
-            )
+            ) from None
         if self._started_here:
             await self._consumer.start()
 
@@ -134,7 +156,7 @@ class KafkaTopic(Connector):
 
     async def _commit_start(self, partition: Any, offset: int) -> None:
         """With no committed offset, a restart would go to the end, past what is not yet done."""
-        if self._consumer._auto_offset_reset == "earliest":
+        if _Settings.of(self._consumer).starts_at_earliest:
             return
         assignment = self._assignment
         try:

@@ -16,7 +16,8 @@ _DELAY = 0.01
 """Seconds from a change to the look at it, so that acknowledgements come in lists."""
 _STUCK_SECONDS = 0.05
 """How long nothing must move before a run counts as stuck. A wake-up may just be on its way."""
-_CHECKPOINT_PATIENCE = 30.0
+_WARNING_SECONDS = 30.0
+"""How long a full source waits for the user to take a checkpoint before we warn."""
 
 
 class AcknowledgingStage(Stage):
@@ -82,8 +83,8 @@ class Tracker:
         self.readers = Readers(self._outputs[self._root], consumer.ready)
         self._run.calls.on_leave = self.changed
         self._next_look: asyncio.Handle | None = None
-        self._hurried = self._closed = self._warned = False
-        self._alarm: asyncio.Handle | None = None
+        self._is_urgent = self._closed = self._warned = False
+        self._stuck_check: asyncio.Handle | None = None
 
     def add(self, source: AcknowledgingStage) -> None:
         """Follow the messages of `source`, which has yet to take its first."""
@@ -111,15 +112,17 @@ class Tracker:
 
     def changed(self, *, urgent: bool = False) -> None:
         """Something has moved, so look soon; or if a source is waiting for room, at once."""
-        if self._alarm is not None:
-            self._alarm.cancel()
-            self._alarm = None
-        if urgent and not self._hurried and self._next_look is not None:
+        if self._stuck_check is not None:
+            self._stuck_check.cancel()
+            self._stuck_check = None
+        if urgent and not self._is_urgent and self._next_look is not None:
             self._next_look.cancel()
             self._next_look = None
-        self._hurried |= urgent
+        self._is_urgent |= urgent
         if self._next_look is None and self._routes and not self._closed:
-            self._next_look = self._run.loop.call_later(0 if self._hurried else _DELAY, self._look)
+            self._next_look = self._run.loop.call_later(
+                0 if self._is_urgent else _DELAY, self._look
+            )
 
     # What the stream asks.
 
@@ -147,10 +150,10 @@ class Tracker:
         """The stream is about to stop. Let all that is done by now be acknowledged."""
         self._advance()
         self._closed = True
-        for handle in (self._next_look, self._alarm):
+        for handle in (self._next_look, self._stuck_check):
             if handle is not None:
                 handle.cancel()
-        self._run.tracker = self._run.calls.on_leave = self._next_look = self._alarm = None
+        self._run.tracker = self._run.calls.on_leave = self._next_look = self._stuck_check = None
         self.readers.waiting.clear()
 
     def _mark(self) -> None:
@@ -173,17 +176,17 @@ class Tracker:
     def _look(self) -> None:
         self._next_look = None
         self._advance()
-        self._hurried = any(source.is_full for source in self._routes)
+        self._is_urgent = any(source.is_full for source in self._routes)
         uncovered = any(max(0, each.covered) < each.done for each in self._routes)
         if self._run.on_hold_up is not None:
-            self._run.on_hold_up(self._hurried, uncovered)
-        if self._hurried and self._alarm is None:
-            self._alarm = self._run.loop.call_later(_STUCK_SECONDS, self._check_if_stuck)
+            self._run.on_hold_up(self._is_urgent, uncovered)
+        if self._is_urgent and self._stuck_check is None:
+            self._stuck_check = self._run.loop.call_later(_STUCK_SECONDS, self._check_if_stuck)
 
     # A full source reads no more. If its oldest message can only leave once it does, that is final.
 
     def _check_if_stuck(self) -> None:
-        self._alarm = None
+        self._stuck_check = None
         full = [each for each in self._routes if each.is_full]
         waiting = [each for each in full if each.acknowledged >= each.done]
         holders = {each: list(self._holders(each)) for each in waiting}
@@ -194,7 +197,7 @@ class Tracker:
                     "a task that read the stream has failed with an element in hand. No later "
                     "message can be acknowledged before that one, so end the run when a task fails"
                 )
-            elif holder := next((h for h in holders[source] if _starves(h, pinned)), None):
+            elif holder := next((h for h in holders[source] if _waits_only_for(h, pinned)), None):
                 reason = (
                     f"the stage {holder.meter.label} needs more before it lets go of the oldest. "
                     f"Raise max_unacked, or {holder.how_to_hold_less}"
@@ -203,7 +206,7 @@ class Tracker:
                 continue
             return self._run.abort(RuntimeError(f"{_describe(source)}, and {reason}."))
         if not self._warned and any(max(0, each.covered) < each.done for each in full):
-            self._alarm = self._run.loop.call_later(_CHECKPOINT_PATIENCE, self._warn, full[0])
+            self._stuck_check = self._run.loop.call_later(_WARNING_SECONDS, self._warn, full[0])
         return None
 
     def _holders(self, source: AcknowledgingStage) -> Iterator[Stage]:
@@ -229,7 +232,7 @@ def _describe(source: AcknowledgingStage) -> str:
     return f"{source.meter.label} has max_unacked={source.max_unacked} messages out"
 
 
-def _starves(holder: Stage, sources: set[AcknowledgingStage]) -> bool:
+def _waits_only_for(holder: Stage, sources: set[AcknowledgingStage]) -> bool:
     """Whether `holder` is waiting for input, and for nothing but these full sources."""
     calling = set(holder.run.calls.running.values())
     unvisited = [holder]

@@ -1,6 +1,5 @@
 """`tap`: a second graph that is fed every element, and drained."""
 
-import asyncio
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ from ops.runtime import (
     EVERYTHING,
     NOTHING,
     Buffered,
+    Deadline,
     Determinism,
     Failure,
     Holding,
@@ -112,11 +112,11 @@ class Branch(ReadAhead):
     failure_count = 0
     """How many it has had."""
     _restored = False
-    _on_failure: asyncio.Timeout | None = None
 
     def __init__(self, scope: Scope, last: Stage, feed: _Feed, changed: Signal) -> None:
         super().__init__(scope, last, capacity=scope.run.max_chunk, changed=changed)
         self._feed = feed
+        self._on_failure = Deadline(self.run.loop)
         self.run.branches.append(self)
 
     async def _pull(self, n: int) -> list[Any]:
@@ -127,21 +127,16 @@ class Branch(ReadAhead):
         count = await super().fetch(n)
         self.items.clear()
         self.failure_count += self.failure is not None
-        if self.failure is not None and self._on_failure is not None:
-            self._on_failure.reschedule(0)
+        if self.failure is not None:
+            self._on_failure.within(0)
         if self.upstream.stopped and self.ended:
             self.run.branches.remove(self)
         return count
 
     async def pull_unless_failing(self, stage: Stage, n: int) -> list[Any] | None:
         """A chunk of `stage`, or `None` if the branch fails first: a quiet source gives none."""
-        try:
-            async with asyncio.timeout(None) as self._on_failure:
-                return await stage.pull(n)
-        except TimeoutError:  # Never a user's, which would be inside a Failure.
-            return None
-        finally:
-            self._on_failure = None
+        self._on_failure.clear()
+        return await self._on_failure.pull(stage, n)
 
     def orphan(self) -> None:
         """Go on without the tap, until all that it has fed is dealt with."""

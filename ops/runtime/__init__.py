@@ -5,7 +5,8 @@ from their own modules.
 """
 
 from ops.runtime.buffer import Buffered
-from ops.runtime.chunk_stage import ChunkStage, pull_until, take_first
+from ops.runtime.chunk_stage import ChunkStage, take_first
+from ops.runtime.deadline import Deadline, pull_until
 from ops.runtime.determinism import DETERMINISTIC, Determinism, Varies
 from ops.runtime.failure import Entry, Failure, annotate, blame, from_entry, to_entry
 from ops.runtime.feed import Feed, ListFeed

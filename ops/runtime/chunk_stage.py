@@ -1,6 +1,5 @@
 """The base of the stages that turn chunks into chunks with plain code of our own."""
 
-import asyncio
 import math
 from abc import abstractmethod
 from time import perf_counter
@@ -83,19 +82,3 @@ def take_first(elements: list[T], n: int) -> list[T]:
     first = elements[:n]
     del elements[:n]
     return first
-
-
-async def pull_until(stage: Stage, n: int, deadline: float) -> list[Any] | None:
-    """Pull, or return `None` once the loop's clock has reached `deadline`."""
-    if stage.run.loop.time() > deadline:
-        return None
-    stage.pulled_until = True
-    try:
-        async with asyncio.timeout_at(deadline):
-            return await stage.pull(n)
-    except TimeoutError as error:
-        if error is stage.run.error:  # Any other of a user's would be inside a Failure.
-            raise
-        return None
-    finally:
-        stage.pulled_until = False

@@ -31,10 +31,11 @@ class SourceAcksStage(AcknowledgingStage):
         """The messages that have not gone to the session. The last is just before `taken`."""
         self._restored = 0
         """How many messages came from a checkpoint."""
-        self._prints: list[bytes | None] = []
+        self._fingerprints: list[bytes | None] = []
         """The fingerprint of each of `_unacked`, if repeats have to be recognised."""
         self._expected: Counter[bytes] = Counter()
-        self._recognises = self.run.is_durable and not self._has_state
+        """The fingerprints of the repeats that have yet to come."""
+        self._drops_repeats = self.run.is_durable and not self._has_state
 
     @property
     def acknowledged(self) -> int:
@@ -61,8 +62,8 @@ class SourceAcksStage(AcknowledgingStage):
                 return []
             self.taken += len(chunk)
             self._unacked += chunk
-            if self._recognises:
-                self._prints += map(_fingerprint, chunk)
+            if self._drops_repeats:
+                self._fingerprints += map(_fingerprint, chunk)
             if chunk := self._without_repeats(chunk) if self._expected else chunk:
                 return chunk
 
@@ -80,14 +81,15 @@ class SourceAcksStage(AcknowledgingStage):
     def acknowledge(self, position: int) -> None:
         if (count := len(self._unacked) - (self.taken - position)) > 0:
             self._session.acknowledge(take_first(self._unacked, count))
-            del self._prints[:count]
+            del self._fingerprints[:count]
 
     def all_acknowledged(self) -> None:
         self._session.leave()
 
     def save(self, snapshot: Snapshot) -> State:
         unacked = [*self._session.unsent, *self._unacked] if self._has_state else []
-        held = self._prints[max(0, len(self._prints) - (self.taken - int(self.cut))) :]
+        after_cut = self.taken - int(self.cut)
+        held = self._fingerprints[max(0, len(self._fingerprints) - after_cut) :]
         repeats = [*self._expected.elements(), *filter(None, held)]
         return super().save(snapshot) | {"unacked": unacked, "repeats": repeats}
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ops.calls.backoff import retry_after
 from ops.calls.chain import Chain
 from ops.calls.costly_caller import CostlyCaller
@@ -35,15 +33,10 @@ class BatchStep(Step):
     def finish(self, element: Any, result: Any) -> list[Any]:
         if isinstance(result, list | Iterator):
             return list(result)
-        result = structure.map_leaves(_own_copy, result)
+        # Rows are views, and the function may write its next result into the same array.
+        result = structure.map_leaves(rows.own_copy, result)
         rows.count(result, "the result of batch_func")
         return rows.cut(result, slice(None))
-
-
-def _own_copy(leaf: Any) -> Any:
-    # Rows are views, and the function may write its next result into the same array.
-    leaf = rows.sliceable(leaf)
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 class _Member(NamedTuple):

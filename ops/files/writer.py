@@ -19,6 +19,7 @@ from ops.plan import Op, opaque, tuning
 from ops.runtime import (
     MOMENT,
     ChunkSizer,
+    Deadline,
     Failure,
     Holding,
     Scope,
@@ -28,14 +29,11 @@ from ops.runtime import (
     annotate,
     blame,
 )
-from ops.runtime.deadline import Deadline
+from ops.runtime.checkpoint_timing import CHECKPOINT_SECONDS, checkpoint_delay, skips_checkpoints
 from ops.urls import ARCHIVES, WEB, is_url, protocol, shown, split_options
 
 SHARD = re.compile(r"\{shard(?::(\d*d?))?\}")
 _NUMBER = re.compile(r"[ \d]*\d")
-
-_CHECKPOINT_SECONDS = 1.0
-"""How long messages that gave no element wait for the checkpoint that lets them be acknowledged."""
 
 
 def shard_path(path: str, shard: int) -> str:
@@ -200,8 +198,13 @@ class WriterStage(Stage):
 
     async def _take(self, n: int) -> list[Any] | None:
         """Up to `n` more elements for this file, or `None` if its time is up."""
-        if (chunk := await self._deadline.pull(self.upstream, n)) is None:
-            return None
+        while (chunk := await self._deadline.pull(self.upstream, n)) is None:
+            if not (self._unpublished and skips_checkpoints(self.run)):
+                return None
+            # No checkpoint would count this file. The next run may fit its rows into fewer files,
+            # and so not replace it. A full file has no such risk.
+            self._deadline.clear()
+            self._deadline.within(CHECKPOINT_SECONDS)
         self._has_ended = not chunk
         # After a source has failed, the file is not whole, unless a later run will add the rest.
         can_resume = self.run.is_durable and self._is_sharded
@@ -218,9 +221,9 @@ class WriterStage(Stage):
     def _hold_up(self, is_full: bool, needs_checkpoint: bool) -> None:
         if self._unpublished:
             if is_full and self._seconds_per_file is not None:
-                self._deadline.within(0)
+                self._deadline.within(checkpoint_delay(self.run, 0))
         elif needs_checkpoint:
-            self._deadline.within(0 if is_full else _CHECKPOINT_SECONDS)
+            self._deadline.within(checkpoint_delay(self.run, 0 if is_full else CHECKPOINT_SECONDS))
 
     def _encode(self, elements: list[Any]) -> tuple[Any, int]:
         start = perf_counter()

@@ -1,16 +1,16 @@
 """`map_batch`: gathers elements, calls the function on batches, and gives results one by one."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from ops.calls import CallOptions, Keyed, ParallelMapStage, Step
 from ops.calls.batch_caller import BatchStep, Group
 from ops.calls.batch_stage import KeyedBatchStage
-from ops.calls.saved import SavedCalls
+from ops.calls.saved import SavedCalls, Unstarted
 from ops.operators.map import Map
 from ops.plan import tuning
-from ops.runtime import Failure, Holding, Scope, Snapshot, Stage, State, pull_until
+from ops.runtime import Failure, Holding, Meter, Scope, Snapshot, Stage, State, pull_until
 
 
 class MapBatch(Map):
@@ -33,6 +33,18 @@ class MapBatch(Map):
         return ParallelMapStage if options.key is None else KeyedBatchStage
 
 
+def _outcome(place: tuple[Any, ...], meter: Meter) -> Any:
+    """The result or the `Failure` in one place of a `Group`. `meter` is this operator's."""
+    kind, *content = place
+    if kind == "value":
+        return content[0]
+    return Failure(content[0], content[1], meter if kind == "failed" else None)
+
+
+def _failures_in(group: Group, meter: Meter) -> Iterator[Failure]:
+    return (_outcome(place, meter) for place in group if place[0] in ("failed", "error"))
+
+
 class _GatherStage(Stage):
     """Gives one `Group` to a pull, with the keys of its elements if they have any.
 
@@ -53,6 +65,9 @@ class _GatherStage(Stage):
 
     def holding(self, supplier: Stage) -> Holding:
         return Holding(len(self._held))
+
+    def failures(self) -> Iterator[Failure]:
+        return _failures_in(self._held, self.meter)
 
     async def _pull(self, n: int) -> list[Any]:
         while len(self._held) < self._size:
@@ -103,11 +118,21 @@ class _SpreadStage(Stage):
     def holding(self, supplier: Stage) -> Holding:
         return Holding(outputs=len(self._outcomes))
 
+    def failures(self) -> Iterator[Failure]:
+        yield from (each for each in self._outcomes if type(each) is Failure)
+        # To the stage that makes the calls a group is one element, whatever has failed inside it.
+        state = self.upstream.save(Snapshot())
+        ready, rest, pending = SavedCalls.from_state(state, self._step, self.meter)
+        for held in [*ready, *rest, *pending]:
+            item = held.input if type(held) is Unstarted else held
+            if type(group := item.element if type(item) is Keyed else item) is list:
+                yield from _failures_in(group, self.meter)
+
     async def _pull(self, n: int) -> list[Any]:
         outcomes = self._outcomes
         if not outcomes:
             for group in await self.upstream.pull(1):
-                outcomes += map(self._outcome, group)
+                outcomes += [_outcome(place, self.meter) for place in group]
                 group.clear()  # The tracebacks of its errors may lead back to it.
         if outcomes and type(outcomes[0]) is Failure:
             raise outcomes.popleft()
@@ -115,12 +140,6 @@ class _SpreadStage(Stage):
         while outcomes and len(chunk) < n and type(outcomes[0]) is not Failure:
             chunk.append(outcomes.popleft())
         return chunk
-
-    def _outcome(self, place: tuple[Any, ...]) -> Any:
-        kind, *content = place
-        if kind == "value":
-            return content[0]
-        return Failure(content[0], content[1], self.meter if kind == "failed" else None)
 
     def on_stop(self) -> None:
         while self._outcomes:

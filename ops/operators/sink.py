@@ -3,11 +3,8 @@
 from typing import Any
 
 from ops.plan import Op, tuning
-from ops.runtime import Failure, Holding, Scope, Stage
-from ops.runtime.deadline import Deadline
-
-_CHECKPOINT_SECONDS = 1.0
-"""Without `wait`, how long messages that gave no element may wait for a checkpoint."""
+from ops.runtime import Deadline, Failure, Holding, Scope, Stage
+from ops.runtime.checkpoint_timing import CHECKPOINT_SECONDS, checkpoint_delay
 
 
 class Write(Op):
@@ -77,10 +74,12 @@ class WriteStage(Stage):
         return True
 
     def _hold_up(self, is_full: bool, needs_checkpoint: bool) -> None:
-        if is_full and (self._batch or needs_checkpoint):
-            self._deadline.within(0)
-        elif needs_checkpoint and not self._batch:
-            self._deadline.within(_CHECKPOINT_SECONDS if self._op.wait is None else self._op.wait)
+        if self._batch:
+            if is_full:
+                self._deadline.within(0)
+        elif needs_checkpoint:
+            wait = CHECKPOINT_SECONDS if self._op.wait is None else self._op.wait
+            self._deadline.within(checkpoint_delay(self.run, 0 if is_full else wait))
 
     def on_stop(self) -> None:
         self._failure = None

@@ -1,7 +1,6 @@
 """`transform`: an operator of the user's own, as an object with `process` and `flush`."""
 
 import asyncio
-import contextlib
 import inspect
 import math
 import operator
@@ -29,6 +28,7 @@ from ops.runtime import (
     blame,
     take_first,
 )
+from ops.runtime.methods import entered
 
 
 class UserTransform(Op):
@@ -177,6 +177,10 @@ class _TransformStage(Stage):
     def holding(self, supplier: Stage) -> Holding:
         return Holding(len(self._outputs) + self._held)
 
+    def failures(self) -> list[Failure]:
+        errors = [each.error for each in self._outputs if each.error is not None]
+        return [Failure(error, meter=self.meter) for error in errors]
+
     async def _pull(self, n: int) -> list[Any]:
         if self._task is None:
             await self._changed.until(lambda: not self.run.calls.on_hold)
@@ -217,7 +221,7 @@ class _TransformStage(Stage):
         run = self.run
         try:
             transform = await self._make()
-            async with transform if hasattr(transform, "__aenter__") else contextlib.nullcontext():
+            async with entered(transform):
                 for state in self._state_to_load:
                     transform.load_state_dict(state)
                 self._cell.append(transform)

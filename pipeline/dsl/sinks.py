@@ -41,10 +41,10 @@ class Sinks(Base[T]):
         `stop` finishes the run gracefully: the sources pause, and what they gave is written.
 
         With `checkpoint`, a local file, the run saves after each list and resumes from there, so
-        a crash repeats one list at most. If the sink has `commit` and `restore`, it stores the
-        checkpoints itself, and nothing is repeated. Either way `stop` leaves open windows for
-        the next run, and the number includes what earlier runs have written. `trace` is that of
-        `open`.
+        a crash repeats one list at most, and a failed element those written since it failed. If
+        the sink has `commit` and `restore`, it stores the checkpoints itself, and nothing is
+        repeated. Either way `stop` leaves open windows for the next run, and the number includes
+        what earlier runs have written. `trace` is that of `open`.
 
         >>> class Printer:
         ...     async def write(self, elements):
@@ -80,11 +80,11 @@ class Sinks(Base[T]):
                 if stop is not None:
                     await stream._finish_on(stop)
                 while True:
-                    if writes := any(batches := await stream._pull(1)):
+                    if any(batches := await stream._pull(1)):
                         with stream._meter.span("call", "sink.write"):
                             await methods.call("write", batches[0])
                     # At the end too: functions may have run for elements that were dropped.
-                    await stream._save_progress(commit, optional=writes)
+                    await stream._save_progress(commit, optional=bool(batches))
                     if not batches:
                         return cast(WriteStage, stream._root).written
 

@@ -83,6 +83,27 @@ async def test_runs_that_are_stopped_add_up_to_an_unbroken_one(tmp_path, virtual
     assert [row for file in await contents(tmp_path) for row in file] == await windows.collect()
 
 
+@pytest.mark.parametrize("rows_per_file", [None, 3])
+async def test_a_failed_run_leaves_no_file_that_the_next_does_not_replace(
+    tmp_path, virtual_clock, rows_per_file
+):
+    is_broken = True
+
+    async def call(x):
+        if is_broken:
+            await asyncio.sleep(0 if x == 7 else 3 * x)
+        return 1 / 0 if is_broken and x == 7 else x
+
+    dataset = Dataset.range(9).map(call, 9)
+    options = {"checkpoint": tmp_path / "saved", "rows_per_file": rows_per_file}
+    with pytest.raises(ZeroDivisionError):
+        await dataset.to_jsonl(tmp_path / "{shard}", seconds_per_file=1, **options)
+    is_broken = False
+
+    assert await dataset.to_jsonl(tmp_path / "{shard}", seconds_per_file=1, **options) == 9
+    assert [row for file in await contents(tmp_path) for row in file] == list(range(9))
+
+
 async def test_bad_options_write_nothing(tmp_path, form):
     for error, text, options in [
         (ValueError, "shard", {"seconds_per_file": 1}),

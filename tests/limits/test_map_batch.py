@@ -175,6 +175,14 @@ async def test_arrays_go_in_and_rows_come_out_though_the_function_reuses_its_arr
     assert await rows.collect() == [{"y": 2.0 * x, "id": x} for x in range(4)]
 
 
+async def test_rows_survive_a_function_that_reuses_its_tensor():
+    torch = pytest.importorskip("torch")
+    out = torch.zeros(2, 1, dtype=torch.bfloat16)  # numpy has no such type, so it stays a tensor.
+
+    rows = Dataset.range(4).map_batch(lambda batch: out.copy_(torch.tensor(batch)[:, None]), 2)
+    assert [row.tolist() for row in await rows.collect()] == [[0], [1], [2], [3]]
+
+
 async def test_results_may_be_yielded():
     dataset = Dataset.range(3).map_batch(lambda batch: (-x for x in batch), 2)
     assert await dataset.collect() == [0, -1, -2]

@@ -280,6 +280,7 @@ async def test_a_failure_that_was_read_ahead_does_not_end_every_later_run(virtua
     [
         lambda d: d.map(faulty, 4).prefetch(20).ignore_errors(on_error=lambda *_: None),
         lambda d: d.map(faulty, 4, on_error=lambda *_: None),
+        lambda d: d.map_batch(each_of(faulty), 20, on_error=lambda *_: None),
     ],
 )
 async def test_failures_that_will_be_dropped_hold_up_no_commit(virtual_clock, mapped):
@@ -290,3 +291,62 @@ async def test_failures_that_will_be_dropped_hold_up_no_commit(virtual_clock, ma
         await mapped(Dataset.range(99)).write(database, batch_size=5)
 
     assert len(database.rows) == 4 * 5
+
+
+@pytest.mark.parametrize(
+    "calling",
+    [
+        lambda d, call: d.map_batch(each_of(call), 20),
+        lambda d, call: d.map_batch(each_of(call), 8, num_parallel_calls=4),
+        lambda d, call: d.map_batch(each_of(call), 8, num_parallel_calls=4, key=int),
+        lambda d, call: d.map(call).map_batch(list, 20),
+        lambda d, call: d.batch(20, collate=list).transform(lambda: Unbatch(call)),
+    ],
+)
+async def test_nor_does_a_failure_inside_a_batch_of_results(virtual_clock, calling):
+    broken, database = {25}, Database()
+    dataset = calling(Dataset.range(40), lambda x: x if x not in broken else 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        await dataset.write(database, batch_size=3)
+    broken.clear()
+
+    assert await dataset.write(database, batch_size=3) == 40
+    assert database.rows == list(range(40))
+
+
+def each_of(call):
+    def outcome(x):
+        try:
+            return call(x)
+        except (ZeroDivisionError, BadElement) as error:
+            return error
+
+    return lambda batch: list(map(outcome, batch))
+
+
+class Unbatch:
+    def __init__(self, call):
+        self._call = call
+
+    def process(self, batch):
+        yield from map(self._call, batch)
+
+
+@pytest.mark.parametrize("wait", [0, 1, None])
+async def test_nor_does_one_behind_a_slow_call_while_messages_wait(virtual_clock, wait):
+    broken, database = {5}, Database()
+
+    async def call(x):
+        await asyncio.sleep(20 if x == 3 else 0)
+        return x if x not in broken else 1 / 0
+
+    dataset = Dataset.from_source(Broker(range(12)), max_unacked=8).map(call, 8)
+
+    # A run that asked for checkpoints without a pause would keep the virtual clock from moving.
+    with pytest.raises(ZeroDivisionError):
+        await dataset.write(database, wait=wait)
+    broken.clear()
+
+    await dataset.write(database, wait=wait)
+    assert database.rows == list(range(12))

@@ -9,7 +9,17 @@ from ops.operators.time_windows.stages import WindowsStage
 from ops.operators.time_windows.steps import Event
 from ops.operators.time_windows.strays import StrayFilter
 from ops.operators.time_windows.watermark import Partition, Watermark
-from ops.runtime import Holding, Scope, Snapshot, Stage, State, blame, pull_until, take_first
+from ops.runtime import (
+    Failure,
+    Holding,
+    Scope,
+    Snapshot,
+    Stage,
+    State,
+    blame,
+    pull_until,
+    take_first,
+)
 
 
 class _Refusal(NamedTuple):
@@ -55,6 +65,9 @@ class WatermarkStage(WindowsStage):
     def holding(self, supplier: Stage) -> Holding:
         held = super().holding(supplier)
         return Holding(held.inputs, held.outputs + len(self._refused))
+
+    def failures(self) -> list[Failure]:
+        return [Failure(self._error(each.reason), meter=self.meter) for each in self._refused]
 
     def _oldest_position(self) -> int:
         suspects = self._strays.positions() if self._strays else []

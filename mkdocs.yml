@@ -4,29 +4,42 @@ theme: readthedocs
 exclude_docs: "*.py"
 nav:
   - index.md
-  - guide.md
-  - operators.md
-  - tf-data.md
-  - pytorch.md
-  - training.md
-  - files.md
-  - random-access.md
-  - elements.md
-  - language-models.md
-  - state.md
-  - checkpoints.md
-  - services.md
-  - queue-worker.md
-  - event-time.md
-  - bulk-api.md
-  - bottlenecks.md
-  - executors.md
-  - types.md
-  - performance.md
-  - api.md
-  - formats.md
-  - architecture.md
-  - contributing.md
+  - Getting started:
+      - guide.md
+      - pytorch.md
+      - tf-data.md
+  - Guides:
+      - files.md
+      - random-access.md
+      - elements.md
+      - training.md
+      - language-models.md
+      - checkpoints.md
+      - state.md
+      - services.md
+      - queue-worker.md
+      - event-time.md
+      - bulk-api.md
+      - bottlenecks.md
+      - executors.md
+      - extending.md
+      - types.md
+  - Reference:
+      - operators.md
+      - runs.md
+      - file-reference.md
+      - checkpoint-rules.md
+      - actors.md
+      - batcher.md
+      - connectors.md
+      - statistics.md
+      - formats.md
+      - api.md
+      - glossary.md
+  - Project:
+      - performance.md
+      - architecture.md
+      - contributing.md
 plugins:
   - search
   - mkdocstrings:

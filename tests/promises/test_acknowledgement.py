@@ -12,7 +12,16 @@ import pytest
 
 from pipeline import Dataset
 from tests.brokers import Broker
-from tests.catalogue import OPERATORS, every_operator, faulty, next_event, odd, slowly, total
+from tests.catalogue import (
+    OPERATORS,
+    copies,
+    every_operator,
+    faulty,
+    next_event,
+    odd,
+    slowly,
+    total,
+)
 from tests.random_pipelines import SHARDING
 from tests.reference import Failed
 
@@ -145,7 +154,11 @@ async def test_an_idle_stream_acknowledges_all_that_nothing_holds(virtual_clock,
     free = min([len(MESSAGES), *map(oldest_in, watched.events[given:])])
     free -= operator.name == "distribute drop"  # Only the end shows that the last is left over.
     # A sequential interleave finds that an input has ended only at that input's next turn.
-    assert acked == free or (operator.name.startswith("interleave") and acked >= free - 2)
+    slack = 2 * operator.name.startswith("interleave")
+    if operator.name.startswith("pack"):
+        # It is not known where in a chunk an empty sequence was dropped, and chunks go by timing.
+        slack = sum(not copies(message) for message in MESSAGES[:free])
+    assert free - slack <= acked <= free
 
 
 @pytest.mark.parametrize("seed", range(5))

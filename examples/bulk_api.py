@@ -58,7 +58,7 @@ async def embed_all(
             vectors = await response.json()
         return [{"id": row["id"], "vector": v} for row, v in zip(batch, vectors, strict=True)]
 
-    async def bury(error: Exception, row: Row) -> None:
+    async def set_aside(error: Exception, row: Row) -> None:
         await dead_letters.insert(row["id"], row | {"error": f"{type(error).__name__}: {error}"})
         if not is_refusal(error):  # The API is in trouble, and the other rows would follow.
             stop.set()
@@ -73,7 +73,7 @@ async def embed_all(
         timeout=30,
         retries=8,
         retry_on=is_transient,
-        on_error=bury,
+        on_error=set_aside,
     )
     async with aiohttp.ClientSession(url, raise_for_status=True) as session:
         count = await embedded.to_jsonl(

@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx
 
-from pipeline import Dataset, Stream
+from pipeline import Dataset, RateLimit
 
 
 def is_transient(error: BaseException) -> bool:
@@ -24,12 +24,14 @@ def is_transient(error: BaseException) -> bool:
 
 
 class Api:
-    def __init__(self, client: httpx.AsyncClient, permits: Stream[int]) -> None:
+    def __init__(self, client: httpx.AsyncClient, limit: RateLimit) -> None:
         self._client = client
-        self._permits = permits
+        self._limit = limit  # One for all sources, and for retries too.
 
     async def get(self, path: str) -> Any:
-        request = Dataset.from_tensors(path).map(self._attempt, retries=3, retry_on=is_transient)
+        request = Dataset.from_tensors(path).map(
+            self._attempt, limit=self._limit, retries=3, retry_on=is_transient
+        )
         (body,) = await request.collect()
         return body
 
@@ -41,7 +43,6 @@ class Api:
             path = page["next"]
 
     async def _attempt(self, path: str) -> Any:
-        await anext(self._permits)  # One limit for all sources, and for retries too.
         return (await self._client.get(path)).raise_for_status().json()
 
 
@@ -53,7 +54,7 @@ async def read_all(url: str, rate: int) -> list[str]:
     """Print every record, and return the dead letters."""
     dead_letters = []
 
-    def bury(error: Exception, record: object) -> None:
+    def set_aside(error: Exception, record: object) -> None:
         if isinstance(error, httpx.HTTPStatusError):
             dead_letters.append(f"{error.request.url.path}: status {error.response.status_code}")
         elif isinstance(error, httpx.HTTPError):
@@ -61,17 +62,14 @@ async def read_all(url: str, rate: int) -> list[str]:
         else:
             dead_letters.append(f"{json.dumps(record)}: {error}")
 
-    async with (
-        httpx.AsyncClient(base_url=url, timeout=1.0, trust_env=False) as client,
-        Dataset.counter().throttle(rate).open() as permits,
-    ):
-        api = Api(client, permits)
+    async with httpx.AsyncClient(base_url=url, timeout=1.0, trust_env=False) as client:
+        api = Api(client, RateLimit(rate))
         records = (
             Dataset.from_iterable(await api.get("/sources"))
             # A source that fails ends, and the others go on. A slow one holds up no other.
             .parallel_interleave(api.records, cycle_length=16, sloppy=True)
             .map(clean)
-            .ignore_errors(httpx.HTTPError, ValueError, on_error=bury)
+            .ignore_errors(httpx.HTTPError, ValueError, on_error=set_aside)
         )
         async with records.open() as stream:
             async for record in stream:

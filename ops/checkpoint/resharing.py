@@ -64,7 +64,8 @@ def why_not_reshared(plan: Op) -> str:
         cause = f"{first.label.name} comes after distribute"
     return (
         f". It cannot be shared out anew, as {cause}. Give each rank its own checkpoint; or "
-        "distribute an indexed dataset, with only map, random_map, batch and prefetch after that"
+        "distribute an indexed dataset, with only map, random_map, batch and prefetch after that, "
+        "and none of those with deterministic=False, on_error or a batch's timeout"
     )
 
 

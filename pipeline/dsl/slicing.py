@@ -100,7 +100,8 @@ class Slicing(Base[T]):
 
         If the input is indexed, and only `map`, `random_map`, `batch`, `padded_batch` and
         `prefetch` follow, a snapshot of any one rank resumes on any number of ranks and with any
-        batch size. They share out the rest, given that all had read equally many elements.
+        batch size. They share out the rest, given that all had read equally many elements. That
+        excludes `deterministic=False`, `on_error` and a batch's `timeout`.
 
         >>> [list(Dataset.range(7).distribute(3, rank)) for rank in range(3)]
         [[0, 3], [1, 4], [2, 5]]
@@ -208,6 +209,8 @@ def _check_can_be_permuted(last: Op) -> None:
                 "To hold a part out, shuffle(seed=, reshuffle_each_iteration=False) once, cut that "
                 "with take and skip, and shuffle() each part"
             )
+        elif isinstance(first, Shuffle):
+            cure = "Leave out that earlier shuffle, which in list_files is shuffle=True"
         elif first.inputs:
             cure = "Move shuffle() in front of that"
         else:

@@ -29,7 +29,16 @@ from tests.promises.rows import (
 from tests.random_pipelines import may_follow, random_source, read_erratically
 from tests.sources import Probe, every_kind
 
-RUNNERS = {"open", "open_sync", "collect", "reduce", "drain", "cardinality", "element_spec"}
+RUNNERS = {
+    "write",
+    "open",
+    "open_sync",
+    "collect",
+    "reduce",
+    "drain",
+    "cardinality",
+    "element_spec",
+}
 SOURCES = {"range", "counter", "list_files"}
 
 

@@ -75,8 +75,17 @@ class Cache(Op):
 
     @property
     def sliced_arrays(self) -> list[Any]:
-        """What the sources upstream cut their rows from."""
-        return [op.value for op in self.walk() if isinstance(op, FromTensorSlices)]
+        """What the sources cut their rows from, as far back as any earlier cache.
+
+        Looking further would make a chain of caches cost the square of its length.
+        """
+        arrays, unvisited = [], list(self.inputs)
+        while unvisited:
+            if isinstance(op := unvisited.pop(), FromTensorSlices):
+                arrays.append(op.value)
+            elif not isinstance(op, Cache):
+                unvisited += op.inputs
+        return arrays
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)

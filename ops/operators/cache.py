@@ -79,13 +79,8 @@ class Cache(Op):
 
         Looking further would make a chain of caches cost the square of its length.
         """
-        arrays, unvisited = [], list(self.inputs)
-        while unvisited:
-            if isinstance(op := unvisited.pop(), FromTensorSlices):
-                arrays.append(op.value)
-            elif not isinstance(op, Cache):
-                unvisited += op.inputs
-        return arrays
+        upstream = self.inputs[0].walk(skip=lambda op: isinstance(op, Cache))
+        return [op.value for op in upstream if isinstance(op, FromTensorSlices)]
 
     def input_scope(self, scope: Scope) -> Scope:
         above = super().input_scope(scope)

@@ -26,6 +26,8 @@ async def _pull_within(timeout: asyncio.Timeout, stage: Stage, n: int) -> list[A
         if error is stage.run.error:  # Any other of a user's would be inside a Failure.
             raise
         return None
+    finally:
+        del timeout  # It leads to the task, whose cancellation's traceback leads back here.
 
 
 class Deadline:

@@ -45,9 +45,12 @@ def _ctrl_c_works():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True, scope="module")
 def _quick_collections():
-    """Spares every full collection the modules and pytest's records of thousands of tests."""
+    """Spares every full collection pytest's records of thousands of tests, and the libraries.
+
+    Once would not do, as earlier tests import large ones, such as PyTorch.
+    """
     gc.collect()
     gc.freeze()
 

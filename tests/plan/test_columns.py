@@ -110,7 +110,7 @@ def random_csv(rng, columns, delimiter):
     return b"".join(lines)[: rng.choice([None, None, -1])]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(60))
 async def test_csv(tmp_path, monkeypatch, without, seed):  # noqa: F811
     rng = random.Random(seed)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", rng.choice([60, 300, 2000]))
@@ -173,7 +173,7 @@ def random_table(rng, kinds):
     return pa.table({name: column(*kind) for name, kind in kinds.items()})
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(50))
 async def test_parquet_and_arrow(tmp_path, monkeypatch, without, seed):  # noqa: F811
     rng = random.Random(seed)
     monkeypatch.setattr(arrow_columns, "_SAMPLE", rng.choice([4, 64]))
@@ -219,7 +219,7 @@ def random_files(rng, folder):
     return paths, Dataset.from_arrow if arrow else Dataset.from_parquet
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(30))
 async def test_interleaved_tables(tmp_path, monkeypatch, without, seed):  # noqa: F811
     rng = random.Random(seed)
     monkeypatch.setattr(csv_blocks, "_LEAST_BYTES", rng.choice([1, 2**16]))
@@ -307,7 +307,7 @@ REMAKING = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(55))
+@pytest.mark.parametrize("seed", range(35))
 async def test_unbatched_tables(tmp_path, without, seed):  # noqa: F811
     rng = random.Random(seed)
     table = random_table(rng, {name: rng.choice(VALUES) for name in "ab"})

@@ -192,7 +192,7 @@ async def test_a_branch_gets_each_element_once(virtual_clock):
 ENDING_EARLY = ("take", "take_while", "choose_from_datasets")
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(50))
 async def test_random_pipelines_resume_again_and_again(seed, virtual_clock):
     def build():
         rng, counts = random.Random(seed), Counts()

@@ -47,7 +47,7 @@ def processes(paths: list[str]) -> None:
         return images.batch(BATCH)
 
     with ProcessExecutor(2) as workers:
-        we, they = race(partial(read, ours(paths)), partial(read, theirs(paths)), rounds=5)
+        we, they = race(partial(read, ours(paths)), partial(read, theirs(paths)), rounds=9)
         report("a transform that holds the GIL, on two processes", EPOCH / we, unit="/s")
         report("  against DataLoader with persistent workers", they / we, least=1.1)
 
@@ -95,7 +95,7 @@ def threads(paths: list[str]) -> None:
     }
     ours = Dataset.from_tensor_slices(paths).map(decode, AUTOTUNE).batch(BATCH)
     others = [partial(run, peer, count) for peer, _ in peers.values() for count in THREADS]
-    we, *theirs = race(partial(read, ours, len(paths)), *others, rounds=5)
+    we, *theirs = race(partial(read, ours, len(paths)), *others, rounds=9)
     report("decoding and resizing with Pillow, on threads, AUTOTUNE", len(paths) / we, unit="/s")
     times = iter(theirs)
     for name, (_, goal) in peers.items():

@@ -42,8 +42,7 @@ _UNKNOWN = object()
 def _tuner_for(step: Step) -> ParallelismTuner:
     if step.function.is_async:
         return ParallelismTuner(_MAX_TUNED_TASKS)
-    # More threads than cores would delay the first results of a function that computes.
-    return ParallelismTuner(_MAX_TUNED_THREADS, most_at_first=max(2, os.cpu_count() or 1))
+    return ParallelismTuner(_MAX_TUNED_THREADS, cores=os.cpu_count())
 
 
 class ParallelMapStage(OrderedWindow):

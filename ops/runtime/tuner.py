@@ -43,8 +43,14 @@ class ParallelismTuner:
     later, since a trial that fails costs throughput.
     """
 
-    def __init__(self, most: int, most_at_first: int = _FIRST_LIMIT) -> None:
-        self.limit = min(_FIRST_LIMIT, most_at_first, most)
+    def __init__(self, most: int, cores: int | None = None) -> None:
+        """Give `cores` if the calls run in threads, and so may be computing.
+
+        More threads than cores would then delay the first results, and a trial of fewer would
+        waste a core. So it starts at that number, and goes below its start only if calls fail.
+        """
+        self.limit = min(_FIRST_LIMIT, most, max(2, cores or most))
+        self._least_unless_failing = self.limit if cores else 1
         self.round = 0
         """Calls report the round in which they started."""
         self._most = most
@@ -73,7 +79,7 @@ class ParallelismTuner:
         sample.awaited |= awaited
         if sample.calls >= self.limit and self._is_enough(sample):
             if sample.awaited:
-                self._decide(sample.throughput())
+                self._decide(sample)
             else:
                 # Calls that only fill the window faster would look like a gain, without end.
                 self._go_back()
@@ -91,7 +97,9 @@ class ParallelismTuner:
             return False
         return sample.calls >= 4 * least or sample.is_within(_WORTHWHILE * step / 2)
 
-    def _decide(self, throughput: float) -> None:
+    def _decide(self, sample: _Sample) -> None:
+        throughput = sample.throughput()
+        least = self._least_unless_failing if sample.successes == sample.calls else 1
         if self._base is not None:
             (few, slow), (many, fast) = sorted([self._base, (self.limit, throughput)])
             share = _WORTHWHILE if self._up else _NEGLIGIBLE
@@ -103,13 +111,13 @@ class ParallelismTuner:
                 return
             self._factor, self._patience = min(2.0, self._factor * 1.15), 0
 
-        if self.limit == (self._most if self._up else 1):
+        if self.limit == self._most if self._up else self.limit <= least:
             self._turn()
         self._base = self.limit, throughput
         if self._up:
             self.limit = min(self._most, max(self.limit + 1, round(self.limit * self._factor)))
         else:
-            self.limit = max(1, min(self.limit - 1, round(self.limit / self._factor)))
+            self.limit = max(least, min(self.limit - 1, round(self.limit / self._factor)))
 
     def _go_back(self) -> None:
         if self._base is not None:

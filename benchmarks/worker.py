@@ -24,7 +24,7 @@ from pipeline import Dataset
 from pipeline.connectors import PostgresTable, RedisStream
 from tests import servers
 
-ROUNDS = 3
+ROUNDS = 7
 PAGE = 250
 BATCH = 1000
 
@@ -140,6 +140,7 @@ async def batched_pipeline(options: Options, stop: asyncio.Event) -> None:
             Dataset.from_source(RedisStream(redis, "orders", "billing", options.name))
             .map(lambda id, fields: priced(id, fields, prices))
             .map_batch(assess, 125, wait=0.05, num_parallel_calls=4)
+            .prefetch(BATCH)
         )
         job = options.name if options.exactly_once else None
         await orders.write(PostgresTable(options.database, "orders", job=job), wait=0.2, stop=stop)
@@ -181,10 +182,12 @@ async def compare(job: str, options: Options, count: int, theirs: Worker, ours: 
     await fill(options, count)
     workers = [theirs, ours, exactly_once(ours)]
     rounds = [[await drain(worker, options) for worker in workers] for _ in range(ROUNDS)]
-    base, plain, once = map(statistics.median, zip(*rounds, strict=True))
+    # A run takes seconds, over which the machine drifts. So each is compared with its neighbour.
+    ratios = [(base, plain / base, once / base) for base, plain, once in rounds]
+    base, plain, once = map(statistics.median, zip(*ratios, strict=True))
     report(f"{job}: by hand", base, unit="/s")
-    report(f"{job}: ours, over that", plain / base, least=0.8)
-    report(f"{job}: ours exactly once, over that", once / base)
+    report(f"{job}: ours, over that", plain, least=0.8)
+    report(f"{job}: ours exactly once, over that", once)
 
 
 async def speed(options: Options) -> None:

@@ -66,6 +66,7 @@ async def work(options: argparse.Namespace, stop: asyncio.Event) -> int:
             Dataset.from_source(entries, retries=30, backoff=patiently)
             .map(price, on_error=set_aside)
             .map(assess, 64, timeout=10, retries=30, backoff=patiently)
+            .prefetch(options.batch_size)  # The calls go on while a batch is being stored.
         )
         if options.exactly_once:
             table = PostgresTable(options.database, "orders", job=options.name)

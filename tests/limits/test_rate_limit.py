@@ -360,3 +360,20 @@ class TestAcrossLoops:
             loop.run_until_complete(task)
             loop.close()
             assert time.monotonic() - start > 3 * 0.02
+
+
+@pytest.mark.parametrize(("seconds", "next_start"), [(0.07, 1.06), (0.5, 1.02)])
+async def test_a_call_that_may_have_arrived_late_counts_for_longer(seconds, next_start):
+    async def call(duration):
+        start = now()
+        await asyncio.sleep(duration)
+        return start
+
+    starts = (
+        await Dataset.from_iterable([seconds, 0.01, 0, 0])
+        .map(call, 4, limit=RateLimit(2))
+        .collect()
+    )
+
+    # The quick call's place comes free first, though it began second.
+    assert starts == pytest.approx([0, 0, 1.01, next_start])

@@ -375,5 +375,5 @@ async def test_a_call_that_may_have_arrived_late_counts_for_longer(seconds, next
         .collect()
     )
 
-    # The quick call's place comes free first, though it began second.
-    assert starts == pytest.approx([0, 0, 1.01, next_start])
+    # Calls that begin at one moment are counted together.
+    assert starts == pytest.approx([0, 0, next_start, next_start])

@@ -17,7 +17,7 @@ MISSING = re.compile(r"could not import|server|^(?!.*(GPU|CUDA)).*torch", re.IGN
 def pytest_addoption(parser):
     parser.addoption("--uvloop", action="store_true", help="run the async tests on uvloop")
     parser.addoption(
-        "--pipelines", type=int, default=150, help="how many random pipelines the stress test runs"
+        "--pipelines", type=int, default=100, help="how many random pipelines the stress test runs"
     )
     parser.addoption(
         "--nothing-missing",

@@ -178,10 +178,12 @@ CASES = {
     "a later epoch": Case(lambda: numbers().shuffle(9, seed=3), options={"epoch": 4}),
 }
 
-REMOTE_CASES = {
-    name: Case(lambda apply=apply: apply(numbers(30), "process"), (2, 9))
-    for name, apply in REMOTE.items()
-}
+
+def remote_case(name, executor):
+    return Case(lambda: REMOTE[name](numbers(30), executor), (2, 9))
+
+
+REMOTE_CASES = {name: remote_case(name, "process") for name in REMOTE}
 
 
 TABLES = ["a.csv", "b.csv", "c.csv"]

@@ -8,6 +8,7 @@ import pytest
 
 from ops.storage import codec
 from pipeline import Dataset, Variable
+from pipeline.distributed import ProcessExecutor
 from tests.catalogue import OPERATORS, expected, faulty, read_events, same
 from tests.checkpoints import stored_cases as cases
 from tests.checkpoints.record import LOCAL_CASES, STORED, cached, seeded_results
@@ -88,10 +89,16 @@ async def test_a_stored_checkpoint_resumes(archive, name, virtual_clock):
         await check_resumes(LOCAL_CASES[name], snapshot, rest)
 
 
+@pytest.fixture(scope="module")
+def workers():
+    with ProcessExecutor(2) as executor:  # `executor="process"` would start some for each run.
+        yield executor
+
+
 @every_stored_case("remote")
-async def test_a_stored_checkpoint_of_work_on_processes_resumes(archive, name):
+async def test_a_stored_checkpoint_of_work_on_processes_resumes(archive, name, workers):
     for snapshot, rest in resumptions(archive, "remote", name):
-        await check_resumes(cases.REMOTE_CASES[name], snapshot, rest)
+        await check_resumes(cases.remote_case(name, workers), snapshot, rest)
 
 
 @every_stored_case("rewrites")

@@ -12,7 +12,7 @@ from tests.promises.trouble import Tally, Trouble
 from tests.random_pipelines import SHARDING, may_follow
 from tests.reference import BadElement
 
-ENDING_EARLY = {"take", "take_while", "choose_from_datasets"}
+ENDING_EARLY = "take", "take_while", "choose_from_datasets"
 ELEMENTWISE = {"map", "filter", "flat_map", "unbatch", "prefetch", "ignore_errors", "throttle"}
 """The operators whose results do not depend on the order of their input."""
 UNMOVED_BY_FINISH = ELEMENTWISE | {

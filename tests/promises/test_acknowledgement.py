@@ -22,13 +22,12 @@ from tests.catalogue import (
     slowly,
     total,
 )
+from tests.promises.stress import ENDING_EARLY
 from tests.random_pipelines import SHARDING
 from tests.reference import Failed
 
 UNIT = 2520
 MESSAGES = [number + UNIT * 4**number for number in range(20)]
-
-ENDING_EARLY = ("take", "choose_from_datasets")
 
 
 def oldest_in(event):

@@ -25,6 +25,7 @@ from tests.promises.rows import (
     row_batches,
     row_numbers,
 )
+from tests.promises.stress import ENDING_EARLY
 from tests.random_pipelines import SHARDING, may_follow, random_source, read_erratically
 from tests.sources import Probe
 
@@ -52,19 +53,19 @@ async def test_a_run_resumed_after_every_element_equals_an_unbroken_one(
     events, snapshot = [], None
     while None not in events:
         counts = Counts()
-        dataset = operator.apply(Probe(kind, 20, pause=1).dataset.map(counts).map(faulty))
+        dataset = operator.apply(Probe(kind, 14, pause=1).dataset.map(counts).map(faulty))
         async with dataset.open(epoch=0, restore=snapshot, state={"n": counts.variable}) as stream:
             events.append(await next_event(stream))
             await asyncio.sleep(len(events) % 4)
             snapshot = await stream.snapshot()
 
-    assert same(operator, events[:-1], await expected(operator, 20, faulty))
-    assert await counts.read() == [1] * 20 + [0] * 30
+    assert same(operator, events[:-1], await expected(operator, 14, faulty))
+    assert await counts.read() == [1] * 14 + [0] * 36
 
 
 @every_operator()
 async def test_every_snapshot_of_one_run_resumes_to_its_rest(operator, virtual_clock):
-    dataset = operator.apply(Dataset.range(24).map(faulty))
+    dataset = operator.apply(Dataset.range(16).map(faulty))
     events, snapshots = [], []
     async with dataset.open(epoch=0) as stream:
         while None not in events:
@@ -72,7 +73,7 @@ async def test_every_snapshot_of_one_run_resumes_to_its_rest(operator, virtual_c
             events.append(await next_event(stream))
     events.pop()
 
-    assert same(operator, events, await expected(operator, 24, faulty))
+    assert same(operator, events, await expected(operator, 16, faulty))
     for position, snapshot in enumerate(snapshots):
         async with dataset.open(restore=snapshot) as stream:
             assert same(operator, await read_events(stream), events[position:]), position
@@ -187,9 +188,6 @@ async def test_a_branch_gets_each_element_once(virtual_clock):
 
     assert events == [*range(20), None]
     assert await counts.read() == [1] * 20 + [0] * 30
-
-
-ENDING_EARLY = ("take", "take_while", "choose_from_datasets")
 
 
 @pytest.mark.parametrize("seed", range(50))

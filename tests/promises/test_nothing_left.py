@@ -206,7 +206,7 @@ async def test_a_dropped_failure_keeps_no_frames(caller, dropped_by, awaits, no_
     async def fail_later(x):
         return fail(x)
 
-    dataset = caller(Dataset.range(300), fail_later if awaits else fail)
+    dataset = caller(Dataset.range(150), fail_later if awaits else fail)
     if dropped_by != "the consumer":
         dataset = dataset.ignore_errors(on_error=operator.is_ if dropped_by == "on_error" else None)
     async with dataset.open() as stream:

@@ -138,7 +138,7 @@ async def run_and_check(seed):
         assert events == expected
     elif comparable:
         assert Counter(events) == Counter(expected)
-    if pipeline.tally and not pipeline.methods & ENDING_EARLY:
+    if pipeline.tally and pipeline.methods.isdisjoint(ENDING_EARLY):
         assert pipeline.tally.counts == Counter(e for e in pipeline.inputs if not ref.failed(e))
 
 

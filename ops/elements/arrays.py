@@ -71,8 +71,13 @@ def put_rows(array: Array, rows: Rows, values: Array) -> None:
         array[rows[piece]] = values[piece]
 
 
+def objects(values: Sequence[Any] | Array) -> Array:
+    """An array of just these objects, even if they are sequences."""
+    return np.fromiter(values, object, len(values))
+
+
 def object_array(items: Sequence[object]) -> Array:
-    """One object for each item, even if the items are sequences themselves."""
+    """As `objects`, in pieces."""
     return objects_from(map(items.__getitem__, pieces(len(items))), len(items))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ops.elements import structure
-from ops.elements.arrays import Array
+from ops.elements.arrays import Array, objects
 from ops.elements.collate import stack, stack_part
 
 Kind = str
@@ -131,11 +131,6 @@ def common_layout(layouts: Iterable[Layout]) -> Layout:
         (name, kind if all(other[i][1] == kind for other in others) else "any")
         for i, (name, kind) in enumerate(first)
     )
-
-
-def objects(values: Sequence[Any] | Array) -> Array:
-    """An array of just these objects, even if they are sequences."""
-    return np.fromiter(values, object, len(values))
 
 
 def column_of(values: list[Any], kind: Kind) -> Column:

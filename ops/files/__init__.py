@@ -1,1 +1,1 @@
-"""File formats, one a file, over one block reader."""
+"""Reading and writing files: the formats, indexes and stores."""

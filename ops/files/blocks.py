@@ -12,11 +12,12 @@ from typing import Any, BinaryIO
 import aiofiles.threadpool
 
 from ops.files import compression
-from ops.files.locations import Location, is_url, shown
+from ops.files.locations import Location
 from ops.files.signatures import Format, refuse_other_formats
 from ops.files.versions import CHANGED, OpenFile, Stamp
 from ops.files.waiting import Waiter
 from ops.runtime import Signal, Stage, StageThread
+from ops.urls import is_url, shown
 
 BLOCK_BYTES = 2**19
 """Enough to keep the loop parsing while the thread, which has to wait for the GIL, gets more."""

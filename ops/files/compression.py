@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Protocol
 
 from ops.extras import require
-from ops.files.locations import shown
 from ops.files.parser import Damage
+from ops.urls import shown
 
 _SUFFIXES = {
     "gzip": "gz gzip tgz",

@@ -88,9 +88,20 @@ def _flattened(name: str, value: Any) -> tuple[str | None, list[Any]]:
         return kind, [each.encode() if isinstance(each, str) else bytes(each) for each in values]
     if kind == INTEGERS and max(values, default=0) >= 2**63:
         raise OverflowError(f"the feature {name!r} has a value that does not fit in int64")
+    if kind == FLOATS and _as_floats(array, np.float32) is None:
+        raise OverflowError(f"the feature {name!r} has a value that does not fit in float32")
     if kind in (INTEGERS, FLOATS):
         return kind, list(map(int, values)) if array.dtype == bool else values
     raise TypeError(f"the feature {name!r} must hold only numbers, or only text and bytes")
+
+
+def _as_floats(values: Any, dtype: Any) -> Any:
+    """The floats in another width, or `None` if a finite one would become infinite."""
+    try:
+        with np.errstate(over="raise"):
+            return values.astype(dtype)
+    except FloatingPointError:
+        return None
 
 
 def parse_example(
@@ -230,7 +241,7 @@ def _typed_values(name: str, column: Column, dtype: Any) -> Any:
         values = np.fromiter(values, stored, len(values))
     if dtype is None or textual or dtype == stored:
         return values
-    converted = values.astype(dtype)
-    if kind == INTEGERS and (converted != values).any():
+    converted = _as_floats(values, dtype) if kind == FLOATS else values.astype(dtype)
+    if converted is None or (kind == INTEGERS and (converted != values).any()):
         raise DataError(f"the feature {name!r} has a value that does not fit in {dtype}")
     return converted

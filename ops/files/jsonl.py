@@ -7,7 +7,6 @@ import io
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ops.elements.foreign import as_numeric
+from ops.files.records import fields_of, is_missing_in_pandas
 from ops.files.text import Lines
 
 _MAX_REFUSALS = 3
@@ -122,7 +122,7 @@ class JsonLines(Lines):
             self.reject(self.error(f"cannot load the value: {error}"))
 
 
-def json_lines(values: list[Any], nan: str = "NaN") -> bytes:
+def json_lines(values: list[Any], nan: str) -> bytes:
     """A line for each value, with `nan` for each float that is not a number."""
     text = "\n".join([*map(_encode, values), ""])
     if nan == "null" and ("NaN" in text or "Infinity" in text):
@@ -141,7 +141,8 @@ def _strict(token: re.Match[str]) -> str:
 
 def _to_json_value(value: Any) -> Any:
     """Convert a value that `json` does not know to one that it does."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "m":
+    # `tolist` would make bare numbers of durations, and leaves long doubles as they are.
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.char not in "mgG":
         if value.dtype.kind == "M":  # `tolist` would make integers of nanoseconds.
             texts = np.asarray(value).astype(str).astype(object)
             texts[np.isnat(value)] = None
@@ -151,14 +152,14 @@ def _to_json_value(value: Any) -> Any:
         return dict(value)
     if (array := as_numeric(value)) is not None:
         return array
-    if (pandas := sys.modules.get("pandas")) and (value is pandas.NaT or value is pandas.NA):
+    if is_missing_in_pandas(type(value)):
         return None
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return fields_of(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}. Convert it with map() first.")
 
 

@@ -9,14 +9,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from ops.files.versions import LocalVersion, OpenFile, Stamp
+from ops.files.versions import LocalVersion, OpenFile, Stamp, local_stamp
 from ops.files.waiting import Waiter
 from ops.urls import ARCHIVES, is_url, protocol, shown, without_caches
 
 if TYPE_CHECKING:
     from ops.files.stores.remote import Remote
-
-__all__ = ["Location", "is_url", "shown"]
 
 
 class Location(NamedTuple):
@@ -60,8 +58,7 @@ class Location(NamedTuple):
                 return
             with open(self.path, "rb", buffering=0) as file:
                 version = LocalVersion(file, self.path)
-                stamp = [version.status.st_size, version.status.st_mtime_ns]
-                yield OpenFile(file, stamp.copy, version.check)
+                yield OpenFile(file, local_stamp(version.status).copy, version.check)
         except (FileNotFoundError, IsADirectoryError) as error:
             name = shown(self.path)
             if isinstance(error, IsADirectoryError) or glob.has_magic(name) or "{" in name:

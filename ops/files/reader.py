@@ -11,15 +11,16 @@ from typing import Any
 
 from ops.errors import CheckpointError, DataError
 from ops.files.blocks import Blocks, Content, Split, byte_blocks
-from ops.files.locations import Location, is_url, shown
+from ops.files.locations import Location
 from ops.files.parser import Damage, Parser
 from ops.files.signatures import accepted_by
 from ops.files.small_files import SmallFile, SmallFiles, read_if_small
-from ops.files.versions import change
+from ops.files.versions import change, local_stamp
 from ops.files.waiting import Waiter
 from ops.operators.preloading import Preloadable, Preloaded
 from ops.plan import Properties, opaque
 from ops.runtime import MOMENT, ChunkSizer, Scope, Signal, Snapshot, Stage, State, blame
+from ops.urls import is_url, shown
 
 
 def summary(paths: Iterable[str]) -> str:
@@ -107,7 +108,7 @@ class ReaderStage(Stage):
         self._sizer = ChunkSizer(self.run.loop, MOMENT)
         self._blocks: Blocks | SmallFile | None = None
         self._may_be_small = getattr(split, "func", None) is byte_blocks
-        """Whether it takes plain blocks of bytes. Other kinds cost more than their trips do."""
+        """Whether small files are read whole. For other formats, decoding outweighs the trip."""
         self._small_files: SmallFiles | None = None
         self._go_to(0)
         if self._may_be_small:
@@ -270,8 +271,7 @@ def _change(file: Location, stamp: list[Any], waiter: Waiter) -> str | Exception
     """What has happened to the file since it had this stamp, or why its store will not say."""
     try:
         if not is_url(file.path) and not os.path.isfile(file.path):  # Opening a pipe would wait.
-            status = os.stat(file.path)
-            return change(stamp, [status.st_size, status.st_mtime_ns])
+            return change(stamp, local_stamp(os.stat(file.path)))
         with file.open_version(waiter) as opened:
             return opened.change_since(stamp)
     except Exception as error:

@@ -8,7 +8,6 @@ import contextlib
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -20,11 +19,10 @@ from ops.files.stores import sources
 from ops.files.stores.failures import Retrier
 from ops.files.stores.http import WebSource, web_system
 from ops.files.stores.remote import Remote
-from ops.files.waiting import Waiter
+from ops.files.waiting import REQUESTS_AT_ONCE, Waiter, side_by_side
 
 _FLAT_STORES = frozenset({"s3", "gs", "az", "abfs"})
 """They list a whole tree, or the names with some prefix, in one series of requests."""
-_PARALLEL_PROBES = 16
 
 Entries = dict[str, str]
 """The type of each path: `"file"`, `"directory"` or another."""
@@ -52,12 +50,10 @@ def has_wildcards(pattern: Location) -> bool:
 def absent(files: Sequence[Location], waiter: Waiter | None = None) -> Iterator[Location]:
     """Those of some similar URLs that are not files. A store is asked once for each folder."""
     if files and urls.protocol(files[0].without_caches().path) in urls.WEB:
-        with ThreadPoolExecutor(_PARALLEL_PROBES) as pool:
-            for start in range(0, len(files), _PARALLEL_PROBES):
-                some = files[start : start + _PARALLEL_PROBES]
-                for file, found in zip(some, pool.map(matches, some), strict=True):
-                    if not found:
-                        yield file
+        for start in range(0, len(files), REQUESTS_AT_ONCE):
+            some = files[start : start + REQUESTS_AT_ONCE]
+            found = side_by_side(matches, some, remote=True)
+            yield from (file for file, each in zip(some, found, strict=True) if not each)
         return
     listings: dict[str, Entries | None] = {}
     for file in files:

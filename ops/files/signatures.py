@@ -64,7 +64,7 @@ _ACCEPTED: dict[str, Container[Format]] = {
     "from_fixed_length": tuple(Format),
 }
 
-# No text starts like one of the binary formats: each pattern has a byte that text lacks.
+# Each binary format's pattern has a byte that text lacks, or else is too long to occur by chance.
 _PATTERNS = {
     Format.PARQUET: rb"PAR1\x15",
     Format.ARROW: rb"ARROW1\0\0|FEA1\0|\xff\xff\xff\xff...\0\x10\0\0\0",
@@ -135,7 +135,9 @@ def _json_format(text: str, *, is_whole: bool) -> Format | None:
         _, end = json.JSONDecoder().raw_decode(text)
     except json.JSONDecodeError as error:
         at_the_end = error.msg.startswith("Unterminated") or error.pos > len(text) - 20
-        if not (re.match(r".\s*\n", text) or (at_the_end and not is_whole)):
+        # A bracket on a line of its own, and then a good line: not just a bad line of JSON Lines.
+        is_indented = re.match(r".\s*\n", text) and error.lineno > 2
+        if not (is_indented or (at_the_end and not is_whole)):
             return None
         end = len(text)
     except (ValueError, RecursionError):

@@ -11,9 +11,11 @@ from time import perf_counter
 from typing import Any
 
 from ops.files import blocks, compression
-from ops.files.locations import Location, is_url
+from ops.files.locations import Location
+from ops.files.versions import local_stamp
 from ops.runtime import MOMENT, Signal, Stage, StageThread
 from ops.runtime.pace import Pace
+from ops.urls import is_url
 
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _USUAL_EXPANSION = 8
@@ -54,7 +56,7 @@ def read_if_small(location: Location, split: blocks.Split) -> SmallFile | None:
         if not (stat.S_ISREG(status.st_mode) and 0 < status.st_size < blocks.BLOCK_BYTES):
             return None
         large = status.st_size * _USUAL_EXPANSION > blocks.BLOCK_BYTES
-        if large and compression.resolve("infer", path):
+        if large and compression.resolve(location.compression, path):
             return None
         descriptor = os.open(path, _READ_ONLY)
         try:
@@ -65,11 +67,11 @@ def read_if_small(location: Location, split: blocks.Split) -> SmallFile | None:
             return None
         content = b""
         for block in split(path, io.BytesIO(data), 0):
-            if type(block) is not bytes or len(content := content + block) >= blocks.BLOCK_BYTES:
+            if len(content := content + block) >= blocks.BLOCK_BYTES:
                 return None
     except Exception:
         return None
-    return SmallFile(content, [status.st_size, status.st_mtime_ns])
+    return SmallFile(content, local_stamp(status))
 
 
 class SmallFiles:

@@ -45,6 +45,11 @@ class OpenFile(NamedTuple):
         return problem
 
 
+def local_stamp(status: os.stat_result) -> Stamp:
+    """The stamp of a file on this machine."""
+    return [status.st_size, status.st_mtime_ns]
+
+
 def change(saved: Stamp, now: Stamp) -> str | None:
     """How two stamps differ, samples aside, if they do."""
     if None not in (saved[0], now[0]) and saved[0] != now[0]:

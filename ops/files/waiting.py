@@ -1,20 +1,50 @@
-"""How a reader's thread waits for the network, so that closing its stream ends the wait."""
+"""How a thread waits for the network: for several requests at once, or until its stream closes."""
 
 import asyncio
 import errno
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from contextlib import aclosing, closing, suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
 
-from ops.runtime.threads import post
+from ops.runtime.threads import post, start_thread
 
 T = TypeVar("T")
+R = TypeVar("R")
 
+REQUESTS_AT_ONCE = 16
 REQUEST_BYTES = 8 * 2**20
 """How much of a remote file one request fetches, and the most of it that is held."""
+
+
+def side_by_side(work: Callable[[T], R], tasks: Sequence[T], *, remote: bool) -> list[R]:
+    """The result of each task, or the first error. If they are `remote`, several run at once."""
+    waiting, results, errors = deque(enumerate(tasks)), dict[int, R](), dict[int, Exception]()
+
+    def work_on() -> None:
+        with suppress(IndexError):
+            while not errors:
+                number, task = waiting.popleft()
+                try:
+                    results[number] = work(task)
+                except Exception as error:
+                    errors[number] = error
+
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # Without more threads, it only takes longer.
+            for _ in range(min(len(tasks), REQUESTS_AT_ONCE) - 1 if remote else 0):
+                helpers.append(start_thread("aiodataset-request", work_on))
+        work_on()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[min(errors)]
+    return [results[number] for number in range(len(tasks))]
 
 
 class Waiter:

@@ -15,7 +15,9 @@ _STEM_AND_FIELD = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _METADATA = re.compile(r"__[^/]*__($|/)")
 """The start of the names that WebDataset keeps for data about the archive."""
 _PAX_RECORD = re.compile(rb"([1-9]\d{0,8}) ([^=]{1,999})=")
-_PAX_KEYS = (b"path", b"size", b"GNU.sparse.major")
+_SPARSE_KEYS = "GNU.sparse.major", "GNU.sparse.size"
+"""Each of GNU's three ways to store a sparse file in a pax archive has one of these."""
+_PAX_KEYS = (b"path", b"size", *map(str.encode, _SPARSE_KEYS))
 _BYTES_PER_FIELD = 200
 """About what a file of a sample takes in memory, beside its name and its content."""
 _FREE_NAMES = 2**20
@@ -140,7 +142,7 @@ class Samples(BinaryParser):
             member.islnk()
             or member.issym()
             or member.issparse()
-            or "GNU.sparse.major" in self._extension
+            or any(key in self._extension for key in _SPARSE_KEYS)
         ):
             problem = (
                 f"{member.name!r} is a link or is sparse. Pack the files with "
@@ -161,5 +163,5 @@ class Samples(BinaryParser):
         self._content_bytes = self._name_bytes = 0
 
     def finish(self) -> None:
-        if not self._ended:
+        if not self._ended or any(part.strip(b"\0") for part in self._parts):
             raise self.error("the tar archive is cut short. Fetch it again, or pass compression=.")

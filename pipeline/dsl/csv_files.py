@@ -66,7 +66,7 @@ class CsvFiles(Writers[T]):
         checks.one_of("decimal", decimal, (".", ","))
         _check_syntax(header, delimiter, quoting, comment)
         _check_spelling(decimal, thousands, date_format)
-        types, converters = _column_types(columns)
+        types, converters = _column_types(columns, by_position=header is False)
         source = source_fields("from_csv", name, paths, storage_options, compression)
         options: dict[str, Any] = {
             "warn": source[0].warn,
@@ -123,9 +123,7 @@ class CsvFiles(Writers[T]):
         if not single or delimiter.isalnum() or delimiter in '"\r\n\0\ufeff':
             raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}")
         _check_flag("escape_formulas", escape_formulas)
-        names = None if columns is None else file_checks.texts("columns", columns)
-        if names is not None and not 0 < len(names) == len(set(names)):
-            raise ValueError(f"columns must name at least one column, and each once, not {names}")
+        names = None if columns is None else file_checks.column_names(columns, order_matters=True)
         files = target_fields(path, storage_options, rows_per_file, seconds_per_file, compression)
         encoder = partial(CsvEncoder, names, delimiter, escape_formulas, files.compression)
         if names is not None:
@@ -180,13 +178,18 @@ def _check_spelling(decimal: str, thousands: Any, date_format: Any) -> None:
         check_date_format(date_format)
 
 
-def _column_types(columns: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+def _column_types(columns: Any, by_position: bool) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     """The type of each CSV column, or `None` where it has a converter; and those converters."""
     from ops.files.csv.cells import TYPES
 
     if columns is None:
         return None, {}
-    names = file_checks.column_names(columns)
+    names = file_checks.column_names(columns, order_matters=by_position)
+    if not all(map(str.strip, names)):
+        raise ValueError(
+            "columns cannot have a blank name. To read a column that has none, name all of them "
+            "in order, with header=False and skip_rows=1."
+        )
     given = columns if isinstance(columns, Mapping) else dict.fromkeys(names, str)
     converters = {name: f for name, f in given.items() if not any(f is own for own in TYPES)}
     for name, convert in converters.items():

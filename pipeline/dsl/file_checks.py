@@ -45,9 +45,13 @@ def texts(name: str, values: Any) -> list[str]:
     return given
 
 
-def column_names(columns: Any) -> list[str]:
+def column_names(columns: Any, *, order_matters: bool = False) -> list[str]:
     names = texts("columns", columns)
-    if not names or len(set(names)) < len(names) or not all(map(str.strip, names)):
+    if isinstance(columns, set | frozenset):
+        if order_matters:
+            raise TypeError("columns must be a list here, since a set has no order")
+        names.sort()  # So that it is the same in every process.
+    if not names or len(set(names)) < len(names):
         raise ValueError(f"columns must name at least one column, and each once, not {names}")
     return names
 

@@ -93,6 +93,24 @@ async def test_every_type_comes_as_it_does_from_parquet(write, tmp_path, seed):
         assert comparable(rows) == comparable(table.to_pylist())
 
 
+async def test_the_rows_before_damage_make_a_short_batch_at_any_resume(write):
+    path = write(ipc(pa.table({"x": range(9)}), pa.ipc.new_stream)[:-30])
+    dataset = Dataset.from_arrow(path, batch_size=4).map(lambda batch: batch["x"].tolist())
+    dataset, whole = dataset.ignore_errors(), [[0, 1, 2, 3], [4, 5]]
+    async with dataset.open() as stream:
+        snapshots = [await stream.snapshot(), *[await stream.snapshot() async for _ in stream]]
+    for position, snapshot in enumerate(snapshots):
+        async with dataset.open(restore=snapshot) as stream:
+            assert [batch async for batch in stream] == whole[position:]
+
+
+async def test_runs_inside_a_struct_can_be_shuffled():
+    runs = pa.RunEndEncodedArray.from_arrays([2, 3], [1, None])
+    table = pa.table({"n": range(3), "c": pa.StructArray.from_arrays([runs], ["runs"])})
+    rows = await Dataset.from_arrow(table).shuffle(seed=1).collect()
+    assert sorted(rows, key=lambda row: row["n"]) == table.to_pylist()
+
+
 async def test_layouts_that_parquet_lacks():
     table = pa.table(
         {

@@ -104,6 +104,18 @@ async def test_a_malformed_pax_header_is_refused(write, body):
         await Dataset.from_webdataset(write(with_pax_header(body))).collect()
 
 
+@pytest.mark.parametrize("body", [b"22 GNU.sparse.major=1\n", b"24 GNU.sparse.size=1000\n"])
+async def test_a_sparse_file_is_refused(write, body):
+    with pytest.raises(DataError, match="without --sparse"):
+        await Dataset.from_webdataset(write(with_pax_header(body))).collect()
+
+
+async def test_joined_archives_that_are_cut_inside_the_seconds_first_header(write):
+    content = tar([("a.x", b"1")]) + tar([("b.x", b"2")])[:300]
+    sample, error = await outcomes(Dataset.from_webdataset(write(content)))
+    assert (sample["__key__"], "cut short" in str(error)) == ("a", True)
+
+
 async def test_the_names_in_a_sample_are_bounded_too(write):
     members = [(f"a.{i}{'x' * 100_000}", b"") for i in range(20)]
     dataset = Dataset.from_webdataset(write(tar([*members, ("b.x", b"")])), max_record_bytes=9)

@@ -265,3 +265,10 @@ async def test_files_that_others_wrote():
     columns = {"date egg": date, "body mass (g)": int, "clutch completion": bool}
     first, *_ = await Dataset.from_csv(path, columns=columns).collect()
     assert list(first.values()) == [date(2007, 11, 11), 3750, True]
+
+
+async def test_a_set_of_columns_is_refused_where_their_order_matters(write):
+    path = write("b,a\n1,2\n")
+    with pytest.raises(TypeError, match="a set has no order"):
+        Dataset.from_csv(path, header=False, columns={"a", "b"})
+    assert await Dataset.from_csv(path, columns={"a", "b"}).collect() == [{"a": "2", "b": "1"}]

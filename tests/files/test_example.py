@@ -41,7 +41,7 @@ def test_values_come_back_flat_in_the_three_kinds():
     assert encode_example(dict(reversed(features.items()))) == encode_example(features)
 
 
-@pytest.mark.parametrize("value", [None, {"a": 1}, [1, "a"], 1j, 2**63, 2**70])
+@pytest.mark.parametrize("value", [None, {"a": 1}, [1, "a"], 1j, 2**63, 2**70, 1e300])
 def test_what_cannot_be_encoded_names_its_feature(value):
     with pytest.raises((TypeError, ValueError, OverflowError), match="'bad'"):
         encode_example({"bad": value})
@@ -86,6 +86,13 @@ def test_what_does_not_fit_is_an_error(count, last, spec, message):
     records.append(last if isinstance(last, bytes) else encode_example(last))
     with pytest.raises(DataError, match=message):
         parse_example(records, spec and {"x": spec})
+
+
+def test_a_finite_float_never_becomes_infinite():
+    half = {"x": Spec((), "float16")}
+    assert parse_example(encode_example({"x": np.inf}), half)["x"] == np.inf
+    with pytest.raises(DataError, match="does not fit in float16"):
+        parse_example(encode_example({"x": 1e6}), half)
 
 
 def random_records(draw):

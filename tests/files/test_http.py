@@ -17,8 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from ops.files import blocks, waiting
-from ops.files.locations import Location, shown
+from ops.files.locations import Location
 from ops.files.stores import failures
+from ops.urls import shown
 from pipeline import CheckpointError, Dataset
 from tests.files.reading import outcomes
 from tests.files.servers import Server

@@ -176,8 +176,9 @@ def test_what_cannot_be_indexed(write, tmp_path, content, name, options, error, 
     assert os.listdir(tmp_path) == [name]
 
 
-def test_a_file_of_data_is_not_taken_for_a_damaged_index(write):
-    train, other = write("1\n", "train.jsonl"), write('{"a": 1}\n', "validation.jsonl")
+@pytest.mark.parametrize("name", ["validation.jsonl", "labels.txt", "meta.json", "train.py"])
+def test_a_file_of_data_is_not_taken_for_a_damaged_index(write, name):
+    train, other = write("1\n", "train.jsonl"), write('{"a": 1}\n', name)
     with pytest.raises(ValueError, match="would be written over"):
         Dataset.from_jsonl(train, index=other)
     assert Path(other).read_text() == '{"a": 1}\n'

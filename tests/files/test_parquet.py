@@ -163,7 +163,7 @@ async def test_values_that_expand_take_bounded_memory(table, name):
             if count == len(column):
                 assert row == {"x": column[-1].as_py()}
     assert count == len(column)
-    assert most < 80 * 2**20  # Of 200 MB.
+    assert most < 120 * 2**20  # Of 200 MB. A slow consumer lets a few more steps pile up.
 
 
 async def test_one_long_value_among_many_distinct_ones(table):

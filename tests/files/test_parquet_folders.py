@@ -57,6 +57,14 @@ async def test_the_folders_below_give_columns(folder):
     assert await Dataset.from_parquet(f"{folder}/year=-1/a").collect() == [{"x": 0}]
 
 
+@pytest.mark.parametrize("index", [False, True])
+async def test_files_beside_a_local_folder_lack_its_keys(write, tmp_path, index):
+    inside = write(content(x=[1]), "table/k=7/a")
+    paths = [write(content(x=[0]), "first"), tmp_path / "table", inside]
+    rows = await Dataset.from_parquet(paths, columns=["x", "k"], index=index).collect()
+    assert rows == [{"x": 0, "k": None}, {"x": 1, "k": 7}, {"x": 1, "k": None}]
+
+
 async def test_all_folders_or_none_give_columns(folder):
     assert list(Dataset.from_parquet(folder, partitions=False)) == [{"x": x} for x in range(7)]
     assert list(Dataset.from_parquet(folder, partitions=True)) == [r | {"run": "[1]"} for r in ROWS]

@@ -182,6 +182,7 @@ async def test_commas_in_a_tsv_warn(tmp_path):
     [
         {"columns": "a"},
         {"columns": []},
+        {"columns": {"a", "b"}},
         {"columns": ["a", "a"]},
         {"delimiter": "::"},
         {"delimiter": '"'},

@@ -98,3 +98,8 @@ async def test_messages_are_short_and_printable(write, reader, content):
     assert str(error).isprintable()
     assert len(str(error)) <= 1500
     assert str(error).endswith(".")
+
+
+async def test_a_first_line_that_is_cut_after_its_brace_fails_alone(write):
+    error, *rows = await outcomes(Dataset.from_jsonl(write("{\n" + '{"a": 1}\n' * 5)))
+    assert (error.line, rows) == (1, [{"a": 1}] * 5)

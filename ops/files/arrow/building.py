@@ -2,13 +2,12 @@
 
 `pa.array` coerces a stray value to its neighbours' type, so it is only given values of one kind.
 Values of several kinds become a union. Whether they can share a column is decided later, by
-`inference.py` and `arrow_fitting`, in the same way as for values that were built apart. So
+`inference.py` and `fitting.py`, in the same way as for values that were built apart. So
 the outcome does not depend on which values were built together.
 """
 
 import contextlib
 import dataclasses
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -23,6 +22,7 @@ from ops.elements.foreign import as_numpy
 from ops.files.arrow import times
 from ops.files.arrow.inference import PAIR, Refusal, entry_type, within
 from ops.files.arrow.types import arrow, is_extension, is_list
+from ops.files.records import fields_of, is_missing_in_pandas
 
 _NONE = type(None)
 _ZONE = attrgetter("tzinfo")
@@ -96,7 +96,7 @@ def _of_class(cls: type, values: list[Any], hint: Any) -> Any:
         return _union(values, _dtype, lambda dtype, group: _times(dtype, group, hint))
     if issubclass(cls, np.number | np.bool_):
         return pa.array(values, pa.from_numpy_dtype(cls))
-    if _is_missing(cls):
+    if is_missing_in_pandas(cls):
         return pa.nulls(len(values))
     if cls is datetime and not any(map(_ZONE, filter(None, values))):
         return pa.array(values, pa.timestamp("us"))
@@ -148,11 +148,6 @@ def _conversion(cls: type) -> Callable[[Any], Any]:
     raise Refusal(f"Parquet has no type for a {cls.__name__}")
 
 
-def fields_of(instance: Any) -> dict[str, Any]:
-    """A dataclass as a dict."""
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
-
-
 def _as_float(number: Decimal) -> float:
     if number.is_finite() and Decimal(repr(float(number))) != number:
         raise Refusal(f"a float would round {number!s:.60}")
@@ -163,11 +158,6 @@ def _unmasked(array: Any) -> Any:
     if array.ndim:
         return list(array)
     return None if array.mask else array.data[()]
-
-
-def _is_missing(cls: type) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and cls in (type(pandas.NaT), type(pandas.NA))
 
 
 def _one_array(values: list[Any], kind: Any) -> Any:

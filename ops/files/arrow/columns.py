@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ops.elements.arrays import Array
-from ops.elements.block import DTYPES, Block, Column, Kind, Layout, objects
+from ops.elements.arrays import Array, objects
+from ops.elements.block import DTYPES, Block, Column, Kind, Layout
 from ops.files.arrow.convert import VALUES_PER_PIECE, Rows, Unconvertible, to_lists, to_rows
 from ops.files.arrow.cutting import MAX_BLOCK_ROWS
 from ops.files.arrow.types import arrow

@@ -14,7 +14,7 @@ import numpy as np
 from ops.files.arrow.int96 import as_timestamps, int96_type
 from ops.files.arrow.types import arrow, contains, is_extension, is_list, list_items
 from ops.files.blocks import Split
-from ops.files.parser import Parser
+from ops.files.parser import Damage, Parser
 from ops.pieces import pieces
 
 VALUES_PER_PIECE = 512
@@ -170,15 +170,20 @@ def batch_blocks(row_blocks: Split, size: int, path: str, file: Any, offset: int
     """The `Split` for batches of `size` rows, given that for rows: lists of dicts of arrays."""
     parts: list[Any] = []  # The parts of a batch that spans several blocks.
     missing = size
-    for block in row_blocks(path, file, offset * size):
-        batches = []
-        while len(block):
-            parts.append(block[:missing])
-            block = block[missing:]
-            if not (missing := missing - len(parts[-1])):
-                batches.append(_batch_or_error(parts))
-                parts, missing = [], size
-        yield batches
+    try:
+        for block in row_blocks(path, file, offset * size):
+            batches = []
+            while len(block):
+                parts.append(block[:missing])
+                block = block[missing:]
+                if not (missing := missing - len(parts[-1])):
+                    batches.append(_batch_or_error(parts))
+                    parts, missing = [], size
+            yield batches
+    except Damage:
+        if parts:  # The rows before the damage are good.
+            yield [_batch_or_error(parts)]
+        raise
     if parts:
         yield [_batch_or_error(parts)]
 

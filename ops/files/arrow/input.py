@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from ops.files.arrow.types import arrow
 from ops.files.parser import Damage
 
-REQUEST_BYTES = 4 * 2**20
+MOST_REQUEST_BYTES = 4 * 2**20
 _LEAST_REQUEST_BYTES = 2**20
 _HELD_BYTES = 64 * 2**20
 """What the requests of all the columns may hold together, unless each is at its least."""
@@ -71,7 +71,7 @@ class RangeReader:
 
     def plan(self, ranges: Iterable[range], columns: int) -> None:
         """Say which ranges will be read, and how many of them side by side."""
-        step = max(_LEAST_REQUEST_BYTES, min(REQUEST_BYTES, _HELD_BYTES // max(1, columns)))
+        step = max(_LEAST_REQUEST_BYTES, min(MOST_REQUEST_BYTES, _HELD_BYTES // max(1, columns)))
         requests = self._requests
         for wanted in sorted(ranges, key=lambda each: each.start):
             first = max(wanted.start, requests[-1].stop) if requests else wanted.start
@@ -127,7 +127,7 @@ class RangeReader:
 
 def _can_extend(request: _Request, start: int, stop: int) -> bool:
     wanted, whole = request.unread + stop - start, stop - request.start
-    return whole <= REQUEST_BYTES and whole <= wanted * (1 + _MAX_WASTE)
+    return whole <= MOST_REQUEST_BYTES and whole <= wanted * (1 + _MAX_WASTE)
 
 
 class Cursor(io.RawIOBase):

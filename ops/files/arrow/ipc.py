@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ops.files.arrow.cutting import Columns, checked_columns, plain_blocks
-from ops.files.arrow.input import REQUEST_BYTES, Cursor, RangeReader
+from ops.files.arrow.input import MOST_REQUEST_BYTES, Cursor, RangeReader
 from ops.files.arrow.types import arrow
-from ops.files.locations import is_url
 from ops.files.parser import Damage
 from ops.files.signatures import HEAD_BYTES, Format, refuse_other_formats
+from ops.urls import is_url
 
 _FILE_START = b"ARROW1"
 _STREAM_START = b"\xff\xff\xff\xff"
@@ -25,7 +25,7 @@ def row_blocks(columns: Columns, path: str, file: BinaryIO, offset: int) -> Iter
             # Batches that are still in use keep the mapping alive after it is closed.
             source = stack.enter_context(pa.memory_map(os.fsencode(path)))
         elif is_stream:
-            source = pa.BufferedInputStream(pa.PythonFile(Cursor(reader), "r"), REQUEST_BYTES)
+            source = pa.BufferedInputStream(pa.PythonFile(Cursor(reader), "r"), MOST_REQUEST_BYTES)
         else:
             source = Cursor(reader)
         batches = (_stream_batches if is_stream else file_batches)(source, columns)

@@ -15,10 +15,10 @@ from ops.files.arrow.input import Cursor, RangeReader
 from ops.files.arrow.parquet_folders import PartitionValue
 from ops.files.arrow.parquet_steps import Steps
 from ops.files.arrow.types import arrow, children
-from ops.files.locations import is_url
 from ops.files.parser import Damage
 from ops.files.signatures import HEAD_BYTES, Format, refuse_other_formats
 from ops.pieces import Pacer
+from ops.urls import is_url
 
 _BUFFER_BYTES = 2**18
 

@@ -28,7 +28,7 @@ class ParquetEncoder(FileEncoder):
     least_rows = 32
     write_bytes = 32 * 2**20
 
-    def __init__(self, schema: Any, compression: str | None = "snappy") -> None:
+    def __init__(self, schema: Any, compression: str | None) -> None:
         self._schema = schema
         """The schema that the user gave, or `None`."""
         self._hints = {field.name: field.type for field in schema or ()}

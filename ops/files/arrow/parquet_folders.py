@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ops import urls
-from ops.files.locations import Location, is_url, shown
+from ops.files.locations import Location
 from ops.files.waiting import Waiter
 from ops.pieces import pieces
+from ops.urls import is_url, shown
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")

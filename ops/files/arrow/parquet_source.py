@@ -9,12 +9,13 @@ from ops.errors import CheckpointError
 from ops.files.arrow.parquet_folders import Entry, expand, is_folder
 from ops.files.block_reader import BlockReaderStage
 from ops.files.blocks import Split
-from ops.files.locations import Location, shown
+from ops.files.locations import Location
 from ops.files.parser import Parser
 from ops.files.reader import FileSource, ReaderStage, summary
 from ops.files.waiting import Waiter
 from ops.plan import ColumnSource
 from ops.runtime import Scope, Snapshot, Stage, State, blame
+from ops.urls import is_url, shown
 
 
 class ReadParquet(FileSource, ColumnSource):
@@ -70,13 +71,16 @@ def _list(op: ReadParquet, start: int, waiter: Waiter) -> _Listing:
 
 
 def _list_if_needed(op: ReadParquet, start: int, waiter: Waiter) -> _Listing | None:
-    return _list(op, start, waiter) if op.partitions or is_folder(op.files[start], waiter) else None
+    # Local paths are quick to ask, so the files before a local folder get its keys too.
+    local = [] if start else [file for file in op.files[1:] if not is_url(file.path)]
+    needed = op.partitions or any(is_folder(file, waiter) for file in [op.files[start], *local])
+    return _list(op, start, waiter) if needed else None
 
 
 class _ParquetStage(ReaderStage):
     """Hands the reader one file at a time.
 
-    Each path is looked at only when its turn has come, so that a long list of URLs starts at
+    Each URL is looked at only when its turn has come, so that a long list of URLs starts at
     once. From the first folder on, all are listed together, since a key's type depends on all.
     """
 

@@ -104,6 +104,6 @@ def take(values: Any, indices: Any) -> Any:
     try:
         return values.take(indices)
     except pa.ArrowNotImplementedError:  # Arrow cannot pick from views of strings, at any depth.
-        null = pa.array([None], values.type)
+        null = pa.nulls(1, values.type) if indices.null_count else None
         rows = [null if row is None else values.slice(row, 1) for row in indices.to_pylist()]
         return pa.concat_arrays([values[:0], *rows])

@@ -8,7 +8,6 @@ import datetime
 import enum
 import os
 import re
-import sys
 import uuid
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -24,7 +23,7 @@ from ops.files.csv.options import excerpt, excerpts, is_tsv
 from ops.files.csv.parser import CsvRows
 from ops.files.encoders import ByteEncoder
 from ops.files.parser import MAX_RECORD_BYTES
-from ops.files.records import as_record
+from ops.files.records import as_record, is_missing_in_pandas
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 """What a spreadsheet takes for the start of a formula, by OWASP's list, with the wide forms."""
@@ -197,8 +196,7 @@ def _spelling(value: Any) -> str:
     """The text that keeps all of a value that is not text itself. A missing one has none."""
     if (array := as_numeric(value)) is not None:  # A tensor, say, which may be a single number.
         value = array[()]
-    pandas = sys.modules.get("pandas")
-    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+    if value is None or is_missing_in_pandas(type(value)):
         return ""
     if isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value):
         return ""

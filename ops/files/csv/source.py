@@ -66,7 +66,7 @@ class _ConvertStep(Step):
 
 
 class WriteCsv(WriteFiles):
-    """The encoder checks the columns against those that it carries, so they are no field."""
+    """`columns` is not a field: on resuming, the encoder compares it with those already written."""
 
     delimiter: str
     escape_formulas: bool

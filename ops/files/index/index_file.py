@@ -16,17 +16,18 @@ from ops.files.blocks import byte_blocks
 from ops.files.compression import file_name
 from ops.files.index.open_files import for_each
 from ops.files.index.scanning import Scanner, Spans
-from ops.files.locations import Location, is_url, shown
+from ops.files.locations import Location
 from ops.files.parser import Damage, data_error
 from ops.files.signatures import HEAD_BYTES, accepted_by, identify
 from ops.files.versions import Stamp
+from ops.urls import is_url, shown
 
 _MAGIC = b"aiodataset index 1\n"
 _TRAILER = struct.Struct("<QI")
 """The length of the description, and the checksum of the spans and the description."""
 _COPY_BYTES = 2**20
 _SPAN_BYTES = 24
-_DATA_SUFFIXES = ".csv", ".gz", ".jsonl", ".parquet", ".tar", ".tfrecord", ".zst"
+_INDEX_SUFFIXES = "", ".bin", ".idx", ".index", ".offsets"
 
 
 class Corpus(NamedTuple):
@@ -100,9 +101,12 @@ def _load(path: Location, subject: list[Any], corpus: Corpus, copy: Any) -> list
 
 
 def _refuse_data(path: Location, head: bytes, corpus: Corpus) -> None:
-    """A file that is no index is taken for a damaged one, unless it is plainly data."""
-    name, *others = [os.path.splitext(file_name(file.path))[1] for file in (path, *corpus.files)]
-    if name and name in (*others, *_DATA_SUFFIXES) and identify(head):
+    """A file that is no index is taken for a damaged one, unless it is plainly data.
+
+    That is so if it has a known format, text included, and is not named as an index would be.
+    """
+    own, *others = [os.path.splitext(file_name(file.path))[1] for file in (path, *corpus.files)]
+    if (own not in _INDEX_SUFFIXES or (own and own in others)) and identify(head):
         raise ValueError(
             f"index={shown(path.path)!r} is a file of data, and would be written over. Name a "
             'file for the index alone, such as "corpus.index".'

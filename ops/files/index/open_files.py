@@ -1,23 +1,20 @@
-"""Keeps files open between the reads of an indexed source, and makes requests side by side."""
+"""Keeps files open between the reads of an indexed source."""
 
 import contextlib
 import errno
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import ClassVar, NamedTuple, TypeVar
 
 from ops.errors import fault
-from ops.files.locations import Location, is_url, shown
+from ops.files.locations import Location
 from ops.files.versions import OpenFile, Stamp, change
-from ops.files.waiting import Waiter
-from ops.runtime import start_thread
+from ops.files.waiting import Waiter, side_by_side
+from ops.urls import is_url, shown
 
-T = TypeVar("T")
 R = TypeVar("R")
 
-_REQUESTS_AT_ONCE = 16
 _MOST_IDLE = 128
 """How many files all readers of the process keep open for later. Many allow only 1,024 in all."""
 _FAULTS = errno.ESTALE, errno.EMFILE, errno.ENFILE
@@ -28,34 +25,6 @@ _CHANGED = "The file has changed since the dataset was made. Make the dataset ag
 def for_each(work: Callable[[Location], R], files: Sequence[Location]) -> list[R]:
     """The result of `work` for each file."""
     return side_by_side(work, files, remote=any(is_url(file.path) for file in files))
-
-
-def side_by_side(work: Callable[[T], R], tasks: Sequence[T], *, remote: bool) -> list[R]:
-    """The result of each task, or the first error. If they are `remote`, several run at once."""
-    waiting, results, errors = deque(enumerate(tasks)), dict[int, R](), dict[int, Exception]()
-
-    def work_on() -> None:
-        with contextlib.suppress(IndexError):
-            while not errors:
-                number, task = waiting.popleft()
-                try:
-                    results[number] = work(task)
-                except Exception as error:
-                    errors[number] = error
-
-    helpers = []
-    try:
-        with contextlib.suppress(RuntimeError):  # Without more threads, it only takes longer.
-            for _ in range(min(len(tasks), _REQUESTS_AT_ONCE) - 1 if remote else 0):
-                helpers.append(start_thread("aiodataset-request", work_on))
-        work_on()
-    finally:
-        waiting.clear()
-        for helper in helpers:
-            helper.join()
-    if errors:
-        raise errors[min(errors)]
-    return [results[number] for number in range(len(tasks))]
 
 
 class _Handle(NamedTuple):

@@ -15,18 +15,20 @@ from ops.errors import DataError
 from ops.files import compression
 from ops.files.binary import BinaryParser
 from ops.files.index.index_file import Corpus, RecordIndex
-from ops.files.index.open_files import OpenFiles, side_by_side
+from ops.files.index.open_files import OpenFiles
 from ops.files.index.scanning import LineScanner, Scanner, Spans, TarScanner, TFRecordScanner
 from ops.files.index.stage import FETCH_BYTES, Fetcher, FetchingStage
-from ops.files.locations import Location, shown
+from ops.files.locations import Location
 from ops.files.parser import Parser, too_large
 from ops.files.reader import ReadFiles
 from ops.files.text import TextParser
+from ops.files.waiting import side_by_side
 from ops.operators.indexed.operators import IndexedSource
 from ops.operators.indexed.stage import RowQueue
 from ops.pieces import Pacer, pieces
 from ops.plan import Properties, checksum, opaque
 from ops.runtime import Scope, Stage
+from ops.urls import shown
 
 _MOST_GAP = 2**14
 """Records with no more than this between them are read together."""

@@ -59,7 +59,7 @@ class RowGroupFiles(ABC):
 
 class ParquetFiles(RowGroupFiles):
     def __init__(self, entries: list[Entry], columns: Columns) -> None:
-        self._partitions = {entry.location.path: entry.partition for entry in entries}
+        self._partitions = [entry.partition for entry in entries]
         super().__init__([entry.location for entry in entries], columns)
 
     @classmethod
@@ -75,19 +75,19 @@ class ParquetFiles(RowGroupFiles):
         with (reader := RangeReader(file)).reporting_damage("Parquet"):
             metadata = parquet.read_footer(reader)
             if metadata.num_columns:  # This checks the names in `columns`.
-                self._row_groups(location, reader, metadata)
+                self._row_groups(0, reader, metadata)  # All files have the same partition keys.
             return [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
 
     def load(self, number: int, file: BinaryIO, groups: list[int]) -> Iterator[Group]:
         with (reader := RangeReader(file)).reporting_damage("Parquet"):
-            source = self._row_groups(self.files[number], reader, parquet.read_footer(reader))
+            source = self._row_groups(number, reader, parquet.read_footer(reader))
             if is_url(self.files[number].path):
                 source.plan(groups)
             for group in groups:
                 yield list(source.read(group))
 
-    def _row_groups(self, file: Location, reader: RangeReader, metadata: Any) -> parquet.RowGroups:
-        return parquet.RowGroups(reader, metadata, self._columns, self._partitions[file.path])
+    def _row_groups(self, number: int, reader: RangeReader, metadata: Any) -> parquet.RowGroups:
+        return parquet.RowGroups(reader, metadata, self._columns, self._partitions[number])
 
 
 class MappedFiles(RowGroupFiles):

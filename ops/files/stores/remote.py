@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from ops import urls
 from ops.extras import require
+from ops.files.compression import resolve
 from ops.files.stores import sources
 from ops.files.stores.failures import Retrier
 from ops.files.stores.http import open_web_file, web_system
@@ -19,7 +20,6 @@ from ops.files.waiting import REQUEST_BYTES, Waiter
 from ops.storage.atomic import atomic_write
 
 _ARCHIVE_BUFFER_BYTES = 2**16
-_GZIP_SUFFIXES = (".gz", ".gzip", ".tgz")
 
 
 class Remote(NamedTuple):
@@ -94,8 +94,7 @@ class Remote(NamedTuple):
                 yield OpenFile(local, stamp.copy, version.check)
             return
         if self.protocol in urls.WEB:
-            named_so = urls.shown(self.url).lower().endswith(_GZIP_SUFFIXES)
-            gzipped = compression == "gzip" or (compression == "infer" and named_so)
+            gzipped = resolve(compression, self.url) == "gzip"
             file = open_web_file(system, path, self.retrier, gzipped)
         else:
             source = self.retrier.call(sources.store_source, system, path, self.retrier)

@@ -1,7 +1,6 @@
 """`Batcher`: many callers, one vectorised call."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import (
@@ -21,6 +20,7 @@ from ops.calls import Executor, Function, Step
 from ops.elements import pad_and_stack, stack
 from ops.elements.collate import refuse_missing
 from ops.runtime import Label
+from ops.runtime.methods import awaited
 from ops.serving.answering import AnswerStep, Collated
 from ops.serving.dispatch import BatcherStats, Dispatch, Dispatcher
 from pipeline.dataset import Dataset
@@ -192,8 +192,7 @@ class Batcher(Generic[In, Out]):
 
 
 async def _cost_of(request: Any, cost: Cost) -> float:
-    value = cost(request)
-    return checks.real("a request's cost", await value if inspect.isawaitable(value) else value)
+    return checks.real("a request's cost", await awaited(cost(request)))
 
 
 def _collating(collate: Callable[[list[Any]], Any] | None, label: Label) -> tuple[Step, Step]:

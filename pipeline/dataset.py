@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ops.operators.scan import Reduce
 from ops.plan import Op, explain
+from pipeline.bare_iterator import BareIterator
 from pipeline.blocking import BlockingStream
 from pipeline.dsl import checks
 from pipeline.dsl.arrow_files import ArrowFiles
@@ -26,7 +27,7 @@ from pipeline.dsl.sinks import Sinks
 from pipeline.dsl.slicing import Slicing
 from pipeline.dsl.sources import Sources
 from pipeline.dsl.time_windows import TimeWindows
-from pipeline.stream import AcknowledgingStream, BareIterator, Options, Stream
+from pipeline.stream import AcknowledgingStream, Options, Stream
 
 R = TypeVar("R")
 

@@ -6,7 +6,8 @@ one object run in one thread. Any of the three may also have:
 - `__aenter__` and `__aexit__`. It is entered for each run, before the first call, and exited after
   the last, in one task, however the run ends.
 - `state_dict()` and `load_state_dict(state)`, which make it part of a checkpoint. The state is
-  loaded after it has been entered.
+  loaded after it has been entered. These two run on the event loop, and a transform's `state_dict`
+  cannot be async.
 """
 
 from collections.abc import AsyncIterable, Awaitable, Iterable, Sequence

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -58,7 +57,7 @@ class Options(NamedTuple):
     trace: Any = None
 
 
-class _Reading(Generic[T]):
+class Reading(Generic[T]):
     """Gives out the elements of one chunk after another."""
 
     _ready: list[T]
@@ -77,7 +76,7 @@ class _Reading(Generic[T]):
         raise NotImplementedError
 
 
-class Stream(_Reading[T]):
+class Stream(Reading[T]):
     """An opened dataset. It owns every task and thread of its run.
 
     A read that is cancelled loses nothing: the next read gets that element. After an error
@@ -349,62 +348,3 @@ class AcknowledgingStream(Stream[T]):
         if not await self._refill(reader):
             raise StopAsyncIteration
         return self._ready.pop()
-
-
-_closing: set[asyncio.Task[None]] = set()
-
-
-class BareIterator(_Reading[T]):
-    """What `async for x in dataset` reads: a stream that closes itself.
-
-    It closes at the end, when an error or a cancellation passes through it, or when it is
-    dropped. No task refers to it, so that takes no help from the cycle collector.
-    """
-
-    def __init__(self, stream: Stream[T]) -> None:
-        self._stream = stream
-        self._ready = stream._ready
-        self._closed = False
-        self._finalizer = weakref.finalize(self, _abandon, stream)
-
-    async def aclose(self) -> None:
-        """Stop the pipeline, and wait until it has."""
-        await self._close(None)
-
-    async def _refill(self) -> bool:
-        if self._closed:
-            return False
-        try:
-            if not self._stream._opened:
-                await self._stream.__aenter__()
-            if await self._stream._refill():
-                return True
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            await self._close(error)
-            raise
-        await self._close(None)
-        return False
-
-    async def _close(self, pending: BaseException | None) -> None:
-        self._closed = True
-        if self._finalizer.detach() and self._stream._opened:
-            await self._stream._close(pending)
-
-
-def _abandon(stream: Stream[Any]) -> None:
-    if not stream._opened:
-        return
-    loop = stream._run.loop
-
-    def close_in_background() -> None:
-        stream._stop()
-        task = loop.create_task(stream._close(None), name="aiodataset: closing")
-        _closing.add(task)
-        task.add_done_callback(_closing.discard)
-
-    if loop.is_closed():
-        stream._run.threads.retire()
-    else:
-        on_loop(loop, close_in_background)

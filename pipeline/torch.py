@@ -151,8 +151,8 @@ class Loader(torch.utils.data.IterableDataset):
         current = self._pass
         unread = current.last if current is not None and self._trainer_reads_ahead else []
         left = None if current is None or current.left is None else current.left + len(unread)
-        if current is not None and left == 0 and self._caches():
-            current.read()  # Only the end of its input completes a cache.
+        if current is not None and left == 0 and not current.reach_end():
+            left = current.left = None  # Its source is a list that has grown.
         if current is not None and left != 0:
             snapshot = current.snapshot(unread)
         else:  # There is no position to save, so this fits any rank and any batch size.
@@ -173,7 +173,8 @@ class Loader(torch.utils.data.IterableDataset):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore the named `state` at once, and go on from there at the next read.
 
-        If it does not fit, this raises `CheckpointError`, and the loader is as it was.
+        If it does not fit, this raises `CheckpointError`, and the loader is as it was. But an
+        object in `state` may raise an error of its own, once those before it have been loaded.
         """
         if not (isinstance(state_dict, Mapping) and "version" in state_dict):
             raise CheckpointError("load_state_dict takes what a Loader's state_dict returned")
@@ -239,9 +240,7 @@ class Loader(torch.utils.data.IterableDataset):
         """Let go of the pass. It closes once no iterator has it either."""
         left, self._pass = self._pass, None
         if left is not None and left.left == 0 and left.has_begun:
-            # A consumer that knows the length need not ask for more, but only that completes a
-            # cache and waits for the branch of a tap.
-            left.read()
+            left.reach_end()  # A consumer that knows the length need not have asked for more.
             left.close()
 
     def _begin_pass(self) -> _Pass:
@@ -250,6 +249,8 @@ class Loader(torch.utils.data.IterableDataset):
             if not self._epoch_is_set:  # So that a loader that is made again goes on from here.
                 epoch = self.dataset._epochs.begin(epoch, resumed=True)
             self._pass = _Pass(self, epoch or 0, self._length_to_count(), None)
+        elif not self._epoch_is_set:
+            self.dataset._epochs.begin(self._pass.epoch, resumed=True)
         self._pass.has_begun = True
         return self._pass
 
@@ -320,6 +321,12 @@ class _Pass:
             self.count, self.last = self.count + 1, [element]
             self.left = self.left and self.left - 1
         return element
+
+    def reach_end(self) -> bool:
+        """Whether no element is left. Only asking completes a cache, and the branch of a tap."""
+        if (element := next(self.stream, _END)) is not _END:
+            self.stream._ready.append(element)
+        return element is _END
 
     def snapshot(self, unread: list[Any]) -> bytes:
         """As if the `unread` elements, which are the last that were read, were still to come."""

@@ -2,5 +2,5 @@
 
 Elements carry no tags. The stages between the source and the consumer count what they give, and
 say what they hold. `links` turns that into positions, and `tracker` follows those up to the source.
-A run that has no such source loads none of this.
+A run that has no such source runs none of this.
 """

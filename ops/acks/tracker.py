@@ -205,8 +205,9 @@ class Tracker:
             else:
                 continue
             return self._run.abort(RuntimeError(f"{_describe(source)}, and {reason}."))
-        if not self._warned and any(max(0, each.covered) < each.done for each in full):
-            self._stuck_check = self._run.loop.call_later(_WARNING_SECONDS, self._warn, full[0])
+        unsaved = [each for each in full if max(0, each.covered) < each.done]
+        if unsaved and not self._warned:
+            self._stuck_check = self._run.loop.call_later(_WARNING_SECONDS, self._warn, unsaved[0])
         return None
 
     def _holders(self, source: AcknowledgingStage) -> Iterator[Stage]:

@@ -1,6 +1,6 @@
 """How a user's function is called: steps, fusion, retries, and the ordered window."""
 
-from ops.calls.backoff import Backoff, retry_delay
+from ops.calls.backoff import Backoff
 from ops.calls.caller import Caller, is_interruption
 from ops.calls.chain import Chain, Suspended, meters_of, runs_on_loop
 from ops.calls.functions import Function

@@ -1,7 +1,7 @@
 """How long to wait before a failed call is made again."""
 
 import contextlib
-import inspect
+import logging
 import math
 import numbers
 import random
@@ -10,35 +10,40 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
+from ops.runtime.methods import awaited
+
 Delay = float | timedelta | None
 Backoff = Callable[[Any, int], Delay | Awaitable[Delay]]
 """A user's `backoff(error, attempt)`. With `None` it leaves the choice to the default."""
 
 _FIRST_SECONDS = 0.1
 _MOST_SECONDS = 10.0
+_SILENT_SECONDS = 60
 _MOST_CAUSES = 8
 _jitter = random.SystemRandom()
 
 
 async def retry_delay(
-    error: BaseException,
-    attempt: int,
-    backoff: Backoff | None = None,
-    pause: Callable[[float], object] | None = None,
+    error: BaseException, attempt: int, backoff: Backoff | None, pause: Callable[[float], object]
 ) -> float:
     """The seconds to wait after the attempt of this number, from 1, has failed with `error`.
 
     By default that doubles with each attempt, with jitter, and is at least what a `Retry-After`
     header asks for, of which `pause` is then told. It raises what `backoff` raises.
     """
-    if backoff is not None:
-        chosen = backoff(error, attempt)
-        if (chosen := await chosen if inspect.isawaitable(chosen) else chosen) is not None:
-            return _checked(chosen)
-    if (asked := retry_after(error)) and pause is not None:
+    if backoff is not None and (chosen := await awaited(backoff(error, attempt))) is not None:
+        return _checked(chosen)
+    if asked := retry_after(error):
         pause(asked)
     longest = min(_FIRST_SECONDS * 2.0 ** min(attempt - 1, 32), _MOST_SECONDS)
     return max(asked, _jitter.uniform(longest / 2, longest))
+
+
+def log_long_wait(stage: object, seconds: float) -> None:
+    """Say why a stage waits, if `Retry-After` asks for so long that the job would seem to hang."""
+    if seconds > _SILENT_SECONDS:
+        logger = logging.getLogger("pipeline")
+        logger.warning("%s waits %g seconds, as a Retry-After header asks", stage, seconds)
 
 
 def retry_after(error: BaseException) -> float:

@@ -1,6 +1,5 @@
 """Makes the calls of `map_batch`, and halves a refused batch until the bad elements stand alone."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ops.calls.backoff import retry_after
@@ -9,7 +8,7 @@ from ops.calls.costly_caller import CostlyCaller
 from ops.calls.options import Policy, RemoteAttempts, matches
 from ops.calls.retries import withdraw
 from ops.calls.steps import DROP, Step
-from ops.elements import rows, structure
+from ops.elements import rows
 from ops.runtime import Failure, Scope, StageThread, blame, is_stopping
 
 Group = list[tuple[Any, ...]]
@@ -31,12 +30,7 @@ class BatchStep(Step):
     kind = "general"
 
     def finish(self, element: Any, result: Any) -> list[Any]:
-        if isinstance(result, list | Iterator):
-            return list(result)
-        # Rows are views, and the function may write its next result into the same array.
-        result = structure.map_leaves(rows.own_copy, result)
-        rows.count(result, "the result of batch_func")
-        return rows.cut(result, slice(None))
+        return rows.of_result(result, "the result of batch_func")
 
 
 class _Member(NamedTuple):

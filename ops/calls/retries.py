@@ -1,17 +1,13 @@
 """Makes attempts at a call until one succeeds, or the policy allows no more."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from ops.calls.backoff import retry_after, retry_delay
+from ops.calls.backoff import log_long_wait, retry_after, retry_delay
 from ops.calls.options import Policy, matches
 from ops.runtime import Failure, Meter, annotate, blame, is_stopping
-
-_SILENT_WAIT = 60
-"""A `Retry-After` of more seconds is logged, or the job would seem to hang."""
 
 
 async def with_retries(
@@ -61,8 +57,6 @@ async def _delay(error: BaseException, number: int, policy: Policy, meter: Meter
 
 
 def _pause(policy: Policy, meter: Meter, seconds: float) -> None:
-    if seconds > _SILENT_WAIT:
-        logger = logging.getLogger("pipeline")
-        logger.warning("%s waits %g seconds, as a Retry-After header asks", meter.label, seconds)
+    log_long_wait(meter.label, seconds)
     if policy.limits is not None:
         policy.limits.pause(seconds)

@@ -15,6 +15,7 @@ async def hold_calls(run: Run) -> None:
         if (branch := next((b for b in run.branches if b.orphaned and not b.ended), None)) is None:
             return
         run.calls.hold(False)
+        run.abort_if_postponed()
         branch.start()
         await branch.changed.until(branch.ready)
         if branch.failure is not None:

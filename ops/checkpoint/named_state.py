@@ -1,11 +1,11 @@
 """The actors and other objects that the user has named in `state=`."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from ops.checkpoint.live_state import LiveState, paced_copy, quick_copy
 from ops.errors import CheckpointError
+from ops.runtime.methods import awaited
 
 
 def has_state(holder: object) -> bool:
@@ -58,7 +58,7 @@ class NamedState:
         # The actors come last, so that the others are read in the same turn as the stages.
         states, copies, large = {}, dict[int, Any](), []
         for name, holder in self._others.items():
-            copied, states[name] = quick_copy(await _result(holder.state_dict()), copies)
+            copied, states[name] = quick_copy(await awaited(holder.state_dict()), copies)
             if not copied:
                 large.append(LiveState(name, states[name]))
         for name, actor in self._actors.items():
@@ -73,10 +73,6 @@ class NamedState:
         """Give each its state, which any but an actor may keep and change."""
         # The actors come last, since only the others can still refuse.
         for name, holder in self._others.items():
-            await _result(holder.load_state_dict(states[name]))
+            await awaited(holder.load_state_dict(states[name]))
         for name, actor in self._actors.items():
             await actor._import_state(states[name])
-
-
-async def _result(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

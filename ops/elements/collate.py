@@ -15,7 +15,7 @@ import numpy as np
 
 from ops import tensors
 from ops.elements import foreign, rows, structure, tensor_batches
-from ops.elements.arrays import Array, Shape, object_array
+from ops.elements.arrays import Array, Shape, object_array, objects
 
 Piece = tuple[Any, int, int]
 """A batch, and the start and the stop of some of its rows."""
@@ -91,7 +91,7 @@ def _by_leaf(collate: Callable[..., Any], values: Sequence[Any], path: str) -> A
     if not any(map(structure.is_structure, kinds)):
         return collate(values, kinds, path)
     if NoneType in kinds:  # A part that is missing has no leaves, so the others stay whole too.
-        return np.fromiter(values, object, len(values))
+        return objects(values)
     first = values[0]
     try:
         parts = [
@@ -174,9 +174,12 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
     if kinds == {int}:
         return _integers(values)
     if kinds <= {str, bytes}:
-        return np.fromiter(values, object, len(values))
+        return objects(values)
     if all(issubclass(kind, _NUMBERS) for kind in kinds) or kinds in _ONE_TIME_TYPE:
-        return np.array(values)
+        batch = np.array(values)
+        if batch.dtype.kind == "f" and all(issubclass(kind, int | np.integer) for kind in kinds):
+            return _integers(list(map(int, values))) if _may_be_rounded(batch) else batch
+        return batch
     if NoneType in kinds and len(kinds) > 1:
         return _stack_with_missing(values, kinds)
     if all(issubclass(kind, list) for kind in kinds) and len(set(map(len, values))) == 1:
@@ -196,7 +199,7 @@ def stack_leaf(values: Sequence[Any], kinds: set[type], path: str) -> Any:
         batch = _stack_foreign(values, kinds)
         if batch is not None:
             return batch
-    return np.fromiter(values, object, len(values))
+    return objects(values)
 
 
 def _stack_foreign(values: Sequence[Any], kinds: set[type]) -> Any:
@@ -219,7 +222,7 @@ def _stack_with_missing(values: Sequence[Any], kinds: set[type]) -> Array:
         largest = max(abs(int(value)) for value in values if type(value) in integers)
         if largest <= foreign.EXACT_IN_A_FLOAT:
             return np.array(values, np.result_type(float, *floats))
-    return np.fromiter(values, object, len(values))
+    return objects(values)
 
 
 def _integers(values: Sequence[int]) -> Array:
@@ -229,7 +232,12 @@ def _integers(values: Sequence[int]) -> Array:
             return np.fromiter(values, dtype, len(values))
         except OverflowError:
             continue
-    return np.fromiter(values, object, len(values))
+    return objects(values)
+
+
+def _may_be_rounded(integers: Array) -> bool:
+    """Whether they are too large for floats, which numpy makes of signed and unsigned integers."""
+    return bool(np.abs(integers.astype(float)).max(initial=0) >= foreign.EXACT_IN_A_FLOAT)
 
 
 def _stack_items(lists: Sequence[list[Any]], path: str) -> Any:
@@ -257,13 +265,17 @@ def common_dtype(arrays: Sequence[Array], path: str) -> np.dtype[Any]:
     dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     if len(dtypes) > 1 and np.dtype(object) in dtypes:
         raise _mixed_types_error(path, [str(array.dtype) for array in arrays])
-    return np.result_type(*dtypes)
+    dtype = np.result_type(*dtypes)
+    makes_floats = dtype.kind == "f" and all(each.kind in "biu" for each in dtypes)
+    if makes_floats and any(map(_may_be_rounded, arrays)):
+        raise _mixed_types_error(path, [str(array.dtype) for array in arrays])
+    return dtype
 
 
 def _stack_arrays(arrays: Sequence[Array], path: str) -> Array:
     _check_shapes([array.shape for array in arrays], path)
-    objects = [array for array in arrays if array.dtype == object]
-    if len(objects) < len(arrays) and any(item is None for a in objects for item in a.flat):
+    boxed = [array for array in arrays if array.dtype == object]
+    if len(boxed) < len(arrays) and any(item is None for array in boxed for item in array.flat):
         items = [item for array in arrays for item in array.flat]
         return leaf_array(items, path).reshape(len(arrays), *arrays[0].shape)
     if (dtype := common_dtype(arrays, path)) == "O":

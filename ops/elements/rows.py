@@ -1,7 +1,7 @@
 """Counts, cuts and gathers the rows of a structure whose leaves share a first axis."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,19 @@ def sliceable(leaf: Any) -> Any:
     return foreign.as_numpy(leaf)
 
 
-def own_copy(leaf: Any) -> Any:
+def of_result(result: Any, name: str) -> list[Any]:
+    """The rows of what a user's function has returned for a batch.
+
+    None is a view of that, since the function may write its next result into the same array.
+    """
+    if isinstance(result, list | Iterator):
+        return [x.copy() if type(x) is np.ndarray and x.base is not None else x for x in result]
+    result = structure.map_leaves(_own_copy, result)
+    count(result, name)
+    return cut(result, slice(None))
+
+
+def _own_copy(leaf: Any) -> Any:
     """As `sliceable`, but an array or a tensor is copied, so that its rows are no one else's."""
     leaf = sliceable(leaf)
     if tensors.is_tensor(leaf):

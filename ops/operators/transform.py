@@ -28,7 +28,7 @@ from ops.runtime import (
     blame,
     take_first,
 )
-from ops.runtime.methods import entered
+from ops.runtime.methods import awaited, entered
 
 
 class UserTransform(Op):
@@ -63,14 +63,19 @@ def _call(cell: list[Any], arguments: tuple[Any, ...]) -> Any:
         gathering = _gather_async(transform, result, arguments)
         _close_with(gathering, result)
         return gathering
-    outputs = _gather(result, arguments)
-    return _with_held(outputs, transform) if arguments and hasattr(transform, "flush") else outputs
+    return _with_held(_gather(result, arguments), transform, arguments)
 
 
-def _with_held(outputs: _Outputs, transform: Any) -> _Outputs:
+def _with_held(outputs: _Outputs, transform: Any, arguments: tuple[Any, ...]) -> _Outputs:
+    held = _held_by(transform) if arguments else 0
+    return _Outputs(outputs.elements, outputs.error, outputs.input, held) if held else outputs
+
+
+def _held_by(transform: Any) -> float:
+    if not hasattr(transform, "flush"):
+        return 0
     held = getattr(transform, "held", None)  # An attribute of that name is something else.
-    count = operator.index(held()) if inspect.ismethod(held) else math.inf
-    return _Outputs(outputs.elements, outputs.error, outputs.input, count)
+    return operator.index(held()) if inspect.ismethod(held) else math.inf
 
 
 def _close_with(owner: object, result: Any) -> Any:
@@ -95,12 +100,11 @@ def _gather(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
 
 
 async def _gather_async(transform: Any, result: Any, arguments: tuple[Any, ...]) -> _Outputs:
-    outputs = await _await_outputs(result, arguments)
-    return _with_held(outputs, transform) if arguments and hasattr(transform, "flush") else outputs
+    return _with_held(await _await_outputs(result, arguments), transform, arguments)
 
 
 async def _await_outputs(result: Any, arguments: tuple[Any, ...]) -> _Outputs:
-    result = await result if inspect.isawaitable(result) else result
+    result = await awaited(result)
     if not isinstance(result, AsyncIterable):
         return _gather(result, arguments)
     elements = []
@@ -223,7 +227,8 @@ class _TransformStage(Stage):
             transform = await self._make()
             async with entered(transform):
                 for state in self._state_to_load:
-                    transform.load_state_dict(state)
+                    await awaited(transform.load_state_dict(state))
+                    self._held = min(self._held, _held_by(transform))
                 self._cell.append(transform)
                 self._changed.notify()
                 run.calls.leave()
@@ -250,8 +255,7 @@ class _TransformStage(Stage):
                 raise blame(self.meter, error) from None
 
         on_loop = factory.is_async or self._op.executor == "inline"
-        made = make() if on_loop else await self._calls.caller.thread.call(make)
-        made = await made if inspect.isawaitable(made) else made
+        made = await awaited(make() if on_loop else await self._calls.caller.thread.call(make))
         if not callable(getattr(made, "process", None)):
             raise TypeError(
                 f"the factory returned a {type(made).__name__}, which has no method "
@@ -267,6 +271,11 @@ class _TransformStage(Stage):
     def save(self, snapshot: Snapshot) -> State:
         state = self._state_to_load
         for transform in self._cell:
+            if inspect.iscoroutinefunction(getattr(transform, "state_dict", None)):
+                raise CheckpointError(
+                    f"cannot save the stage {self.meter.label}, as all stages are read at one "
+                    f"moment. Make {type(transform).__name__}.state_dict a plain def."
+                )
             if has_state(transform):
                 state = [transform.state_dict()]
             elif hasattr(transform, "flush"):

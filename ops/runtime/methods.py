@@ -24,6 +24,11 @@ def entered(target: Any) -> contextlib.AbstractAsyncContextManager[object]:
     return target if hasattr(target, "__aenter__") else contextlib.nullcontext()
 
 
+async def awaited(result: Any) -> Any:
+    """What a user's function has returned, awaited if the function was async."""
+    return await result if inspect.isawaitable(result) else result
+
+
 def _outcome(method: Callable[..., Any], args: tuple[object, ...]) -> list[Any]:
     """Whether it raised, and what it raised or returned. A thread's job may not raise itself."""
     try:
@@ -47,7 +52,7 @@ class Methods:
         if outcome[0]:
             explain_threads(outcome[1], _THREAD_ADVICE)
             raise outcome.pop()
-        return await outcome[1] if inspect.isawaitable(outcome[1]) else outcome[1]
+        return await awaited(outcome[1])
 
     def _in_thread(self, job: Callable[[], Any]) -> Awaitable[Any]:
         self._worker = self._worker or Worker(asyncio.get_running_loop())

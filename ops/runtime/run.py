@@ -221,7 +221,8 @@ class Run:
 
     def abort_at_next_read(self, error: BaseException) -> None:
         """As `abort`, but a consumer that reads no more can still take a checkpoint."""
-        if self._between_reads and not self.branches:  # A checkpoint may wait for a branch.
+        # A checkpoint has to wait for the branch of a tap that has stopped.
+        if self._between_reads and not any(b.orphaned and not b.ended for b in self.branches):
             self._postponed = error
         else:
             self.abort(error)
@@ -229,6 +230,10 @@ class Run:
     def begin_read(self) -> None:
         """The consumer waits for elements, until it calls `end_read`."""
         self._between_reads = False
+        self.abort_if_postponed()
+
+    def abort_if_postponed(self) -> None:
+        """Call this before waiting for elements, which may now never come."""
         if self._postponed is not None:
             self.abort(self._postponed)
 

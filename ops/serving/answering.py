@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ops.calls import Caller, Chain, Step
-from ops.elements import rows, structure
+from ops.elements import rows
 from ops.operators.batch import is_heavy
 from ops.runtime import Failure, Run, StageThread, annotate, blame, resolve
 
@@ -37,15 +37,13 @@ class AnswerStep(Step):
     kind = "general"
 
     def finish(self, element: Collated, result: Any) -> Any:
-        # Rows are views, and the function may write its next result into the same array.
-        result = structure.map_leaves(rows.own_copy, result)
-        count = rows.count(result, "the result")
-        if count != element.size:
+        results = rows.of_result(result, "the result")
+        if (count := len(results)) != element.size:
             raise ValueError(
                 f"batch_func returned {count} results for {element.size} requests. It must return "
                 "one for each, in order: a list, or a structure of arrays."
             )
-        return rows.cut(result, slice(None))
+        return results
 
 
 class Chains(NamedTuple):

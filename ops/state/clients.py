@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
+from ops.runtime.methods import awaited
 from ops.runtime.threads import start_thread
 from ops.state.mailbox import NOT_SENT, Cost, Mailbox
 from ops.state.reply import Reply
@@ -45,12 +46,11 @@ class AsyncClient:
         reply: Reply[Any] = Reply()
         _call_in_thread(partial(reply.compute, function, *args), reply.notify)
         await reply.wait()
-        result = reply.take()
-        return await result if inspect.isawaitable(result) else result
+        return await awaited(reply.take())
 
     def spawn(self, work: Coroutine[Any, Any, None], done: Callable[[], None]) -> None:
         """Start `work`, which goes on even if the caller leaves. Call `done` however it ends."""
-        task = asyncio.create_task(work)
+        task = asyncio.Task(work)  # An eager task factory would run it before it is registered.
         self._tasks.add(task)  # The loop itself holds a task only weakly.
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: done())

@@ -51,6 +51,8 @@ class Vocabulary(Actor[VocabularyStore]):
             raise TypeError("tokens must be a list. To read a file, use Vocabulary.from_file().")
         if isinstance(tokens, set | frozenset):
             raise TypeError("a set would give other ids in each process. Pass sorted(tokens).")
+        if _gives_other_ids(tokens):
+            raise TypeError("ids go by order, not by value. Pass sorted(tokens, key=tokens.get).")
         if (buckets := operator.index(num_oov_buckets)) < 0:
             raise ValueError(f"num_oov_buckets must not be negative, got {buckets}")
         default = as_numbers(operator.index(default_value), np.dtype(np.int64), "default_value")
@@ -173,3 +175,11 @@ def _token_type(tokens: Any) -> ElementType:
 
 # doctest skips a class whose `__module__` is another, unless it is listed here.
 __test__ = {"Vocabulary": Vocabulary}
+
+
+def _gives_other_ids(tokens: Any) -> bool:
+    """Whether it maps tokens to the ids from 0 in another order, as a tokenizer may."""
+    if not isinstance(tokens, dict) or not all(type(id) is int for id in tokens.values()):
+        return False
+    ids = list(tokens.values())
+    return ids != sorted(ids) == list(range(len(ids)))

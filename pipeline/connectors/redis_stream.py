@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ops.errors import CheckpointError
 from ops.extras import require
 from pipeline.connectors.base import IDLE_WAIT, Connector, logger
 from pipeline.dsl import checks
@@ -111,9 +112,14 @@ class RedisStream(Connector):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a checkpoint, without the entries that it covers."""
-        if state["name"] == self._name():  # Ids mean nothing in another stream or group.
-            self._covered = frozenset(state["unacked"].split())
-            self._unacked, self._not_pending = set(self._covered), set(self._covered)
+        if state["name"] != self._name():  # Here, its ids would acknowledge other entries.
+            stream, group = (name.decode(errors="replace") for name in state["name"])
+            raise CheckpointError(
+                f"{self!r} cannot resume a run of the stream {stream!r} and the group {group!r}. "
+                "Give each its own checkpoint, or its own job=."
+            )
+        self._covered = frozenset(state["unacked"].split())
+        self._unacked, self._not_pending = set(self._covered), set(self._covered)
 
     async def _open(self) -> None:
         self._forget()

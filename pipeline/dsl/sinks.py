@@ -42,9 +42,9 @@ class Sinks(Base[T]):
 
         With `checkpoint`, a local file, the run saves after each list and resumes from there, so
         a crash repeats one list at most, and a failed element those written since it failed. If
-        the sink has `commit` and `restore`, it stores the checkpoints itself, and nothing is
-        repeated. Either way `stop` leaves open windows for the next run, and the number includes
-        what earlier runs have written. `trace` is that of `open`.
+        the sink has `commit` and `restore`, it stores the checkpoints itself, and a source that can
+        resume repeats nothing. Either way `stop` leaves open windows for the next run, and the
+        number includes what earlier runs have written. `trace` is that of `open`.
 
         >>> class Printer:
         ...     async def write(self, elements):

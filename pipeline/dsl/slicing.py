@@ -96,7 +96,8 @@ class Slicing(Base[T]):
 
         `remainder` is for the elements that do not go round: "drop" leaves them out, "pad" starts
         again from the first element, and "keep" gives them to the first ranks only. From here on,
-        `random_map` goes by an element's position in the whole, whatever the number of ranks.
+        `random_map` goes by an element's position in the whole, whatever the number of ranks, until
+        an operator drops or reorders elements.
 
         If the input is indexed, and only `map`, `random_map`, `batch`, `padded_batch` and
         `prefetch` follow, a snapshot of any one rank resumes on any number of ranks and with any

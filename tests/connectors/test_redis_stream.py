@@ -7,6 +7,7 @@ from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from pipeline import CheckpointError
 from pipeline.connectors import RedisStream
 from tests.connectors.proxy import Proxy
 
@@ -157,7 +158,7 @@ async def test_a_resumed_run_leaves_out_what_its_checkpoint_covers(client):
     assert await pending(client) == 1
 
 
-async def test_the_checkpoint_of_another_stream_covers_nothing(client):
+async def test_the_checkpoint_of_another_stream_is_refused(client):
     for stream in ("events", "others"):
         await client.xadd(stream, {"n": 0}, id="1-1")
         async with RedisStream(client, stream, "group", "me") as source:
@@ -165,8 +166,8 @@ async def test_the_checkpoint_of_another_stream_covers_nothing(client):
             state = source.state_dict()
 
     async with events(client) as source:
-        source.load_state_dict(state)
-        assert numbers(await source.read()) == [0]
+        with pytest.raises(CheckpointError, match="of the stream 'others'"):
+            source.load_state_dict(state)
 
 
 @pytest.mark.parametrize(

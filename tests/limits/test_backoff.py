@@ -83,6 +83,16 @@ async def test_or_else_from_our_clock_and_a_long_wait_is_logged(virtual_clock, c
     assert "Retry-After" in caplog.text
 
 
+async def test_a_sources_long_wait_is_logged_too(virtual_clock, caplog):
+    class Refused:
+        async def read(self):
+            if now() == 0:
+                raise refusal(retry_after="3600")
+
+    assert await Dataset.from_source(Refused(), retries=1).collect() == []
+    assert "waits 3600 seconds" in caplog.text
+
+
 async def test_it_is_found_behind_an_error_of_the_users_own(virtual_clock):
     error = LookupError()
     error.__cause__ = refusal(retry_after="2.5")

@@ -14,6 +14,7 @@ import pytest
 from pipeline import Dataset
 from tests.brokers import Broker, Crash, Pager
 from tests.live.feeds import queue_of, taking
+from tests.transforms import PairSums
 
 
 async def test_an_element_is_done_when_its_reader_asks_again(virtual_clock):
@@ -340,3 +341,22 @@ def test_a_run_with_no_such_source_loads_no_tracker():
     )
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+async def test_a_resumed_transform_that_holds_nothing_delays_no_message(virtual_clock, tmp_path):
+    class Idle(Pager):
+        async def read(self):
+            return await super().read() or await asyncio.sleep(50, [])
+
+        async def ack(self, messages):
+            acked.extend(messages)
+
+    acked, dataset = [], Dataset.from_source(Idle(2)).transform(PairSums)
+    async with dataset.open(checkpoint=tmp_path / "first") as stream:
+        assert await anext(stream) == 1
+        snapshot = await stream.snapshot()
+
+    async with dataset.open(restore=snapshot) as stream:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(stream), 10)
+        assert acked == [0, 1]

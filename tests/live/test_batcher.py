@@ -124,9 +124,10 @@ async def test_large_requests_get_their_answers():
         assert await ask_all(batcher, requests) == [0, 200_000, 400_000]
 
 
-async def test_an_answer_survives_a_function_that_reuses_its_output():
+@pytest.mark.parametrize("form", [np.asarray, list, iter])
+async def test_an_answer_survives_a_function_that_reuses_its_output(form):
     out = np.zeros((2, 1))
-    async with Batcher(lambda batch: np.add(batch, 0, out=out), 2) as batcher:
+    async with Batcher(lambda batch: form(np.add(batch, 0, out=out)), 2) as batcher:
         answers = await ask_all(batcher, [[0], [1], [2], [3]])
     assert np.array(answers).tolist() == [[0], [1], [2], [3]]
 

@@ -211,3 +211,14 @@ async def test_a_tuple_of_lengths_gives_one_to_each_leaf_of_a_tuple():
     [batch] = await dataset.ensure_spec(dataset.element_spec).collect()
 
     assert [leaf.shape for leaf in batch] == [(1, 4), (1, 1)]
+
+
+async def test_signed_and_unsigned_ids_are_never_rounded():
+    large = 2**63 + 1
+    [batch] = await Dataset.from_iterable([np.uint64(large), 0]).batch(2).collect()
+    assert batch.tolist() == [large, 0]
+    rows = Dataset.from_iterable([np.array([large]), np.array([1])])
+    assert await rows.rebatch(2).map(np.ndarray.tolist).collect() == [[large, 1]]
+    for batches in rows.batch(2), rows.padded_batch(2):
+        with pytest.raises(TypeError, match="mixes uint64, int64"):
+            await batches.drain()

@@ -378,3 +378,28 @@ async def test_what_is_held_for_a_flush_is_not_silently_left_out_of_a_checkpoint
         with pytest.raises(CheckpointError, match="Give Unsaved state_dict"):
             await stream.snapshot()
         assert [x async for x in stream] == [5, 4]
+
+
+async def test_an_async_load_state_dict_is_awaited():
+    class Loading(PairSums):
+        async def load_state_dict(self, state):
+            await asyncio.sleep(1)
+            self.pair = [100]
+
+    dataset = Dataset.range(4).transform(Loading)
+    async with dataset.open(read_ahead=False) as stream:
+        assert await anext(stream) == 1
+        snapshot = await stream.snapshot()
+    async with dataset.open(restore=snapshot) as stream:
+        assert [x async for x in stream] == [102, 3]
+
+
+async def test_an_async_state_dict_is_refused_with_the_cure():
+    class Saving(PairSums):
+        async def state_dict(self):
+            return {}
+
+    async with Dataset.range(4).transform(Saving).open() as stream:
+        await anext(stream)
+        with pytest.raises(CheckpointError, match=r"Saving\.state_dict a plain def"):
+            await stream.snapshot()

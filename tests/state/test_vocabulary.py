@@ -246,3 +246,9 @@ async def test_a_bad_sequence_adds_none_of_its_batch(bad):
         await vocab.add([["a"], ["b", "a", "b"], bad])
 
     assert await vocab.size() == 0
+
+
+def test_a_dict_of_ids_is_refused_if_its_order_would_give_others():
+    assert Vocabulary({"a": 0, "b": 1}).sync.find(["a", "b"]).tolist() == [0, 1]
+    with pytest.raises(TypeError, match=r"sorted\(tokens, key=tokens.get\)"):
+        Vocabulary({"b": 1, "a": 0})

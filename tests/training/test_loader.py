@@ -5,6 +5,7 @@ import dataclasses
 import io
 import pickle
 import threading
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -400,3 +401,38 @@ def test_bad_arguments_fail_at_once():
         len(Loader(shuffled().repeat()))
     with pytest.raises(TypeError, match="other ranks decide"):
         len(Loader(shuffled(), stop_together=True))
+
+
+class Seen(list):
+    def state_dict(self):
+        return list(self)
+
+    def load_state_dict(self, state):
+        self[:] = state
+
+
+def test_a_state_after_the_last_batch_has_all_that_a_branch_does():
+    seen, restored = Seen(), Seen()
+    dataset = Dataset.range(8).tap(lambda branch: branch.map(seen.append)).batch(2)
+    loader = Loader(dataset, state={"seen": seen})
+    assert len(listed(islice(loader, 4))) == 4
+    assert listed(resumed(loader, dataset, state={"seen": restored})) == []
+    assert restored == list(range(8))
+    loader.close()
+
+
+def test_a_list_that_has_grown_is_resumed_past_its_first_length():
+    samples = [0, 1, 2, 3]
+    loader = Loader(dataset := Dataset.from_tensor_slices(samples).batch(2))
+    samples += [4, 5]
+    assert listed(islice(batches := iter(loader), 2)) == [[0, 1], [2, 3]]
+    assert listed(resumed(loader, dataset)) == listed(batches) == [[4, 5]]
+
+
+def test_a_new_loader_goes_on_from_the_epoch_of_a_resumed_pass():
+    loader, dataset = Loader(shuffled()), shuffled()
+    loader.sampler.set_epoch(3)
+    next(iter(loader))
+    assert listed(resumed(loader, dataset)) == epoch(3)[1:]
+    assert listed(Loader(dataset)) == epoch(4)
+    loader.close()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ops.elements import rows
-from ops.elements.arrays import Array
-from ops.elements.block import Block, Column, objects
+from ops.elements.arrays import Array, objects
+from ops.elements.block import Block, Column
 from ops.elements.collate import is_numeric
 from ops.operators.unbatch import RowsStage
 

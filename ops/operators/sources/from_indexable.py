@@ -11,6 +11,7 @@ from ops.operators.indexed.operators import IndexedSource
 from ops.operators.map import Map
 from ops.plan import Properties, opaque
 from ops.runtime import Failure, Scope, Stage, blame, take_first
+from ops.runtime.methods import awaited
 
 _MAX_GROUP = 64
 """The most rows for one call of `__getitems__`. More would save little, and they may be large."""
@@ -72,20 +73,16 @@ def _read_group(source: Any, rows: list[int]) -> list[Any]:
 async def _await_group(source: Any, rows: list[int]) -> list[Any]:
     items = None
     with contextlib.suppress(Exception):
-        items = await _awaited(source.__getitems__(rows[:]))
+        items = await awaited(source.__getitems__(rows[:]))
     if items is not None:
         return _checked(items, rows)
     items = []
     for row in rows:
         try:
-            items.append(await _awaited(source[row]))
+            items.append(await awaited(source[row]))
         except Exception as error:
             items.append(_Raised(error, row))
     return items
-
-
-async def _awaited(result: Any) -> Any:
-    return await result if hasattr(type(result), "__await__") else result
 
 
 def _checked(items: Any, rows: list[int]) -> list[Any]:

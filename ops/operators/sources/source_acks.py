@@ -62,15 +62,16 @@ class SourceAcksStage(AcknowledgingStage):
                 return []
             self.taken += len(chunk)
             self._unacked += chunk
+            prints = list(map(_fingerprint, chunk)) if self._drops_repeats or self._expected else []
             if self._drops_repeats:
-                self._fingerprints += map(_fingerprint, chunk)
-            if chunk := self._without_repeats(chunk) if self._expected else chunk:
+                self._fingerprints += prints
+            if chunk := self._without_repeats(chunk, prints) if self._expected else chunk:
                 return chunk
 
-    def _without_repeats(self, chunk: list[Any]) -> list[Any]:
+    def _without_repeats(self, chunk: list[Any], prints: list[bytes | None]) -> list[Any]:
         fresh, expected = [], self._expected
-        for message in chunk:
-            if (found := _fingerprint(message)) is None or found not in expected:
+        for message, found in zip(chunk, prints, strict=True):
+            if found is None or found not in expected:
                 fresh.append(message)
             elif expected[found] > 1:
                 expected[found] -= 1

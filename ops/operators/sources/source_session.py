@@ -5,15 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
-import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ops.calls import is_interruption, retry_delay
+from ops.calls import is_interruption
+from ops.calls.backoff import log_long_wait, retry_delay
 from ops.checkpoint.named_state import has_state
 from ops.runtime import Owner, Scope, Signal, annotate, blame
-from ops.runtime.methods import Methods, entered
+from ops.runtime.methods import Methods, awaited, entered
 
 if TYPE_CHECKING:
     from ops.operators.sources.from_source import FromSource
@@ -88,7 +88,8 @@ class Session(Owner):
             except Exception as error:
                 attempt += 1
                 if attempt <= self.op.retries:
-                    delay = await retry_delay(error, attempt, self.op.backoff)
+                    log = partial(log_long_wait, self.meter.label)
+                    delay = await retry_delay(error, attempt, self.op.backoff, log)
                     if await may_retry(delay):
                         continue
                 if attempt > 1:
@@ -99,14 +100,14 @@ class Session(Owner):
         """A value for `state`. A checkpoint cannot ask the source, which may be in a read."""
         if not (self.run.checkpoints and has_state(self.op.source)):
             return []
-        return [copy.deepcopy(await _result(self.op.source.state_dict()))]
+        return [copy.deepcopy(await awaited(self.op.source.state_dict()))]
 
     async def _live(self) -> None:
         source = self.op.source
         try:
             async with entered(source), self._methods:
                 for state in self.state:
-                    await _result(source.load_state_dict(copy.deepcopy(state)))
+                    await awaited(source.load_state_dict(copy.deepcopy(state)))
                 self.state = await self.current_state()
                 self._begin_serving()
                 try:
@@ -161,7 +162,3 @@ class Session(Owner):
             self.reading = None  # Its traceback would tie it to this stage in a cycle.
             self.cancel(reading)
             await asyncio.wait([reading])
-
-
-async def _result(value: Any) -> Any:
-    return await value if inspect.isawaitable(value) else value

@@ -95,7 +95,7 @@ def threads(paths: list[str]) -> None:
     }
     ours = Dataset.from_tensor_slices(paths).map(decode, AUTOTUNE).batch(BATCH)
     others = [partial(run, peer, count) for peer, _ in peers.values() for count in THREADS]
-    we, *theirs = race(partial(read, ours, len(paths)), *others, rounds=9)
+    we, *theirs = race(partial(read, ours, len(paths)), *others, rounds=21)
     report("decoding and resizing with Pillow, on threads, AUTOTUNE", len(paths) / we, unit="/s")
     times = iter(theirs)
     for name, (_, goal) in peers.items():

@@ -1,7 +1,7 @@
 """Resuming 90% into a shuffled epoch of 10 million, beside Grain and `StatefulDataLoader`.
 
 Run it with `python -m benchmarks.resume`. The clock runs from building the loader to having its
-first batch. Each peer is raced at several settings, and its best counts.
+first batch. Grain is raced at several settings.
 """
 
 import statistics
@@ -21,6 +21,7 @@ from benchmarks.loader_jobs import BATCH, decode, write_images
 from pipeline import AUTOTUNE, Dataset
 
 LENGTH, DONE = 10_000_000, 9_000_000
+GRAIN_SETTINGS = grain.ReadOptions(), grain.ReadOptions(2, BATCH), grain.ReadOptions(0, 0)
 
 
 class Samples:
@@ -55,8 +56,7 @@ def with_ours(samples: Samples, state: bytes, calls: int | None) -> Iterator[obj
         yield from stream
 
 
-def with_grain(samples: Samples, threads: int) -> Iterator[object]:
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=BATCH if threads else 0)
+def with_grain(samples: Samples, options: grain.ReadOptions) -> Iterator[object]:
     shuffled = grain.MapDataset.source(samples).shuffle(seed=0)
     with closing(iter(shuffled.to_iter_dataset(options).batch(BATCH))) as batches:
         batches.set_state({"next_index": DONE})  # Reading that far would take minutes.
@@ -77,7 +77,7 @@ def with_torchdata(samples: Samples, state: dict) -> Iterator[object]:
 
 
 def first_batch_seconds(resume: Callable[[], Iterator[object]]) -> float:
-    sleep(0.1)  # Grain's threads go on decoding for a while after it has been closed.
+    sleep(0.3)  # Grain's threads go on decoding for a while after it has been closed.
     start = perf_counter()
     with closing(resume()) as batches:
         assert len(next(batches)) == BATCH
@@ -96,11 +96,12 @@ def main(paths: list[str]) -> None:
         "bare numbers": (Samples(int), None),
     }
     for name, (samples, calls) in jobs.items():
-        grains = [partial(with_grain, samples, threads) for threads in (0, 2, 16)]
+        grains = [partial(with_grain, samples, options) for options in GRAIN_SETTINGS]
         we, *others = medians(partial(with_ours, samples, ours, calls), *grains, rounds=11)
         loader = first_batch_seconds(partial(with_torchdata, samples, theirs))  # It takes seconds.
         report(f"resuming 90% into 10 million {name}, to the first batch", we * 1000, unit="ms")
-        report("  against Grain", min(others) / we, least=1.0)
+        report("  against Grain at its defaults", others[0] / we, least=1.0)
+        report("  against Grain at its best setting", min(others) / we, least=1.0)
         report("  against StatefulDataLoader", loader / we, least=1.0)
 
 

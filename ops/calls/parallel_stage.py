@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import deque
 from functools import cached_property, partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from ops.calls.caller import STILL_PENDING, Caller, is_interruption
@@ -86,7 +86,7 @@ class ParallelMapStage(OrderedWindow):
         """How often in that turn of the loop one runner has followed another."""
         self._release_posted = False
         self._needed_together = 0
-        self._timings: deque[tuple[int, float, bool, bool]] = deque()
+        self._timings: deque[tuple[int, float, bool, bool, float]] = deque()
         """What threads have to tell the tuner: the arguments of `_tune`, for each call."""
 
     def _can_sweep(self) -> bool:
@@ -281,15 +281,16 @@ class ParallelMapStage(OrderedWindow):
             if type(call.element) is Suspended:
                 return call
             if tuner is not None:
-                round_, start = tuner.round, perf_counter()
+                round_, start, cpu_start = tuner.round, perf_counter(), thread_time()
             if type(outcome := self._chain.call(call.element)) is Suspended:
                 call.before = call.before or running(call.element, False)
                 call.element = outcome
                 return call
             self._record(call, outcome)
             if tuner is not None:
+                seconds, cpu = perf_counter() - start, thread_time() - cpu_start
                 succeeded = type(outcome) is not Failure
-                self._timings.append((round_, perf_counter() - start, succeeded, not self.items))
+                self._timings.append((round_, seconds, succeeded, not self.items, cpu))
             if type(outcome) is Failure:
                 self._needed_together = 0
             if not (self.items or self._release_posted or self._loop_may_sleep()):
@@ -319,10 +320,14 @@ class ParallelMapStage(OrderedWindow):
         while self._timings and not self.stopped:
             self._tune(*self._timings.popleft())
 
-    def _tune(self, round_: int, seconds: float, succeeded: bool, awaited: bool) -> None:
+    def _tune(
+        self, round_: int, seconds: float, succeeded: bool, awaited: bool, cpu: float = 0.0
+    ) -> None:
         tuner = self._tuner
         assert tuner is not None
-        tuner.record(round_, seconds, self._active, succeeded=succeeded, awaited=awaited)
+        tuner.record(
+            round_, seconds, self._active, succeeded=succeeded, awaited=awaited, cpu_seconds=cpu
+        )
         if tuner.limit != self._limit:
             self._limit = self.meter.parallelism = tuner.limit
             self._start_runners()

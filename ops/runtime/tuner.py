@@ -1,5 +1,6 @@
 """The controllers behind `AUTOTUNE`."""
 
+import math
 from dataclasses import dataclass
 
 AUTOTUNE = -1
@@ -13,6 +14,8 @@ _WORTHWHILE = 0.3
 _NEGLIGIBLE = 0.15
 """The share at which they are given up again. Between the two, noise changes nothing."""
 _MOST_PATIENCE = 3
+_BUSY = 0.8
+"""The share of all cores' time beyond which more threads could gain little."""
 
 
 @dataclass(slots=True)
@@ -24,11 +27,16 @@ class _Sample:
     running: int = 0
     seconds: float = 0.0
     squares: float = 0.0
+    cpu_seconds: float = 0.0
     awaited: bool = False
 
     def throughput(self) -> float:
         """By Little's law, which needs no settling time. Slots that stay empty add nothing."""
         return self.running / self.calls * self.successes / (self.seconds + 1e-9)
+
+    def cores_used(self) -> float:
+        """How many the calls kept busy, on average."""
+        return self.running / self.calls * self.cpu_seconds / (self.seconds + 1e-9)
 
     def is_within(self, error: float) -> bool:
         """Whether the standard error of the mean duration is at most this share of it."""
@@ -47,13 +55,15 @@ class ParallelismTuner:
         """Give `cores` if the calls run in threads, and so may be computing.
 
         More threads than cores would then delay the first results, and a trial of fewer would
-        waste a core. So it starts at that number, and goes below its start only if calls fail.
+        waste a core. So it starts at that number, goes below its start only if calls fail, and
+        tries no more while the calls keep all cores busy.
         """
         self.limit = min(_FIRST_LIMIT, most, max(2, cores or most))
         self._least_unless_failing = self.limit if cores else 1
         self.round = 0
         """Calls report the round in which they started."""
         self._most = most
+        self._cores = cores or math.inf
         self._up = True
         self._factor = 2.0
         self._patience = 0
@@ -62,7 +72,14 @@ class ParallelismTuner:
         self._sample = _Sample()
 
     def record(
-        self, round_: int, seconds: float, running: int, *, succeeded: int, awaited: bool = True
+        self,
+        round_: int,
+        seconds: float,
+        running: int,
+        *,
+        succeeded: int,
+        awaited: bool = True,
+        cpu_seconds: float = 0.0,
     ) -> None:
         """Take note of a call that took `seconds`, as one of `running`.
 
@@ -76,6 +93,7 @@ class ParallelismTuner:
         sample.running += running
         sample.seconds += seconds
         sample.squares += seconds * seconds
+        sample.cpu_seconds += cpu_seconds
         sample.awaited |= awaited
         if sample.calls >= self.limit and self._is_enough(sample):
             if sample.awaited:
@@ -111,8 +129,12 @@ class ParallelismTuner:
                 return
             self._factor, self._patience = min(2.0, self._factor * 1.15), 0
 
-        if self.limit == self._most if self._up else self.limit <= least:
+        may_rise = self.limit < self._most and sample.cores_used() < _BUSY * self._cores
+        if not (may_rise if self._up else self.limit > least):
             self._turn()
+        if self._up and not may_rise:
+            self._base = None
+            return
         self._base = self.limit, throughput
         if self._up:
             self.limit = min(self._most, max(self.limit + 1, round(self.limit * self._factor)))

@@ -5,6 +5,7 @@ import statistics
 import numpy as np
 import pytest
 
+from ops.runtime import ParallelismTuner
 from pipeline import AUTOTUNE, Dataset
 from tests.live.feeds import taking
 
@@ -106,6 +107,17 @@ async def test_large_elements_keep_the_calls_within_the_memory_limit(virtual_clo
     server = Server(10**6, "shares")
     await Dataset.range(600).map(lambda _: server(huge), AUTOTUNE).drain()
     assert 4 <= server.most <= 256 // 32
+
+
+def test_no_more_threads_are_tried_until_the_calls_leave_a_core_idle():
+    def limits_for(cpu_seconds):
+        for _ in range(500):
+            tuner.record(tuner.round, 0.01, tuner.limit, succeeded=True, cpu_seconds=cpu_seconds)
+            yield tuner.limit
+
+    tuner = ParallelismTuner(64, cores=2)  # Real threads get no certain share of a busy machine.
+    assert set(limits_for(0.01)) == {2}
+    assert max(limits_for(0.001)) > 8
 
 
 async def bursts(size, element=None):

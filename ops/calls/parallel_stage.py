@@ -30,6 +30,8 @@ from ops.runtime.pace import Pace, ParallelPace
 from ops.runtime.threads import post, resolve
 
 _WINDOW_PER_CALL = 4
+_QUEUED_FOR_A_BATCH = 64
+"""How many more calls may queue if a batch needs them anyway, so that the loop wakes less often."""
 _MAX_TUNED_TASKS = 1024
 _MAX_TUNED_THREADS = 64
 _SWITCHES_IN_A_FULL_TURN = 32
@@ -97,6 +99,8 @@ class ParallelMapStage(OrderedWindow):
 
     def _free_places(self) -> int:
         window = _WINDOW_PER_CALL * self._limit
+        if self._threads_go_on:
+            window += min(self._needed_together, _QUEUED_FOR_A_BATCH)
         if self._can_sweep():
             window = 0 if self._admitted else max(window, self._asked)
         elif (

@@ -130,6 +130,11 @@ class IndexedStage(Stage):
             chunk.append(self._held[source].popleft())
         return self._deliver(chunk, Counter(sources[: len(chunk)]))
 
+    def needed_together(self, count: int) -> None:
+        if len(self._tracer.sources) == 1:
+            for reader in self._readers.values():
+                reader.needed_together(count)
+
     async def _end(self) -> list[Any]:
         await self._close_readers(keep=set())
         if self.scope.keeper is None:

@@ -58,6 +58,11 @@ class _LateError(Exception):
     __module__ = "pipeline"
 
 
+def printable_name(name: str) -> str:
+    """A user's name for a stage, quoted if it has line breaks or other control characters."""
+    return name if name.isprintable() else repr(name)
+
+
 def printable(message: str) -> str:
     """A message that quotes a file, made safe for a terminal or a log: one line, and short.
 

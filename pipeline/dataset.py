@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
+from ops.errors import printable_name
 from ops.operators.scan import Reduce
 from ops.plan import Op, explain
 from pipeline.bare_iterator import BareIterator
@@ -227,7 +228,7 @@ class Dataset(
         return (explain.as_text if format == "text" else explain.as_mermaid)(self._plan.compiled())
 
     def __repr__(self) -> str:
-        return f"<Dataset {self._op.label.name} element_spec={self.element_spec}>"
+        return f"<Dataset {printable_name(self._op.label.name)} element_spec={self.element_spec}>"
 
     def _repr_html_(self) -> str | None:
         """What a notebook shows: the plan. With `None`, it falls back on `repr`."""

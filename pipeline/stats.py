@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
+from ops.errors import printable_name
 from ops.runtime import Meter, Stage
 
 
@@ -41,7 +42,7 @@ class Stats:
         bottleneck = self.bottleneck
         rows = [["stage", "elements", "errors", "busy s", "buffered", "parallel", "executor", ""]]
         for stage in self.stages:
-            name = stage.name if stage.name.isprintable() else repr(stage.name)
+            name = printable_name(stage.name)
             numbers = map(format, astuple(stage)[1:-1], (",", ",", ".3f", ",", ","))
             rows.append([name, *numbers, stage.executor, "<- bottleneck" * (stage is bottleneck)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

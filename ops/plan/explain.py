@@ -2,6 +2,7 @@
 
 import re
 
+from ops.errors import printable_name
 from ops.plan.op import Op
 from ops.runtime import Label
 
@@ -91,5 +92,5 @@ def _line(op: Op, notes: dict[Op, str]) -> str:
 
 
 def _name(label: Label) -> str:
-    name = label.name if label.name.isprintable() else repr(label.name)
+    name = printable_name(label.name)
     return f"{name}: {label.part}" if label.part else name

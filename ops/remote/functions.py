@@ -1,17 +1,21 @@
 """How the functions of a script or a notebook reach a worker, which cannot import them.
 
 cloudpickle sends those by value, each with a copy of the globals that it names. This adds what
-`functools` wraps them in, and lets them see the globals that a worker's `init` has set.
+`functools` wraps them in, lets them see the globals that a worker's `init` has set, and keeps a
+class that comes back from a worker from changing its original.
 """
 
 import contextlib
 import functools
+import pickle
 import sys
 import typing
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from types import FunctionType
+from pathlib import Path
+from types import FunctionType, NoneType
 from typing import Any
+from weakref import WeakSet
 
 import cloudpickle
 
@@ -20,11 +24,17 @@ _Globals = dict[str, Any]
 _CACHED = type(functools.cache(abs))
 _DISPATCHING = typing.cast(FunctionType, functools.singledispatch(abs)).__code__
 
+_UNCHANGING = NoneType, bool, int, float, complex, str, bytes, FunctionType, type(Path())
+"""The types of global that `init` cannot have changed, unless it has bound the name anew."""
+
+_originals, _copies = WeakSet[type](), WeakSet[type]()
+"""Of the classes that travel by value: those that were defined in this process, and the others."""
+
 _own_globals: dict[str | None, _Globals] = {}
 """In a worker, by module: the globals of `init`, which take the place of any that are sent."""
 
 _loaded: list[_Globals] | None = None
-"""While `init` is unpickled and called, the namespaces of the functions that came by value."""
+"""While `init` is unpickled, the namespaces of the functions that came by value."""
 
 
 def reduce_wrapper(value: Any) -> Any:
@@ -88,20 +98,46 @@ def _set_state(function: FunctionType, state: tuple[Callable[..., None], Any]) -
         _loaded.append(namespace)
 
 
+def sparing_original(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    """cloudpickle's way to send a class, changed so that its return leaves it as it is.
+
+    Otherwise its methods would be replaced by the worker's, which have a copy of the globals.
+    """
+    if kind not in _copies:
+        _originals.add(kind)
+    make, arguments, state, *_, set_state = reduced
+    return make, arguments, (set_state, state), None, None, _set_class_state
+
+
+def _set_class_state(kind: type, state: tuple[Callable[..., None], Any]) -> None:
+    if kind not in _originals:
+        _copies.add(kind)
+        state[0](kind, state[1])
+
+
 @contextlib.contextmanager
-def keeping_globals() -> Iterator[None]:
-    """Keep the globals of the functions unpickled in the block, as they are at its end."""
+def loading_init(data: bytes) -> Iterator[Callable[[], Any]]:
+    """Unpickle `init`, for the block to call, and then keep the globals that it may have set."""
     global _loaded
     _loaded = namespaces = list[_Globals]()
     try:
-        yield
+        init = pickle.loads(data)
     finally:
         _loaded = None
-    for namespace in namespaces:
-        _own_globals[namespace.get("__name__")] = namespace
+    as_sent = [namespace.copy() for namespace in namespaces]
+    yield init
+    for namespace, sent in zip(namespaces, as_sent, strict=True):
+        _own_globals[namespace.get("__name__")] = {
+            name: value
+            for name, value in namespace.items()
+            if not (name in sent and sent[name] is value and _is_unchanging(value))
+        }
+    # So that calling a cached function as `init` fills its cache for the others.
+    if type(init) is _CACHED and init.__qualname__.isidentifier():
+        _own_globals.setdefault(init.__module__, {})[init.__qualname__] = init
 
 
-def keep_global(function: Callable[..., Any]) -> None:
-    """Keep a function that is cached, so that calling it as `init` fills the cache for others."""
-    if type(function) is _CACHED and function.__qualname__.isidentifier():
-        _own_globals.setdefault(function.__module__, {})[function.__qualname__] = function
+def _is_unchanging(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_unchanging, value))
+    return type(value) in _UNCHANGING

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
-import pickle
 import signal
 import socket
 import sys
@@ -16,7 +15,7 @@ from typing import Any, NoReturn
 from ops.remote import functions, wire
 from ops.remote.channel import Channel
 from ops.remote.pool import Answer
-from ops.remote.server import Server
+from ops.remote.server import Server, working_directory
 
 
 def main(end: socket.socket, parent_monitor: socket.socket) -> None:
@@ -29,10 +28,11 @@ def main(end: socket.socket, parent_monitor: socket.socket) -> None:
     channel = Channel(end)
     threading.Thread(target=channel.write, daemon=True).start()
     request_id, init = channel.receive() or _exit()
+    server = Server(working_directory())
     with asyncio.Runner() as runner:
         channel.send((request_id, answer := _initialize(init, runner)))
         if answer[0] == "value":
-            runner.run(_serve(channel))
+            runner.run(_serve(channel, server))
     _read(channel, lambda *_: None)
 
 
@@ -67,18 +67,16 @@ def _initialize(data: bytes | None, runner: asyncio.Runner) -> Answer:
     """Call the pickled `init`, if any. The loop is not running yet, so that it may block."""
     try:
         if data is not None:
-            with functions.keeping_globals():
-                init = pickle.loads(data)
+            with functions.loading_init(data) as init:
                 if asyncio.iscoroutine(result := init()):
                     runner.run(result)
-            functions.keep_global(init)
     except BaseException as error:
         return "error", wire.pack_error(error)
     return "value", None
 
 
-async def _serve(channel: Channel) -> None:
-    loop, server = asyncio.get_running_loop(), Server()
+async def _serve(channel: Channel, server: Server) -> None:
+    loop = asyncio.get_running_loop()
     tasks = set()  # The loop itself holds a task only weakly.
 
     async def answer(request_id: int, request: tuple[Any, ...]) -> None:

@@ -1,6 +1,8 @@
 """What runs in a worker, of either executor: sessions, each with a run of its own."""
 
+import contextlib
 import contextvars
+import os
 import pickle
 from time import monotonic
 from typing import Any, NamedTuple
@@ -25,14 +27,25 @@ class PortableScope(NamedTuple):
     fields: dict[str, Any]
     """Those of the scope's fields that are plain values."""
     is_traced: bool
+    directory: str | None
+    """The consumer's working directory, for a worker on its machine."""
 
     @classmethod
-    def of(cls, scope: Scope, out_of_band: bool) -> "PortableScope":
+    def of(cls, scope: Scope, is_local: bool) -> "PortableScope":
         names = "rewrites", "path", "path_varies", "on_demand", "nested", "max_bytes", "restored"
         fields = {name: getattr(scope, name) for name in names}
         run, label, tracer = scope.run, scope.meter.label, scope.meter.tracer
         is_traced = tracer is not None and tracer.recorder.is_on
-        return cls(label, run.max_chunk > 1, run.cleanup.timeout, out_of_band, fields, is_traced)
+        directory = working_directory() if is_local else None
+        read_ahead = run.max_chunk > 1
+        return cls(label, read_ahead, run.cleanup.timeout, is_local, fields, is_traced, directory)
+
+
+def working_directory() -> str | None:
+    """That of this process, unless it has been removed."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.getcwd()
+    return None
 
 
 class Traced(NamedTuple):
@@ -88,7 +101,9 @@ class Service(Owner):
 class Server:
     """Holds the jobs and sessions of one worker."""
 
-    def __init__(self) -> None:
+    def __init__(self, directory: str | None = None) -> None:
+        self._directory = directory
+        """The consumer's working directory when last heard of. `init` may have chosen another."""
         self._jobs: dict[bytes, tuple[Any, Meter]] = {}
         self._kept: dict[Label, tuple[bytes, Any]] = {}
         """The latest stages' jobs, each with its version, for later runs."""
@@ -126,6 +141,9 @@ class Server:
 
     async def _open(self, session: bytes, job: bytes, scope: PortableScope, *args: Any) -> None:
         (kind, content), meter = self._jobs[job]
+        if scope.directory is not None and scope.directory != self._directory:
+            os.chdir(scope.directory)
+            self._directory = scope.directory
         if scope.is_traced and meter.tracer is None:
             meter.tracer = Tracer(Recorder(), meter.label.name)
         service = self._sessions[session] = kind(scope, meter)
@@ -134,7 +152,8 @@ class Server:
     async def _call(self, session: bytes, method: str, *args: Any) -> Any:
         service = self._sessions[session]
         value, tracer = await getattr(service, method)(*args), service.meter.tracer
-        return value if tracer is None else Traced(value, tracer.recorder.export())
+        # Nobody reads an answer that has no value, so its spans wait for the next.
+        return value if tracer is None or value is None else Traced(value, tracer.recorder.export())
 
     async def _close(self, session: bytes) -> Closed:
         service = self._sessions.pop(session, None)

@@ -5,7 +5,7 @@ import os
 import pickle
 import socket
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -58,8 +58,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if type(value) is not FunctionType:
                 raise
             reduced = super().reducer_override(functions.without_annotations(value))
-        by_value = type(value) is FunctionType and reduced is not NotImplemented
-        return functions.with_own_globals(reduced) if by_value else reduced
+        if reduced is NotImplemented or len(reduced) < 6:  # It has no state to set.
+            return reduced
+        if isinstance(value, type):
+            return functions.sparing_original(value, reduced)
+        return functions.with_own_globals(reduced)
 
     def _reduce_error(self, value: BaseException) -> Any:
         if any(value is outer for outer in self.enclosing):
@@ -107,11 +110,15 @@ def _rebuild_error(parts: tuple[Any, ...], cause: object) -> BaseException:
     return error
 
 
-def dumps(value: object, enclosing: tuple[BaseException, ...] = ()) -> bytes:
+def dumps(
+    value: object,
+    enclosing: tuple[BaseException, ...] = (),
+    keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
+) -> bytes:
     """Pickle `value`, lambdas and closures included."""
     file = io.BytesIO()
-    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL)
-    pickler.enclosing = enclosing
+    pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL, keep_in_band)
+    pickler.enclosing, pickler.out_of_band = enclosing, keep_in_band is not None
     pickler.dump(value)
     return file.getvalue()
 
@@ -124,19 +131,14 @@ class Pickled(NamedTuple):
 
     @classmethod
     def of(cls, value: object, out_of_band: bool) -> "Pickled":
-        if not out_of_band:
-            return cls(dumps(value))
-        file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+        buffers: list[pickle.PickleBuffer] = []
 
         def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
             if large := arrays.is_large(buffer):
                 buffers.append(buffer)
             return not large
 
-        pickler = _Pickler(file, pickle.HIGHEST_PROTOCOL, keep_in_band)
-        pickler.out_of_band = True
-        pickler.dump(value)
-        return cls(file.getvalue(), buffers)
+        return cls(dumps(value, keep_in_band=keep_in_band if out_of_band else None), buffers)
 
     def load(self) -> Any:
         return pickle.loads(self.data, buffers=self.buffers)

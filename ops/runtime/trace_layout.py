@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from time import perf_counter
 
+from ops.errors import printable_name
 from ops.runtime.tracer import Details, Process, Recorder, Span, Tracer
 
 _NUMBERS_PER_STAGE = 100
@@ -144,4 +145,4 @@ def _as_json(value: object) -> str:
 
 def _shortened(name: str) -> str:
     """As `stats` shows it: a NUL or half a surrogate pair could trip a reader."""
-    return (name if name.isprintable() else repr(name))[:_LONGEST_NAME]
+    return printable_name(name)[:_LONGEST_NAME]

@@ -80,10 +80,16 @@ class Recorder:
 class Tracer:
     """Records the spans of one place in a plan. As for a meter, that includes all its passes."""
 
-    def __init__(self, recorder: Recorder, name: str, consumer: Tracer | None = None) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        name: str,
+        consumer: Tracer | None = None,
+        process: Process | None = None,
+    ) -> None:
         self.recorder = recorder
         self.name = name
-        self.process = recorder.process
+        self.process = process or recorder.process
         self._consumer = consumer
         self._worked_until = 0.0
         self._in_workers: dict[tuple[Process, str], Tracer] = {}
@@ -119,8 +125,8 @@ class Tracer:
         shift = sent.clock_origin - self.recorder.clock_origin
         for stage, kind, name, start, end, details in sent.spans:
             if (tracer := self._in_workers.get((sent.process, stage))) is None:
-                tracer = self._in_workers[sent.process, stage] = Tracer(self.recorder, stage)
-                tracer.process = sent.process
+                tracer = Tracer(self.recorder, stage, process=sent.process)
+                self._in_workers[sent.process, stage] = tracer
             self._add(Span(tracer, kind, name, 0, start + shift, end + shift, details))
         self._worked_until = perf_counter()
 

@@ -140,6 +140,35 @@ def test_what_only_a_script_defines_reaches_the_workers():
     ]
 
 
+def test_a_scripts_later_changes_reach_the_workers_and_theirs_do_not_come_back(tmp_path):
+    script = """
+    import os, sys
+    from pipeline import Dataset
+    from pipeline.distributed import ProcessExecutor
+
+    class Sample:
+        def scaled(self):
+            return scale
+
+    def load():
+        global model
+        model = [0] * scale
+
+    scale, model = 1, None
+    with ProcessExecutor(1, init=load) as workers:
+        look = lambda _: (Sample(), scale, model, os.getcwd())
+        seen = Dataset.range(1).map(look, executor=workers)
+        list(seen)
+        scale = 2
+        os.chdir(sys.argv[1])
+        [(sample, *rest)] = seen
+    scale = 3
+    print(sample.scaled(), *rest)
+    """
+
+    assert output_of(script, str(tmp_path)) == [f"3 2 [0] {tmp_path}"]
+
+
 @pytest.mark.parametrize(("given", "threads"), [(None, "1"), ("3", "3")])
 def test_workers_share_out_the_cores_unless_told_how_many_threads_to_use(
     given, threads, monkeypatch

@@ -45,3 +45,14 @@ async def test_the_stages_of_inner_datasets_stand_in_their_workers(executor, tmp
 
     assert sorted(span.pid for span in trace.named("inner")) == sorted(pids)
     assert trace.tracks_of("inner") <= {"inner", "inner #2"}
+
+
+async def test_checkpoints_cost_an_inner_dataset_none_of_its_spans(workers, tmp_path):
+    def inner(_):
+        return Dataset.range(60).map(pid_after_a_while, name="inner")
+
+    dataset = Dataset.range(1).parallel_interleave(inner, 1, executor=workers)
+    async with dataset.open(trace=tmp_path / "trace.json") as stream:
+        snapshots = [await stream.snapshot() async for _ in stream]
+
+    assert len(Trace(tmp_path / "trace.json").named("inner")) == len(snapshots) == 60

@@ -217,7 +217,7 @@ class Dataset(
         return transformation_func(self)
 
     def explain(self, format: Literal["text", "mermaid"] = "text") -> str:
-        """The compiled graph: which steps are fused, and where they would run now.
+        """The compiled graph: which steps are fused, and where they run.
 
         >>> dataset = Dataset.range(9).map(abs, executor="thread").filter(bool, executor="thread")
         >>> print(dataset.explain())

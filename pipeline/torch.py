@@ -14,7 +14,7 @@ from ops.errors import CheckpointError
 from ops.extras import require
 from ops.operators.cache import Memory, refilling
 from ops.operators.prepare_ahead import Preparations, PrepareAhead
-from ops.plan import Seed
+from ops.plan import drawn_seeds
 from ops.remote.torch_ranks import on_all_ranks
 from ops.runtime import MAX_BYTES
 from pipeline.blocking import BlockingStream
@@ -162,7 +162,7 @@ class Loader(torch.utils.data.IterableDataset):
             "version": _VERSION,
             "epoch": self.epoch,
             "epoch_is_set": self._epoch_is_set,
-            "seeds": [seed.value for seed in self._drawn_seeds()],
+            "seeds": [seed.value for seed in drawn_seeds(self.dataset._op.walk())],
             "caches": [cache.filled_in for cache in self._caches()],
             "in_pass": current is not None,
             "length": self.dataset.cardinality(),
@@ -180,7 +180,7 @@ class Loader(torch.utils.data.IterableDataset):
             raise CheckpointError("load_state_dict takes what a Loader's state_dict returned")
         if state_dict["version"] != _VERSION or not _KEYS.issubset(state_dict):
             raise CheckpointError("the Loader's state is damaged, or from a newer release")
-        if len(seeds := self._drawn_seeds()) != len(state_dict["seeds"]):
+        if len(seeds := drawn_seeds(self.dataset._op.walk())) != len(state_dict["seeds"]):
             raise CheckpointError("the Loader's state is of a pipeline with other seeds")
         epoch, left, snapshot = state_dict["epoch"], state_dict["left"], state_dict["snapshot"]
         with refilling(self._caches(), state_dict.get("caches", ())):
@@ -275,9 +275,6 @@ class Loader(torch.utils.data.IterableDataset):
             current.close()
             raise StopIteration
         return current.as_tensors(element)
-
-    def _drawn_seeds(self) -> list[Seed]:
-        return [seed for seed in self.dataset._plan.seeds() if seed.given is None]
 
     def _caches(self) -> list[Memory]:
         kept = dict.fromkeys(op.kept for op in self.dataset._op.walk())

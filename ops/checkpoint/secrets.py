@@ -13,8 +13,9 @@ def listed_urls(plan: Op) -> list[object]:
     """All that the sources of URLs in this plan hold, in an order that is the same in each run."""
     urls: list[object] = []
     for op in dict.fromkeys(plan.walk()):
-        if len(items := op.listed()) and isinstance(items[0], str) and is_url(items[0]):
-            urls.extend(items)
+        for items in op.listed_columns():
+            if len(items) and isinstance(items[0], str) and is_url(items[0]):
+                urls.extend(items)
     return urls
 
 

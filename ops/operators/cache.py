@@ -111,7 +111,12 @@ class Cache(Op):
         """Whether a pass that was stopped after `count` elements is known to have had them all."""
         if count and self.properties.cardinality == UNKNOWN:
             self.memory.doubtful_runs = [*self.memory.doubtful_runs[-1:], scope.run.started_at]
-        return count == self.properties.cardinality
+        return count == self.properties.cardinality and not any(map(_has_grown, self.walk()))
+
+
+def _has_grown(op: Op) -> bool:
+    """Whether it is a source whose list is longer than when the dataset was made."""
+    return any(len(items) > op.properties.cardinality >= 0 for items in op.listed_columns())
 
 
 def _in_first_epoch(given: Determinism) -> Determinism:

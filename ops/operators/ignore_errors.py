@@ -63,7 +63,11 @@ class _IgnoreErrorsStage(Stage):
                 failure.release()
 
     def drops(self, failure: Failure) -> bool:
-        return self._matches(failure.error) and self._ignored != self._op.max_errors
+        return self._matches(failure.error) and not self._is_at_limit()
+
+    def _is_at_limit(self) -> bool:
+        # A resumed run may have a lower limit than the count that it has loaded.
+        return self._op.max_errors is not None and self._ignored >= self._op.max_errors
 
     def _matches(self, error: BaseException) -> bool:
         if not isinstance(error, self._op.types) or is_fault(error):
@@ -74,8 +78,8 @@ class _IgnoreErrorsStage(Stage):
     def _ignores(self, error: BaseException) -> bool:
         if not self._matches(error):
             return False
-        if self._ignored == self._op.max_errors:
-            annotate(error, f"Past max_errors={self._ignored} of {self.meter.label}")
+        if self._is_at_limit():
+            annotate(error, f"Past max_errors={self._op.max_errors} of {self.meter.label}")
             return False
         self._ignored += 1
         if self._op.log_warning:

@@ -17,7 +17,7 @@ from ops.operators.sources.from_iterable import CONTAINERS, SLICEABLE, is_iterab
 from ops.operators.sources.in_memory import ItemsStage
 from ops.operators.sources.iterator_position import Resume
 from ops.operators.sources.sync_reading import ThreadIteratorStage
-from ops.plan import InnerDataset, Op
+from ops.plan import InnerDataset, Op, drawn_seeds
 from ops.runtime import (
     PASSING,
     Buffered,
@@ -79,6 +79,8 @@ class SavedCall(NamedTuple):
     element: Any
     outline: list[Outlined] | None
     """What it must then return, if that is a `Dataset`."""
+    seeds: Sequence[int] = ()
+    """Those that the `Dataset` drew for itself, and would now draw anew."""
 
 
 class OpenStep(Step):
@@ -200,11 +202,13 @@ class OpenerStage(MapStage):
             raise CheckpointError(
                 f"cannot open an inner dataset of {self.meter.label} again: {failure.error!r}"
             ) from failure.error
-        ops = opened.inner._operators() if isinstance(opened.inner, InnerDataset) else ()
+        ops = list(opened.inner._operators()) if isinstance(opened.inner, InnerDataset) else []
         if reason := difference(call.outline or [], ops):
             raise CheckpointError(
                 f"the checkpoint is of another inner dataset of {self.meter.label}: {reason}"
             )
+        for seed, value in zip(drawn_seeds(ops), call.seeds, strict=False):
+            seed.value = value
         return opened
 
     def save(self, snapshot: Snapshot) -> State:
@@ -233,8 +237,10 @@ class OpenerStage(MapStage):
 def _saved_call(opened: Opened, snapshot: Snapshot) -> SavedCall:
     snapshot.will_reopen()
     inner, element, _ = opened
-    operators = outline(inner._operators()) if isinstance(inner, InnerDataset) else None
-    return SavedCall("call", element, operators)
+    if not isinstance(inner, InnerDataset):
+        return SavedCall("call", element, None)
+    ops = list(inner._operators())
+    return SavedCall("call", element, outline(ops), [seed.value for seed in drawn_seeds(ops)])
 
 
 def _holds_resources(inner: object) -> bool:

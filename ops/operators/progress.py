@@ -24,7 +24,7 @@ def expected_length(last: Op) -> int | None:
     for op in last.walk(skip=lambda op: op.properties.cardinality != UNKNOWN):
         feeds = [f.properties.with_count(counts.get(f, f.properties.cardinality)) for f in op.feeds]
         if feeds:
-            given = feeds[0] if len(feeds) == 1 else union(feeds)
+            given = union(feeds)
             drops_only_failures = isinstance(op, IgnoreErrors | Map) and not isinstance(op, Filter)
             counts[op] = (given if drops_only_failures else op.derive(given)).cardinality
     count = counts.get(last, last.properties.cardinality)

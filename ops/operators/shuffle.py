@@ -16,6 +16,10 @@ _ALL = 2**62
 HOW_TO_HOLD_LESS = "shrink the buffer: an element can stay in it for twenty times its size"
 
 
+def _seeding(seed: Seed) -> dict[str, Any]:
+    return {"seed": seed.given, "reshuffle": seed.renews}
+
+
 class Permute(Picking):
     """Gives all the elements of a finite, indexed dataset in a random order."""
 
@@ -29,7 +33,7 @@ class Permute(Picking):
         return given.adding(self.seed.varies)
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"seed": self.seed.given, "reshuffle": self.seed.renews}
+        return super().arguments() | _seeding(self.seed)
 
     def expand(self) -> Op:
         return self.by_position()  # It has no other way to run, whatever the rewrites are.
@@ -44,11 +48,11 @@ class _Permutation(Picker):
     def __init__(self, length: int, block: int | None, key: int, renews: bool) -> None:
         self.length = length
         self._block = block
-        self._key = np.uint64(key)
+        self.key = key
         self._renews = np.uint64(renews)
 
     def pick(self, positions: Positions) -> Positions:
-        numbers, keys = positions.numbers, positions.passes * self._renews ^ self._key
+        numbers, keys = positions.numbers, positions.passes * self._renews ^ np.uint64(self.key)
         if self._block is None:
             return positions._replace(numbers=permute(numbers, keys, self.length))
         return positions._replace(
@@ -77,7 +81,7 @@ class Shuffle(Op):
         return super().pass_on(given).adding(self.seed.varies)
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"seed": self.seed.given, "reshuffle": self.seed.renews}
+        return super().arguments() | _seeding(self.seed)
 
     def lower(self, scope: Scope, upstream: Stage) -> Stage:
         return _ShuffleStage(scope, upstream, self)

@@ -14,7 +14,7 @@ from ops.plan.kept import Kept
 from ops.plan.lowering import build, build_input
 from ops.plan.op import ColumnSource, Op, StandIn, opaque, tuning
 from ops.plan.picking import ENDLESS, Picker, Positions, Stride
-from ops.plan.plan import InnerDataset, Plan
+from ops.plan.plan import InnerDataset, Plan, drawn_seeds
 from ops.plan.properties import INFINITE, UNKNOWN, Properties, reshape, union
 from ops.plan.ranks import Rank, Remainder, Share
 from ops.plan.seed import Seed

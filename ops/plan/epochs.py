@@ -11,7 +11,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
@@ -23,6 +23,8 @@ from ops.plan.plan import Plan
 _BUILTIN_METHOD = BuiltinMethodType | MethodWrapperType
 _REMEMBERED = 10_000
 """How many kinds of twin a source remembers. A service may derive one for each request."""
+_KEPT_ALIVE = 16
+"""How many of those may keep a list or a dict alive, as the twins of `map(results.append)` do."""
 
 
 @dataclass
@@ -32,6 +34,10 @@ class _History:
     owners: list[Callable[[], object]]
     """Refers to the objects whose ids are in its key. Once one is gone, its id may be reused."""
     last_epoch: int = -1
+
+    @cached_property
+    def keeps_alive(self) -> bool:
+        return not all(isinstance(each, weakref.ref) for each in self.owners)
 
 
 _histories: weakref.WeakKeyDictionary[Op, OrderedDict[Hashable, _History]]
@@ -129,6 +135,9 @@ def _look_up(sources: list[Op], recipe: Hashable, functions: list[Any]) -> tuple
         table[key] = history
         if len(table) > _REMEMBERED:
             table.popitem(last=False)
+        if history.keeps_alive:
+            for old in [old for old, each in table.items() if each.keeps_alive][:-_KEPT_ALIVE]:
+                del table[old]
     return history, False
 
 

@@ -61,7 +61,7 @@ class Op(_FrozenDataclass):
     properties: Properties = dataclasses.field(init=False, metadata={"role": "opaque"})
 
     one_to_one: ClassVar[bool] = False
-    """Whether it gives an element for each that it takes, in the same order."""
+    """Whether it gives an element for each that it takes, in the same order, in each pass."""
     keeps_elements: ClassVar[bool] = False
     """Whether the elements that it gives are among those that it takes, unchanged."""
     positional: ClassVar[bool] = False
@@ -84,7 +84,7 @@ class Op(_FrozenDataclass):
 
     def __post_init__(self) -> None:
         feeds = [each.properties for each in self.feeds]
-        given = feeds[0] if len(feeds) == 1 else union(feeds) if feeds else _NOTHING_KNOWN
+        given = union(feeds) if feeds else _NOTHING_KNOWN
         derived = self.derive(given)
         if (determinism := self.pass_on(given.determinism)) is not derived.determinism:
             derived = derived._replace(determinism=determinism)
@@ -165,6 +165,10 @@ class Op(_FrozenDataclass):
     def listed(self) -> Sequence[Any]:
         """Its elements, if it is a source that holds them in a list or the like."""
         return ()
+
+    def listed_columns(self) -> list[Sequence[Any]]:
+        """As `listed`, but if its elements are tuples or dicts cut from lists, each of those."""
+        return [self.listed()]
 
     def cannot_be_saved(self) -> bool:
         """Whether it is known to read an iterator whose position no checkpoint can hold."""

@@ -37,11 +37,16 @@ class Plan:
         if scope.downstream:
             determinism = self.root.properties.determinism
             # A seed that was drawn during this run will be drawn again in the next.
-            seeds = self.seeds() if determinism.order & Varies.BY_PROCESS else []
-            if any(seed.given is None and seed.made_at > scope.run.started_at for seed in seeds):
+            seeds = drawn_seeds(self.root.walk()) if determinism.order & Varies.BY_PROCESS else []
+            if any(seed.made_at > scope.run.started_at for seed in seeds):
                 determinism = determinism.adding(Varies.BY_EPOCH)
             scope.report(determinism)
         return build(self.compiled(scope.rewrites), "inner", scope._replace(nested=True))
+
+
+def drawn_seeds(ops: Iterable[Op]) -> list[Seed]:
+    """Those of the operators that were given none."""
+    return [op.kept for op in ops if isinstance(op.kept, Seed) and op.kept.given is None]
 
 
 def _plan_of_last(ops: list[Op]) -> Plan:

@@ -69,6 +69,8 @@ def reshape(spec: Any, change: Callable[[Shape], Shape]) -> Any:
 
 def union(parts: Sequence[Properties]) -> Properties:
     """Those of a dataset that gives all the elements of all the parts."""
+    if len(parts) == 1:
+        return parts[0]
     counts = [part.cardinality for part in parts]
     count = INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
     spec = reduce(_common_spec, [part.spec for part in parts])

@@ -239,8 +239,6 @@ class Encoder:
             self._composite(composite.name, parts)
         elif composite:  # Only an unknown class of time zone stops one from being split.
             self._pickle(value, f" in the time zone {value.tzinfo!r}")
-        elif isinstance(value, np.str_) and value in self._secrets:
-            self._str(value)
         elif isinstance(value, np.generic) and type(value).__module__ == "numpy":
             self._array(value)
         elif isinstance(value, tuple) and type(value).__module__.startswith("ops."):

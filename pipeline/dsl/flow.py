@@ -74,7 +74,8 @@ class Flow(Base[T]):
 
         `on_error(error, element)` gets the input of the stage that failed, or `None` if that was
         a source. `log_warning` logs each error to the logger "pipeline". Once `max_errors` have
-        been dropped, further ones are raised.
+        been dropped, further ones are raised. A fault of the run is never dropped, nor an
+        `ImportError` unless you name that type.
 
         >>> list(Dataset.from_iterable(["1", "x", "3"]).map(int).ignore_errors(ValueError))
         [1, 3]

@@ -294,3 +294,49 @@ async def test_saving_needs_a_file_in_a_folder_that_exists(tmp_path):
             await stream.save()
     with pytest.raises(CheckpointError, match="folder"):
         await Dataset.range(1).open(checkpoint=tmp_path / "missing" / "run").__aenter__()
+
+
+def unseeded(_=None):
+    return Dataset.range(10).shuffle()
+
+
+DRAWING_SEEDS = {
+    "flat_map": lambda: Dataset.range(1).flat_map(unseeded),
+    "interleave": lambda: Dataset.range(2).interleave(unseeded, 2),
+    "from_iterable": lambda: Dataset.from_iterable(unseeded()),
+    "from_generator": lambda: Dataset.from_generator(unseeded),
+    "one order, repeated": lambda: Dataset.range(1).flat_map(
+        lambda _: Dataset.range(9).shuffle(9, reshuffle_each_iteration=False).repeat(400)
+    ),
+}
+
+
+@pytest.mark.parametrize("build", DRAWING_SEEDS.values(), ids=DRAWING_SEEDS)
+async def test_an_inner_dataset_goes_on_with_the_seed_that_it_drew(build):
+    async with build().open(read_ahead=False) as stream:
+        for _ in range(3):
+            await anext(stream)
+        snapshot = await stream.snapshot()
+        rest = await read_events(stream)
+
+    assert await resumed(build(), snapshot) == rest
+
+
+async def test_max_errors_may_be_lowered_below_the_errors_so_far(virtual_clock):
+    def build(most):
+        return Dataset.range(30).map(faulty).ignore_errors(max_errors=most)
+
+    _, snapshot = await interrupted(build(100), 12, read_ahead=False)
+
+    assert sum(type(event) is not int for event in await resumed(build(1), snapshot)) == 2
+
+
+async def test_signed_urls_beside_their_labels_stay_out_of_a_checkpoint(virtual_clock):
+    def build(signature):
+        urls = [f"https://127.0.0.1/{n}?signature={signature}" for n in range(5)]
+        return Dataset.from_tensor_slices({"url": urls, "n": list(range(5))}).shuffle(5, seed=1)
+
+    _, snapshot = await interrupted(build("SECRET"), 1)
+
+    assert b"SECRET" not in snapshot
+    assert await resumed(build("FRESH"), snapshot) == (await build("FRESH").collect())[1:]

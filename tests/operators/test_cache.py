@@ -145,3 +145,10 @@ async def test_a_run_that_is_resumed_again_and_again_gives_no_warning(source, pa
         events += more
 
     assert events + await resumed(dataset, snapshot) == FIVE * 2
+
+
+async def test_a_list_that_has_grown_is_not_cached_at_its_first_length():
+    cached = Dataset.from_iterable(items := [0, 1, 2]).cache()
+    items += [3, 4]
+    assert await cached.take(3).collect() == [0, 1, 2]
+    assert await cached.collect() == FIVE

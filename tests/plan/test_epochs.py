@@ -374,3 +374,18 @@ def test_reshuffling_in_a_forked_child_is_warned_of(told_in_child, case):
 @pytest.mark.parametrize("case", ["plain", "fixed", "given an epoch", "built in the child"])
 def test_a_forked_child_that_is_right_gets_no_warning(told_in_child, case):
     assert told_in_child[case] == []
+
+
+async def test_a_source_keeps_few_lists_alive_and_still_knows_a_twin_that_is_in_use():
+    class Result:
+        pass
+
+    source, table = Dataset.range(20).shuffle(20, seed=1), dict(enumerate(range(20)))
+    alive, orders = weakref.WeakSet(), set()
+    for _ in range(40):
+        alive.add(result := Result())
+        await source.map([result].append).drain()
+        orders.add(tuple(await source.map(table.get).collect()))
+    gc.collect()
+
+    assert (len(alive) <= 16, len(orders)) == (True, 40)

@@ -162,9 +162,12 @@ class IndexedStage(Stage):
             raise
 
     async def _close_readers(self, keep: set[int]) -> None:
-        for source in self._readers.keys() - keep:
-            # Forgotten first: if this is cancelled, it stays among the inputs, and is stopped.
-            await self.drop(self._readers.pop(source))
+        # All stop before any wait, in which one could take rows that have been traced meanwhile.
+        readers = [self._readers.pop(source) for source in self._readers.keys() - keep]
+        for reader in readers:
+            reader.stop()
+        for reader in readers:
+            await self.drop(reader)
 
     def _deliver(self, chunk: list[Any], counts: dict[int, int]) -> list[Any]:
         self._agenda.advance(sum(counts.values()))
@@ -180,10 +183,15 @@ class IndexedStage(Stage):
         return self
 
     def save(self, snapshot: Snapshot) -> State:
-        return {"position": self._agenda.position - snapshot.rewound(self)}
+        state: State = {"position": self._agenda.position - snapshot.rewound(self)}
+        if self.scope.nested:  # The seeds of a dataset within `from_iterable` are saved nowhere.
+            state["keys"] = [picker.key for picker in self._tracer.pickers]
+        return state
 
     async def _restore(self, state: State) -> None:
         self._agenda.position = state["position"]
+        for picker, key in zip(self._tracer.pickers, state.get("keys", ()), strict=False):
+            picker.key = key
 
 
 class IndexedBlocksStage(IndexedStage):

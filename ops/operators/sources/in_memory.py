@@ -177,6 +177,10 @@ class FromTensorSlices(InMemory):
     def listed(self) -> Sequence[Any]:
         return self.value if type(self.value) in (list, np.ndarray) else ()
 
+    def listed_columns(self) -> list[Sequence[Any]]:
+        leaves = structure.leaves(self.value)
+        return [leaf for _, leaf in leaves if type(leaf) in (list, np.ndarray)]
+
     def length(self) -> int:
         return rows.count(self.value)  # A list may have grown since the dataset was made.
 

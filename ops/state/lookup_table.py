@@ -4,6 +4,7 @@ Pickles from earlier releases name this module and `LookupTable._restored`, and 
 `pickle.loads` must go on opening them. So neither may be moved or renamed.
 """
 
+import numbers
 import operator
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -216,6 +217,8 @@ class LookupTable(Actor[TableStore]):
                     f"loader must return a dict of keys and values, got {type(mapping).__name__}"
                 )
             found = [key for key in missing if key in mapping]
+            if mapping and not found:
+                _check_key_type(next(iter(mapping)), next(iter(missing)))
             store = self._store
             given = store.box_values(found, [mapping[key] for key in found])
             stored = await self._write(store.write_cost, store.store_loaded, found, given, load)
@@ -280,3 +283,12 @@ class BlockingTable(BlockingActor[LookupStats]):
 
 # doctest skips a class whose `__module__` is another, unless it is listed here.
 __test__ = {"LookupTable": LookupTable}
+
+
+def _check_key_type(given: object, asked: object) -> None:
+    """Keys of another type, such as a database's UUIDs for text, would all seem to be absent."""
+    if not isinstance(given, numbers.Integral if isinstance(asked, int) else type(asked)):
+        raise TypeError(
+            f"loader returned keys of type {type(given).__name__}, but was asked for "
+            f"{type(asked).__name__}. Convert them, so that they equal the keys that it is given."
+        )

@@ -4,12 +4,14 @@ import asyncio
 import datetime
 import itertools
 import json
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ops.files.records import is_missing_in_pandas
 from pipeline.connectors.postgres_connection import Connection, quoted
 
 Row = dict[str, Any]
@@ -39,20 +41,24 @@ WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 
 
 def _plain(value: Any) -> Any:
-    """A numpy value as a Python one."""
+    """A value of numpy's or a missing one of pandas' as Python's."""
     if not isinstance(value, np.ndarray | np.generic):
-        return value
+        return None if is_missing_in_pandas(type(value)) else value
     if value.dtype.kind in "mM":  # In finer units, `tolist` gives integers.
         value = value.astype(f"{value.dtype.kind}8[us]")
     return value.tolist()
 
 
 def _json_default(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value)
+    if type(plain := _plain(value)) is not type(value):
+        return plain
     if isinstance(value, bytes):
         return value.decode()
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}. Convert it with map() first.")
 
 
 _encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_json_default).encode
@@ -81,6 +87,8 @@ def _in_utc(value: Any) -> Any:
 
 
 _SCALARS = frozenset({type(None), bool, int, float, str})
+_FLOATS = float, np.floating
+_TYPES_WITH_NAN = frozenset({"real", "double precision", "numeric"})
 
 
 class Column(NamedTuple):
@@ -93,6 +101,8 @@ class Column(NamedTuple):
     def prepare(self, values: list[Any]) -> list[Any]:
         """The values in forms that psycopg writes as text that this column reads rightly."""
         convert: Callable[[Any], Any]
+        if _TYPES_WITH_NAN.isdisjoint(self.types):  # To pandas it means missing, even among text.
+            values = [None if isinstance(x, _FLOATS) and x != x else x for x in values]
         if "json" in self.types or "jsonb" in self.types:
             convert = _as_json
         elif "bytea" in self.types:

@@ -15,6 +15,12 @@ from pipeline.dsl import checks
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_BAD_ROW = "22", "23"
+"""The classes of SQLSTATE for data that does not fit its type, and for a broken constraint."""
+_STUCK_ROW = (
+    "The job's checkpoint may hold this row, and then a corrected function will not see it again. "
+    "Make the table take it, or delete the job's row of aiodataset_jobs to start afresh."
+)
 
 
 class PostgresTable(Connector):
@@ -85,7 +91,13 @@ class PostgresTable(Connector):
             if await self._job.advance(connection, snapshot):
                 await self._store(self._uncommitted, connection)
 
-        await self._transact(store_both)
+        try:
+            await self._transact(store_both)
+        except Exception as error:
+            sqlstate = getattr(error, "sqlstate", None) or ""
+            if isinstance(error, TypeError | ValueError) or sqlstate.startswith(_BAD_ROW):
+                error.add_note(_STUCK_ROW)
+            raise
         self._job.commits += 1
         self._uncommitted = []
 

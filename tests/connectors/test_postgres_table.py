@@ -6,10 +6,11 @@ import uuid
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import psycopg
 import pytest
 
-from pipeline import CheckpointError
+from pipeline import CheckpointError, Dataset
 from pipeline.connectors import PostgresTable
 from tests.connectors.proxy import Proxy
 
@@ -50,6 +51,11 @@ VALUES = [
     ("jsonb[]", [{"a": 1}, [2], None], [{"a": 1}, [2], None]),
     ("text[]", [AWKWARD, "NULL", None, b"{,}"], [AWKWARD, "NULL", None, "{,}"]),
     ("text[]", [], []),
+    ("text", math.nan, None),
+    ("text", pd.NA, None),
+    ("timestamp", pd.NaT, None),
+    ("jsonb", [NOON, uuid.UUID(int=0), pd.NA], [NOON.isoformat(), str(uuid.UUID(int=0)), None]),
+    ("jsonb", psycopg.types.json.Jsonb('{"a": 1}', dumps=str), {"a": 1}),
     ("float8[]", [1, 2.5], [1.0, 2.5]),
     ("real[]", np.eye(2, dtype="float32"), [[1.0, 0.0], [0.0, 1.0]]),
     ("bytea[]", [b"\0\xff"], [b"\0\xff"]),
@@ -178,6 +184,12 @@ async def test_a_job_stores_rows_and_snapshot_together_or_neither(dsn, sql):
         async with PostgresTable(dsn, table, job=job) as sink:
             assert await sink.restore() == snapshot
     assert not hasattr(PostgresTable(dsn, "t"), "commit")
+
+
+async def test_a_job_that_is_refused_a_row_names_the_way_out(dsn, sql):
+    sql("CREATE TABLE t (n int)")
+    with pytest.raises(psycopg.DataError, match="delete the job's row"):
+        await Dataset.from_tensors({"n": "bad"}).write(PostgresTable(dsn, "t", job="j"))
 
 
 async def test_of_runs_that_start_at_once_under_one_name_only_one_commits(dsn, sql):

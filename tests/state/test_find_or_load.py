@@ -287,3 +287,10 @@ async def test_a_removal_leaves_the_other_keys_of_a_load_alone(virtual_clock):
     assert (await first).tolist() == ["old", "old"]
     assert (await table.find(["a", "b"])).tolist() == ["new", "old"]
     assert calls == [["a", "b"], ["a"]]
+
+
+async def test_keys_of_another_type_are_not_taken_for_absent_ones():
+    table = LookupTable(str, "int64", -1)
+    assert await table.find_or_load("1", lambda keys: {"2": 5}) == -1
+    with pytest.raises(TypeError, match="keys of type int, but was asked for str"):
+        await table.find_or_load("1", lambda keys: {1: 5})

@@ -12,12 +12,15 @@ import functools
 import itertools
 import mmap
 import os
+import sys
 import time
 import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
-AVAILABLE = hasattr(os, "memfd_create")
+# The C library's function, since some builds of Python lack `os.memfd_create`, as conda's do.
+AVAILABLE = sys.platform == "linux" and hasattr(ctypes.CDLL(None), "memfd_create")
+_CLOSE_ON_EXEC = 1
 
 IDLE_SECONDS = 1.0
 _KEPT_BYTES = 64 * 2**20
@@ -59,6 +62,12 @@ def _libc() -> ctypes.CDLL:
     libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
     libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
     return libc
+
+
+def _new_file() -> int:
+    if (file := int(_libc().memfd_create(b"aiodataset", _CLOSE_ON_EXEC))) < 0:
+        raise OSError(ctypes.get_errno(), "cannot make shared memory")
+    return file
 
 
 class _Mapping:
@@ -103,12 +112,10 @@ class Lender:
         if idle := self._idle.get(capacity):
             number, mapping, _ = idle.pop()  # The latest may still be in the processor's cache.
         else:
-            number, file = next(self._numbers), os.memfd_create("aiodataset")
+            number, file = next(self._numbers), _new_file()
             try:
                 os.ftruncate(file, capacity)
-                os.posix_fallocate(
-                    file, 0, array.nbytes
-                )  # Much quicker than a fault for each page.
+                os.posix_fallocate(file, 0, array.nbytes)  # Far quicker than a fault for each page.
                 mapping = _Mapping(file)
             except OSError:
                 os.close(file)

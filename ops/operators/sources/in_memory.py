@@ -48,6 +48,12 @@ class ItemsStage(Stage):
     def _read(self, part: slice) -> list[Any]:
         return list(self._items[part])
 
+    def on_stop(self) -> None:
+        # From Python 3.14 on, a task that is cancelled in `asyncio.wait` is in a reference cycle,
+        # through which its stages outlive the run.
+        if self.in_flight:
+            self._items = ()
+
     def rewindable(self) -> Stage | None:
         return self if self._repeatable else None
 

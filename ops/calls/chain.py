@@ -211,6 +211,7 @@ class Chain:
     def suspend(self, index: int, element: Any, awaitable: Any) -> Suspended:
         """The outcome of a step whose result has to be awaited."""
         self.awaits = True
+        self.pace.saw_awaitable()
         return Suspended(index, element, awaitable)
 
     @staticmethod

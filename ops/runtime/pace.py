@@ -22,6 +22,7 @@ class Pace:
     """
 
     _streak = _TO_WAIT
+    _quick_seconds = MOMENT
 
     @property
     def waits(self) -> bool:
@@ -35,7 +36,11 @@ class Pace:
 
     def record(self, calls: int, seconds: float) -> None:
         """Note how long some calls took."""
-        self._streak = self._streak + calls if seconds <= calls * MOMENT else 0
+        self._streak = self._streak + calls if seconds <= calls * self._quick_seconds else 0
+
+    def saw_awaitable(self) -> None:
+        """Note that the function only starts work for the loop, which is no use to overlap."""
+        self._quick_seconds = MOMENT
 
     def was_late(self) -> None:
         """Note that the loop has waited in vain."""
@@ -48,12 +53,13 @@ class ParallelPace(Pace):
     There, two threads beat one for all but the very quickest calls. Only those are waited for.
     """
 
+    _quick_seconds = _NOT_WORTH_A_THREAD
     _seconds_per_call = _SECONDS_AHEAD
     """It starts high, so that the window grows only once there are results to weigh."""
 
     def record(self, calls: int, seconds: float) -> None:
         # Threads that race here lose a sample, which does no harm.
-        self._streak = self._streak + calls if seconds <= calls * _NOT_WORTH_A_THREAD else 0
+        super().record(calls, seconds)
         self._seconds_per_call += (seconds / calls - self._seconds_per_call) / 8
 
     @property

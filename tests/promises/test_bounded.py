@@ -222,20 +222,23 @@ async def test_open_inputs_never_exceed_the_limit(nest, most_open, most_running,
 
 @every_operator(lambda operator: operator.name != "progress")
 async def test_memory_is_flat_over_epochs(operator, virtual_clock):
-    sizes = []
+    sizes, most = [], 35_000  # One pass's stages take more than 2,000 bytes.
     tracemalloc.start()
     try:
         async with operator.apply(Dataset.range(8)).batch(99).repeat().open() as stream:
-            for passes in (8, 24):
+            for passes in (8, 24, 24):
                 for _ in range(passes):
                     await anext(stream)
                     await asyncio.sleep(1)
                 gc.collect()
                 sizes.append(tracemalloc.get_traced_memory()[0])
+                # The last round is for when one of Python's own tables has just had to grow.
+                if len(sizes) > 1 and sizes[-1] - sizes[-2] < most:
+                    break
     finally:
         tracemalloc.stop()
 
-    assert sizes[1] - sizes[0] < 35_000  # One pass's stages take more than 2,000 bytes.
+    assert sizes[-1] - sizes[-2] < most
 
 
 @needs_gil_build

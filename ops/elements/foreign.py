@@ -3,6 +3,7 @@
 None of those libraries is imported: a value is known by the protocols and attributes that it has.
 """
 
+import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -22,7 +23,7 @@ EXACT_IN_A_FLOAT = 2**53
 def as_numpy(value: Any) -> Array:
     """As `np.asarray`, but it takes a tensor of any dtype or device, and changes no value.
 
-    Raises `TypeError` for a table whose columns one array cannot hold.
+    Raises `TypeError` for a table or a column that one array cannot hold.
     """
     if type(value) is np.ndarray:
         return value
@@ -30,16 +31,31 @@ def as_numpy(value: Any) -> Array:
         return np.asarray(tensors.to_numpy(value))
     if is_table(value):
         return _table_as_numpy(value)
+    if hasattr(getattr(value, "type", None), "index_type"):
+        value = value.cast(value.type.value_type)  # pyarrow would fill a dictionary's nulls.
     array = np.asarray(value)
-    return _integers_with_nulls(value, array) if _may_be_rounded(value, array) else array
+    if array.dtype.kind not in "fO" or not (_declares_integers(value) and _has_large_floats(array)):
+        return array
+    # Integers are given to numpy as floats if there is a null or a float among them.
+    if array.dtype.kind == "f" and array.ndim == 1:
+        return _integers_with_nulls(value, array)
+    raise TypeError(
+        f"cannot convert this {type(value).__name__}: floats would round the integers in its lists "
+        "or structs. Use Dataset.from_arrow on its table, which gives each row as a dict."
+    )
 
 
-def _may_be_rounded(column: Any, array: Array) -> bool:
-    """A column of integers with a null in it is given to numpy as floats."""
-    if array.dtype.kind != "f" or array.ndim != 1:
-        return False
-    declared = str(getattr(column, "dtype", None) or getattr(column, "type", "")).lower()
-    return declared.startswith(("int", "uint")) and bool((abs(array) >= EXACT_IN_A_FLOAT).any())
+def _declares_integers(column: Any) -> bool:
+    """Whether its own type has any, at any depth. The codes of a categorical do not count."""
+    declared = getattr(column, "dtype", None) or getattr(column, "type", "")
+    declared = getattr(getattr(declared, "categories", None), "dtype", declared)
+    return re.search(r"\bu?int\d+\b", str(declared), re.IGNORECASE) is not None
+
+
+def _has_large_floats(array: Array) -> bool:
+    if array.dtype.kind == "O":
+        return any(_has_large_floats(each) for each in array.flat if type(each) is np.ndarray)
+    return array.dtype.kind == "f" and bool((abs(array) >= EXACT_IN_A_FLOAT).any())
 
 
 def _integers_with_nulls(column: Any, floats: Array) -> Array:
@@ -132,8 +148,7 @@ def _differs(column: Any, cells: Array) -> bool:
     """Whether `cells` has other values than the column has by itself."""
     own = as_numpy(column)
     if own.ndim > 1:  # Polars' arrays or structs, each of which stays an array of one dtype.
-        has_integers = "Int" in str(column.dtype)
-        return has_integers and own.dtype.kind == "f" and bool((abs(own) >= EXACT_IN_A_FLOAT).any())
+        return False
     if own.dtype.kind in "biuf" and cells.dtype.kind in "biufc":
         return own.dtype.kind in "iu" and cells.dtype.kind in "fc" and _is_rounded(own, cells)
     if cells.dtype.kind != "O":

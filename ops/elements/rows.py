@@ -66,7 +66,8 @@ def count(value: Any, name: str = "element") -> int:
 
 
 def _length(path: str, leaf: Any) -> int:
-    if foreign.is_table(leaf):
+    is_series = foreign.is_array_type(type(leaf)) and hasattr(leaf, "to_list")
+    if is_series or foreign.is_table(leaf):
         return len(foreign.as_numpy(leaf))  # So that one which cannot be cut fails here.
     if not foreign.is_hugging_face_dataset(leaf) and (shape := getattr(leaf, "shape", None)):
         return int(shape[0])

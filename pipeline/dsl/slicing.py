@@ -202,6 +202,16 @@ class Slicing(Base[T]):
         return tuple([self._then(label, SplitByKey, *part, function) for part in parts])
 
 
+_HOW_TO_INDEX = {
+    "from_arrow": "Give it a table or a local file that is no stream, and no batch_size",
+    "from_parquet": "Pass index=True, and no batch_size",
+    **dict.fromkeys(
+        ["from_csv", "from_json"],
+        "Give a data frame of it to from_arrow, or convert it to_parquet and read with index=True",
+    ),
+}
+
+
 def _check_can_be_permuted(last: Op) -> None:
     if not last.properties.indexed:
         first = next(op for op in last.walk() if not op.properties.indexed)
@@ -215,7 +225,8 @@ def _check_can_be_permuted(last: Op) -> None:
         elif first.inputs:
             cure = "Move shuffle() in front of that"
         else:
-            cure = "Use from_tensor_slices or from_indexable, or give a reader of files an index="
+            general = "Use from_tensor_slices or from_indexable, or give a file's reader an index="
+            cure = _HOW_TO_INDEX.get(first.label.operator, general)
         raise ValueError(
             f"shuffle() with no buffer needs a dataset that can be read at any position, and "
             f"{first.label.name} does not give one. {cure}; or pass a buffer_size."

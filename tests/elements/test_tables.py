@@ -35,11 +35,15 @@ async def test_a_frame_that_numpy_holds_unchanged_is_sliced(frame, row):
         *[frame({"at": [NOON], "count": [1]}) for frame in FRAMES[1:]],
         pd.DataFrame({"id": np.array([2**63 + 1], "uint64"), "sign": [-1]}),
         pd.DataFrame({"id": pd.array([ID, None], "Int64")}),
+        pd.DataFrame({"id": pd.Categorical([ID, None]), "price": [0.5, 1.5]}),
+        pa.array([[ID, None], [1]]),
         pa.table({"at": pa.array([NOON], pa.timestamp("ns")), "name": ["a"]}),
         *with_polars(
             lambda: [
                 pl.DataFrame({"id": [ID, None], "name": ["a", "b"]}),
                 pl.DataFrame({"item": [{"id": ID, "price": 0.5}]}),
+                pl.Series([[ID, None], [1]]),
+                pl.Series([{"id": ID, "price": 0.5}]),
                 pl.LazyFrame({"id": [1]}),
             ]
         ),
@@ -61,7 +65,15 @@ async def test_a_frame_in_a_cell_is_not_rounded_by_a_writer(tmp_path):
         await rows.to_parquet(tmp_path / "rows")
 
 
-@pytest.mark.parametrize("column", [lambda x: pd.Series(x, dtype="Int64"), *COLUMNS[1:]])
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda x: pd.Series(x, dtype="Int64"),
+        lambda x: pd.Series(pd.Categorical(x)),
+        lambda x: pa.chunked_array([x]).dictionary_encode(),
+        *COLUMNS[1:],
+    ],
+)
 async def test_a_null_does_not_round_the_integers_of_a_column(column):
     assert await Dataset.from_tensor_slices(column([ID, None])).collect() == [ID, None]
     assert await Dataset.from_tensors(column([ID, None])).unbatch().collect() == [ID, None]

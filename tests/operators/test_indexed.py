@@ -245,3 +245,11 @@ def test_only_a_known_and_finite_length_is_a_len():
         assert not isinstance(other, Sized)
     with multiprocessing.dummy.Pool(1) as pool:
         assert pool.map(len, sized) == pool.map(len, sized.filter(len)) == [4, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("read", "cure"), [(Dataset.from_csv, "to_parquet"), (Dataset.from_parquet, "Pass index=True")]
+)
+def test_a_full_shuffle_of_a_table_names_a_cure_that_its_reader_has(read, cure):
+    with pytest.raises(ValueError, match=cure):
+        read("table").shuffle()

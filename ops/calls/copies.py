@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ops import tensors
+from ops.runtime.sizes import attributes_of
 
 _MAX_BYTES = 2**20
 _BYTES_PER_ITEM = 256
@@ -50,6 +51,11 @@ def is_immutable(value: Any) -> bool:
     return numpy is not None and isinstance(value, numpy.number | numpy.bool_ | numpy.character)
 
 
+def _is_plain_dataclass(kind: type) -> bool:
+    """The copy of one that has `__del__` would release what the original owns."""
+    return hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__del__")
+
+
 class _Copier:
     def __init__(self) -> None:
         self.whole = True
@@ -87,11 +93,10 @@ class _Copier:
                 clone = value.clone()
                 vars(clone).update(vars(value))
                 return clone
-        elif kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__"):
+        elif kind is SimpleNamespace or _is_plain_dataclass(kind):
             other = copy.copy(value)
-            for name in getattr(value, "__dict__", None) or getattr(kind, "__slots__", ()):
-                if hasattr(value, name):
-                    object.__setattr__(other, name, self.copy(getattr(value, name)))
+            for name, attribute in attributes_of(value).items():
+                object.__setattr__(other, name, self.copy(attribute))
             return other
         self.whole &= is_immutable(value)
         return value

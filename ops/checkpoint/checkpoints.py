@@ -14,7 +14,7 @@ from ops.checkpoint.outline import difference, outline
 from ops.checkpoint.resharing import LAYOUT, Resharing, why_not_reshared
 from ops.checkpoint.secrets import listed_urls, secret_places
 from ops.errors import CheckpointError
-from ops.plan import REWRITES, Op, Rank
+from ops.plan import REWRITES, Op, Rank, drawn_seeds
 from ops.runtime import Failure, Label, Owner, Scope, Snapshot, Stage, State
 
 if TYPE_CHECKING:
@@ -62,8 +62,11 @@ class Checkpoints(Owner):
                 await self._in_thread(self._file.claim)
         if source is not None and (saved := await self._in_thread(self._decode, source)):
             self._check(saved)
-        kept = list(dict.fromkeys(op.kept for op in self._plan.walk() if op.kept))
+        own = dict.fromkeys(op.kept for op in self._plan.walk() if op.kept)
+        kept = list(own | dict.fromkeys(drawn_seeds(self._plan.walk())))
         states = [None] * len(kept) if saved is None else saved["kept"]
+        if len(states) == len(own):  # Older ones lack the seeds of a dataset in `from_iterable`.
+            states = [*states, *[None] * (len(kept) - len(own))]
         if len(states) != len(kept):
             raise CheckpointError("the checkpoint is of a pipeline that shares other datasets")
         self.bindings = {each: each.bind(state) for each, state in zip(kept, states, strict=True)}

@@ -34,10 +34,27 @@ def of_result(result: Any, name: str) -> list[Any]:
     None is a view of that, since the function may write its next result into the same array.
     """
     if isinstance(result, list | Iterator):
-        return [x.copy() if type(x) is np.ndarray and x.base is not None else x for x in result]
+        results = list(result)
+        # Going through every result would cost more than a quick call does.
+        sample = next((each for each in results if not isinstance(each, BaseException | None)), 0)
+        if not any(_is_view(leaf) for _, leaf in structure.leaves(sample)):
+            return results
+        return [structure.map_leaves(_copy_if_view, each) for each in results]
     result = structure.map_leaves(_own_copy, result)
     count(result, name)
     return cut(result, slice(None))
+
+
+def _is_view(leaf: Any) -> bool:
+    if tensors.is_tensor(leaf):
+        return leaf._base is not None
+    return type(leaf) is np.ndarray and leaf.base is not None
+
+
+def _copy_if_view(leaf: Any) -> Any:
+    if not _is_view(leaf):
+        return leaf
+    return leaf.clone() if tensors.is_tensor(leaf) else leaf.copy()
 
 
 def _own_copy(leaf: Any) -> Any:

@@ -48,11 +48,11 @@ class _Permutation(Picker):
     def __init__(self, length: int, block: int | None, key: int, renews: bool) -> None:
         self.length = length
         self._block = block
-        self.key = key
+        self._key = np.uint64(key)
         self._renews = np.uint64(renews)
 
     def pick(self, positions: Positions) -> Positions:
-        numbers, keys = positions.numbers, positions.passes * self._renews ^ np.uint64(self.key)
+        numbers, keys = positions.numbers, positions.passes * self._renews ^ self._key
         if self._block is None:
             return positions._replace(numbers=permute(numbers, keys, self.length))
         return positions._replace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from ops.plan.describe import describe_all
@@ -169,6 +169,10 @@ class Op(_FrozenDataclass):
     def listed_columns(self) -> list[Sequence[Any]]:
         """As `listed`, but if its elements are tuples or dicts cut from lists, each of those."""
         return [self.listed()]
+
+    def wrapped(self) -> Iterable[Op]:
+        """The operators of a `Dataset` that it reads as it would any iterable."""
+        return ()
 
     def cannot_be_saved(self) -> bool:
         """Whether it is known to read an iterator whose position no checkpoint can hold."""

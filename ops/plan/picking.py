@@ -25,8 +25,6 @@ class Picker(ABC):
     """Maps positions in an operator's output to those in its inputs, laid end to end."""
 
     length: int
-    key = 0
-    """What decides its random choices, if it makes any."""
 
     @abstractmethod
     def pick(self, positions: Positions) -> Positions: ...

@@ -45,8 +45,11 @@ class Plan:
 
 
 def drawn_seeds(ops: Iterable[Op]) -> list[Seed]:
-    """Those of the operators that were given none."""
-    return [op.kept for op in ops if isinstance(op.kept, Seed) and op.kept.given is None]
+    """Those of the operators that were given none, then those of the datasets that they wrap."""
+    every = list(ops)
+    for op in every:  # It grows meanwhile.
+        every += op.wrapped()
+    return [op.kept for op in every if isinstance(op.kept, Seed) and op.kept.given is None]
 
 
 def _plan_of_last(ops: list[Op]) -> Plan:

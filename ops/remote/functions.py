@@ -24,7 +24,7 @@ _Globals = dict[str, Any]
 _CACHED = type(functools.cache(abs))
 _DISPATCHING = typing.cast(FunctionType, functools.singledispatch(abs)).__code__
 
-_UNCHANGING = NoneType, bool, int, float, complex, str, bytes, FunctionType, type(Path())
+_UNCHANGING = NoneType, bool, int, float, complex, str, bytes, type(Path())
 """The types of global that `init` cannot have changed, unless it has bound the name anew."""
 
 _originals, _copies = WeakSet[type](), WeakSet[type]()
@@ -140,4 +140,8 @@ def loading_init(data: bytes) -> Iterator[Callable[[], Any]]:
 def _is_unchanging(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(_is_unchanging, value))
+    if type(value) is FunctionType:  # It can keep what it has loaded in any of these.
+        defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+        has_state = value.__closure__ or vars(value)
+        return not has_state and all(type(each) in _UNCHANGING for each in defaults)
     return type(value) in _UNCHANGING

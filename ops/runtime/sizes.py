@@ -5,6 +5,7 @@ and scales the result up.
 """
 
 import sys
+from collections import deque
 from itertools import islice
 from types import MappingProxyType
 from typing import Any
@@ -65,12 +66,17 @@ def _estimate_object(value: Any, budget: int) -> int:
         return _BYTES_PER_TOKEN * len(value)
     if not budget:
         return _UNKNOWN_BYTES
-    if isinstance(value, set | frozenset):
+    if isinstance(value, set | frozenset | deque):
         return _extrapolate(list(islice(value, _SAMPLES)), len(value), budget)
-    fields = getattr(value, "__dict__", None) or {
-        name: getattr(value, name, None) for name in getattr(value, "__slots__", ())
-    }
-    return sys.getsizeof(value) + estimate_bytes(fields, budget)
+    return sys.getsizeof(value) + estimate_bytes(attributes_of(value), budget)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those in its `__dict__`, and in the slots of its class and its bases."""
+    state = object.__getstate__(value)  # Not its own, which could run any code.
+    if isinstance(state, tuple):
+        return {**(state[0] or {}), **state[1]}
+    return state if isinstance(state, dict) else {}
 
 
 def _array_bytes(array: Any, budget: int) -> int:

@@ -8,6 +8,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -179,7 +180,9 @@ __test__ = {"Vocabulary": Vocabulary}
 
 def _gives_other_ids(tokens: Any) -> bool:
     """Whether it maps tokens to the ids from 0 in another order, as a tokenizer may."""
-    if not isinstance(tokens, dict) or not all(type(id) is int for id in tokens.values()):
+    if not (
+        isinstance(tokens, Mapping) and all(isinstance(id, Integral) for id in tokens.values())
+    ):
         return False
     ids = list(tokens.values())
     return ids != sorted(ids) == list(range(len(ids)))

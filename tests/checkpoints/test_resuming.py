@@ -304,6 +304,7 @@ DRAWING_SEEDS = {
     "flat_map": lambda: Dataset.range(1).flat_map(unseeded),
     "interleave": lambda: Dataset.range(2).interleave(unseeded, 2),
     "from_iterable": lambda: Dataset.from_iterable(unseeded()),
+    "from_iterable, repeated": lambda: Dataset.from_iterable(unseeded().map(abs).repeat(2)),
     "from_generator": lambda: Dataset.from_generator(unseeded),
     "one order, repeated": lambda: Dataset.range(1).flat_map(
         lambda _: Dataset.range(9).shuffle(9, reshuffle_each_iteration=False).repeat(400)

@@ -113,6 +113,46 @@ async def test_an_input_is_saved_as_it_was_before_the_call(call, expected, tmp_p
     assert sorted(first + await read(dataset, restore=snapshot)) == [(x, 1) for x in range(4)]
 
 
+@dataclasses.dataclass(slots=True)
+class Tokens:
+    tokens: list
+
+
+@dataclasses.dataclass(slots=True)
+class Labelled(Tokens):
+    label: int = 0
+
+
+async def test_an_inherited_slot_is_saved_as_it_was():
+    async def extend(row):
+        row.tokens.append("end")
+        await straggle(row.tokens[0])
+        return row.tokens
+
+    dataset = Dataset.range(3).map(lambda x: Labelled([x])).map(extend, 3)
+    async with dataset.open(allow_pickle=True) as stream:
+        await stream.snapshot()
+        first, snapshot = await anext(stream), await stream.snapshot()
+
+    rest = await read(dataset, restore=snapshot, allow_pickle=True)
+    assert [first, *rest] == [[x, "end"] for x in range(3)]
+
+
+async def test_no_copy_releases_what_an_element_owns():
+    @dataclasses.dataclass
+    class Owner:
+        number: int
+
+        def __del__(self):
+            released.append(self.number)
+
+    released, owners = [], [Owner(number) for number in range(3)]
+    async with Dataset.from_iterable(owners).map(lambda x: straggle(x.number), 2).open() as stream:
+        await stream.snapshot()
+        assert [x async for x in stream] == [0, 1, 2]
+    assert not released
+
+
 @dataclasses.dataclass
 class Query:
     page: list

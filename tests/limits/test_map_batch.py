@@ -183,6 +183,18 @@ async def test_rows_survive_a_function_that_reuses_its_tensor():
     assert [row.tolist() for row in await rows.collect()] == [[0], [1], [2], [3]]
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+async def test_views_inside_results_survive_a_function_that_reuses_their_array(library):
+    out = pytest.importorskip(library).zeros((2, 1))
+
+    def model(batch):
+        out[0], out[1] = batch
+        return [{"y": row} for row in out]
+
+    rows = await Dataset.range(4).map_batch(model, 2).collect()
+    assert [row["y"].tolist() for row in rows] == [[0], [1], [2], [3]]
+
+
 async def test_results_may_be_yielded():
     dataset = Dataset.range(3).map_batch(lambda batch: (-x for x in batch), 2)
     assert await dataset.collect() == [0, -1, -2]

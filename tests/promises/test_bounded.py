@@ -6,6 +6,7 @@ import itertools
 import threading
 import time
 import tracemalloc
+from collections import deque
 
 import numpy as np
 import pytest
@@ -131,6 +132,28 @@ async def test_buffers_are_limited_in_bytes(buffer, executor, virtual_clock):
         await asyncio.sleep(100)
 
     assert len(made) <= 8
+
+
+class Slotted:
+    __slots__ = ("image",)
+
+
+class Inheriting(Slotted):
+    __slots__ = ()
+
+    def __init__(self, images):
+        [self.image] = images
+
+
+@pytest.mark.parametrize("holder", [Inheriting, deque])
+async def test_bytes_are_found_in_any_holder(holder, virtual_clock):
+    probe, image = Probe("async"), np.broadcast_to(np.uint8(0), 100 * 2**20)
+
+    async with probe.dataset.map(lambda _: holder([image])).prefetch(1000).open() as stream:
+        await anext(stream)
+        await asyncio.sleep(100)
+
+    assert probe.made <= 8
 
 
 async def test_max_bytes_admits_one_element_of_any_size(virtual_clock):

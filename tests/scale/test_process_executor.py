@@ -153,10 +153,15 @@ def test_a_scripts_later_changes_reach_the_workers_and_theirs_do_not_come_back(t
     def load():
         global model
         model = [0] * scale
+        remembered("large")
+
+    def remembered(name, names=[]):
+        names.append(name)
+        return names[0]
 
     scale, model = 1, None
     with ProcessExecutor(1, init=load) as workers:
-        look = lambda _: (Sample(), scale, model, os.getcwd())
+        look = lambda _: (Sample(), scale, model, remembered(""), os.getcwd())
         seen = Dataset.range(1).map(look, executor=workers)
         list(seen)
         scale = 2
@@ -166,7 +171,7 @@ def test_a_scripts_later_changes_reach_the_workers_and_theirs_do_not_come_back(t
     print(sample.scaled(), *rest)
     """
 
-    assert output_of(script, str(tmp_path)) == [f"3 2 [0] {tmp_path}"]
+    assert output_of(script, str(tmp_path)) == [f"3 2 [0] large {tmp_path}"]
 
 
 @pytest.mark.parametrize(("given", "threads"), [(None, "1"), ("3", "3")])

@@ -183,15 +183,10 @@ class IndexedStage(Stage):
         return self
 
     def save(self, snapshot: Snapshot) -> State:
-        state: State = {"position": self._agenda.position - snapshot.rewound(self)}
-        if self.scope.nested:  # The seeds of a dataset within `from_iterable` are saved nowhere.
-            state["keys"] = [picker.key for picker in self._tracer.pickers]
-        return state
+        return {"position": self._agenda.position - snapshot.rewound(self)}
 
     async def _restore(self, state: State) -> None:
         self._agenda.position = state["position"]
-        for picker, key in zip(self._tracer.pickers, state.get("keys", ()), strict=False):
-            picker.key = key
 
 
 class IndexedBlocksStage(IndexedStage):

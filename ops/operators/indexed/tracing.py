@@ -55,7 +55,6 @@ class Tracer:
             node.picker = node.op.picker(node.scope, ends[-1])
             node.length = node.picker.length
         self.length = nodes[0].length
-        self.pickers = [node.picker for node in nodes if node.picker is not None]
         self.sources = {
             number: (cast("IndexedSource", node.op), node.scope)
             for number, node in enumerate(nodes)

@@ -123,6 +123,9 @@ class FromIterable(Op):
     def listed(self) -> Sequence[Any]:
         return self.iterable if type(self.iterable) in (list, tuple, np.ndarray) else ()
 
+    def wrapped(self) -> Iterable[Op]:
+        return self.iterable._operators() if self.has_inner_datasets else ()
+
     def cannot_be_saved(self) -> bool:
         is_iterator = isinstance(self.iterable, Iterator | AsyncIterator)
         saves_itself = has_state(self.iterable) or _is_memory_stream(self.iterable)
